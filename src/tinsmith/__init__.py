@@ -1,0 +1,1 @@
+"""An ahead-of-time compiler from PyTorch to small devices."""

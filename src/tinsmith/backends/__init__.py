@@ -1,0 +1,1 @@
+"""Back ends: what each kind of target takes, and how a graph becomes its code."""

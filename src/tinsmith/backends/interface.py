@@ -1,0 +1,63 @@
+"""What every back end offers to the layers above it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from tinsmith.ir import Array, Origin
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What a compiled graph occupies. None where the target's tools are missing or cannot tell."""
+
+    arena_bytes: int
+    weight_bytes: int
+    stack_bytes: int | None = None
+    code_bytes: int | None = None
+    arena_lower_bound: int | None = None
+    estimated_cycles: int | None = None
+
+
+@dataclass(frozen=True)
+class LayerCost:
+    origin: Origin
+    ops: tuple[str, ...]
+    seconds: float | None = None
+    instructions: int | None = None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One measured run. Simulators give no seconds, and instructions are not cycles."""
+
+    seconds: float | None = None
+    instructions: int | None = None
+    stack_bytes: int | None = None
+    layers: tuple[LayerCost, ...] = ()
+
+
+class Executable(Protocol):
+    """A graph compiled for one target. It keeps the graph's state between runs.
+
+    Arrays have the graph's shapes and any strides. Quantized outputs are codes. A quantized input
+    is codes, or floats to encode.
+    """
+
+    @property
+    def footprint(self) -> Footprint: ...
+
+    @property
+    def runs_on(self) -> str | None:
+        """Where `run` really runs, in words. None if that simulator or CPU is missing."""
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """Fresh arrays. Raises `InputError` for an index out of range or a division by zero."""
+
+    def reset(self) -> None: ...
+
+    def measure(self, inputs: Sequence[Array]) -> Measurement:
+        """Profiles a run, and leaves the state as it was."""
+
+    def export(self, name: str) -> Mapping[str, bytes]:
+        """The files of a flat export folder, by name."""

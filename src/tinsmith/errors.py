@@ -1,0 +1,25 @@
+"""The errors that users see. Each message names the cause and, where there is one, the remedy."""
+
+
+class Error(Exception):
+    """The base of every error that Tinsmith raises on purpose."""
+
+
+class UnsupportedError(Error):
+    """The model holds something that cannot be compiled for this target or precision."""
+
+
+class InputError(Error):
+    """An argument, a file or a tensor is not what was expected."""
+
+
+class MismatchError(Error):
+    """The compiled program does not give what PyTorch gives."""
+
+
+class BudgetError(Error):
+    """The model cannot meet a limit on memory or accuracy."""
+
+
+class ToolchainError(Error):
+    """A compiler or a simulator is missing, failed or ran out of time."""

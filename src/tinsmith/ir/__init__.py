@@ -1,0 +1,39 @@
+"""The intermediate representation: immutable SSA graphs over tensors of static shape."""
+
+from tinsmith.ir.builder import Builder
+from tinsmith.ir.composite import Composite
+from tinsmith.ir.graph import Graph, Node, Op, Origin, State, Value, constant
+from tinsmith.ir.interpreter import Interpreter, evaluate
+from tinsmith.ir.rewrite import Replacement, Rewriter, Rule, rewrite, rule
+from tinsmith.ir.text import to_text
+from tinsmith.ir.types import Array, DType, Quantization, Shape, Tensor, TensorType
+from tinsmith.ir.verifier import InvalidGraphError, require, verify
+
+__all__ = [
+    "Array",
+    "Builder",
+    "Composite",
+    "DType",
+    "Graph",
+    "Interpreter",
+    "InvalidGraphError",
+    "Node",
+    "Op",
+    "Origin",
+    "Quantization",
+    "Replacement",
+    "Rewriter",
+    "Rule",
+    "Shape",
+    "State",
+    "Tensor",
+    "TensorType",
+    "Value",
+    "constant",
+    "evaluate",
+    "require",
+    "rewrite",
+    "rule",
+    "to_text",
+    "verify",
+]

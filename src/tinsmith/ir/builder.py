@@ -1,0 +1,46 @@
+"""Builds a graph a node at a time."""
+
+from collections.abc import Sequence
+
+from tinsmith.ir.graph import Graph, Node, Op, Origin, State, Value
+
+
+class Builder:
+    """Collects nodes. Each new one takes the builder's current `origin`."""
+
+    def __init__(self, origin: Origin | None = None) -> None:
+        self.origin = origin or Origin()
+        self.nodes: list[Node[Op]] = []
+
+    def add(self, op: Op, *inputs: Value) -> Value:
+        """Applies an operator that has one result."""
+        (output,) = self.add_multiple(op, *inputs)
+        return output
+
+    def add_multiple(self, op: Op, *inputs: Value) -> tuple[Value, ...]:
+        """Applies an operator that has any number of results."""
+        return self.append(Node(op, inputs, self.origin))
+
+    def append(self, node: Node[Op]) -> tuple[Value, ...]:
+        self.nodes.append(node)
+        return node.outputs
+
+    def inline(self, graph: Graph, *inputs: Value) -> tuple[Value, ...]:
+        """Copies a graph's nodes in, with their origins. Takes its sources, gives its results."""
+        values = dict(zip(graph.sources, inputs, strict=True))
+        for node in graph.nodes:
+            copy = Node(node.op, [values.get(value, value) for value in node.inputs], node.origin)
+            values.update(zip(node.outputs, self.append(copy), strict=True))
+        return tuple(values.get(value, value) for value in graph.results)
+
+    def finish(
+        self, inputs: Sequence[Value], outputs: Sequence[Value], states: Sequence[State] = ()
+    ) -> Graph:
+        """The graph, without the nodes that no result depends on."""
+        needed = {*outputs, *(state.update for state in states)}
+        kept = []
+        for node in reversed(self.nodes):
+            if not needed.isdisjoint(node.outputs):
+                kept.append(node)
+                needed.update(node.inputs)
+        return Graph(tuple(inputs), tuple(reversed(kept)), tuple(outputs), tuple(states))

@@ -1,0 +1,147 @@
+"""Tensor types. Quantization is part of the type, so no pass can lose it."""
+
+import math
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+
+class DType(Enum):
+    """An element type, under NumPy's name for it."""
+
+    BOOL = "bool"
+    UINT8 = "uint8"
+    INT8 = "int8"
+    INT16 = "int16"
+    INT32 = "int32"
+    INT64 = "int64"
+    FLOAT16 = "float16"
+    FLOAT32 = "float32"
+    FLOAT64 = "float64"
+
+    @staticmethod
+    def of(dtype: DTypeLike) -> "DType":
+        return DType(np.dtype(dtype).name)
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype(self.value)
+
+    @property
+    def itemsize(self) -> int:
+        return self.numpy.itemsize
+
+    @property
+    def is_float(self) -> bool:
+        return self.numpy.kind == "f"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.numpy.kind in "iu"
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest value of an integer type, or of bool."""
+        if self is DType.BOOL:
+            return 0, 1
+        info = np.iinfo(self.numpy)
+        return int(info.min), int(info.max)
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """`real = (code - zero_point) * scale`, with one scale, or one for each index of `axis`."""
+
+    scales: tuple[float, ...]
+    zero_point: int = 0
+    axis: int | None = None
+
+    @property
+    def scale(self) -> float:
+        """The scale of a tensor that has only one."""
+        (scale,) = self.scales
+        return scale
+
+    def broadcast_scales(self, rank: int) -> Array:
+        """The scales as float32, shaped to broadcast against a tensor of this rank."""
+        shape = [-1 if axis == self.axis else 1 for axis in range(rank)]
+        return np.array(self.scales, np.float32).reshape(shape)
+
+
+@dataclass(frozen=True)
+class TensorType:
+    dtype: DType
+    shape: Shape
+    quantization: Quantization | None = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def zero_point(self) -> int:
+        """The code that stands for 0.0."""
+        return self.quantization.zero_point if self.quantization else 0
+
+    def with_shape(self, shape: Shape | list[int]) -> "TensorType":
+        return replace(self, shape=tuple(int(extent) for extent in shape))
+
+    def encode(self, real: Array) -> Array:
+        """Real numbers as this type stores them: `clamp(round_half_even(x / scale) + zero)`.
+
+        NaN has no code, and becomes the lowest one.
+        """
+        if self.quantization is None:
+            return np.asarray(real, self.dtype.numpy)
+        with np.errstate(all="ignore"):
+            steps = np.asarray(real, np.float32) / self.quantization.broadcast_scales(self.rank)
+        codes = np.rint(steps).astype(np.float64) + self.zero_point
+        low, high = self.dtype.limits
+        return np.asarray(np.fmin(np.fmax(codes, low), high), self.dtype.numpy)
+
+    def decode(self, stored: Array) -> Array:
+        """The real numbers that stored values stand for."""
+        if self.quantization is None:
+            return stored
+        steps = (stored.astype(np.int64) - self.zero_point).astype(np.float32)
+        return np.asarray(steps * self.quantization.broadcast_scales(self.rank))
+
+    def __str__(self) -> str:
+        text = f"{self.dtype.value}[{', '.join(map(str, self.shape))}]"
+        if self.quantization is None:
+            return text
+        if self.quantization.axis is None:
+            return f"{text}{{scale {self.quantization.scale:.6g}, zero {self.zero_point}}}"
+        return f"{text}{{scales along {self.quantization.axis}}}"
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """What an operator's meaning works on: stored values, and their type."""
+
+    data: Array
+    type: TensorType
+
+    @property
+    def wide(self) -> Array:
+        """The values to compute with: float16 as float32, and codes less their zero point.
+
+        Codes come as float64, which holds their sums of products exactly and has a fast matmul.
+        """
+        if self.type.quantization is not None:
+            return self.data.astype(np.float64) - self.type.zero_point
+        return self.data.astype(np.float32) if self.type.dtype is DType.FLOAT16 else self.data

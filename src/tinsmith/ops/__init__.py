@@ -1,0 +1,1 @@
+"""Operator definitions, by family. Each class holds its attributes, type rule and meaning."""
