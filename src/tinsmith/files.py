@@ -1,0 +1,69 @@
+"""Atomic writes: an interrupt or a full disk leaves what was there before."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+from tinsmith.errors import InputError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Gives a path to write a file at. The file moves to `path` only if the block succeeds."""
+    destination = Path(path).resolve()
+    with _staging(destination.parent, path) as stage:
+        if destination.exists() and not destination.is_file():
+            raise InputError(f"cannot write {path}: it exists, and is not a file")
+        draft = stage / destination.name
+        yield draft
+        _flush(draft)
+        draft.replace(destination)
+
+
+def write_file(path: PathLike, content: bytes | str) -> None:
+    """Text is written as UTF-8."""
+    with replacing(path) as draft:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def write_folder(path: PathLike, files: Mapping[str, bytes]) -> None:
+    """Writes files into a folder, and keeps its other files. None moves in until all are whole."""
+    folder = Path(path).resolve()
+    exists = folder.exists()
+    if exists and not folder.is_dir():
+        raise InputError(f"cannot write {path}: it exists, and is not a folder")
+    with _staging(folder if exists else folder.parent, path) as stage:
+        for name, content in files.items():
+            (stage / name).parent.mkdir(parents=True, exist_ok=True)
+            (stage / name).write_bytes(content)
+            _flush(stage / name)
+        if not folder.exists():
+            stage.rename(folder)
+            return
+        for name in files:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (stage / name).replace(folder / name)
+
+
+@contextmanager
+def _staging(parent: Path, shown: PathLike) -> Iterator[Path]:
+    """A scratch folder beside the destination, since a rename is atomic only within one disk."""
+    stage = parent / f".tinsmith-{secrets.token_hex(8)}"
+    try:
+        stage.mkdir(parents=True)
+        yield stage
+    except OSError as error:
+        raise InputError(f"cannot write {shown}: {error.strerror or error}") from error
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
