@@ -70,3 +70,45 @@ AARCH64 = CpuTarget(
     64,
     512 << 10,
 )
+
+
+def _microcontroller(
+    name: str, description: str, architecture: Architecture, kernels: InstructionSet, flags: str
+) -> CpuTarget:
+    return CpuTarget(name, description, architecture, kernels, 8, flags=tuple(flags.split()))
+
+
+CORTEX_M0 = _microcontroller(
+    "cortex-m0",
+    "Cortex-M0, M0+, M3 and M23, in plain C",
+    Architecture.CORTEX_M,
+    InstructionSet.PLAIN,
+    "-mcpu=cortex-m0 -mthumb",
+)
+CORTEX_M4 = _microcontroller(
+    "cortex-m4",
+    "Cortex-M4, M7 and M33, with DSP instructions",
+    Architecture.CORTEX_M,
+    InstructionSet.DSP,
+    "-mcpu=cortex-m4 -mthumb -mfpu=fpv4-sp-d16 -mfloat-abi=hard",
+)
+CORTEX_M55 = _microcontroller(
+    "cortex-m55",
+    "Cortex-M55 and M85, with Helium",
+    Architecture.CORTEX_M,
+    InstructionSet.HELIUM,
+    "-mcpu=cortex-m55 -mthumb -mfloat-abi=hard",
+)
+RISCV32 = _microcontroller(
+    "riscv32",
+    "32-bit RISC-V (RV32IMAC), in plain C",
+    Architecture.RISCV32,
+    InstructionSet.PLAIN,
+    "-march=rv32imac -mabi=ilp32",
+)
+XTENSA = _microcontroller(
+    "xtensa", "Xtensa cores and DSPs, in plain C", Architecture.XTENSA, InstructionSet.PLAIN, ""
+)
+
+MICROCONTROLLERS = (CORTEX_M0, CORTEX_M4, CORTEX_M55, RISCV32, XTENSA)
+TARGETS = (PORTABLE, X86_AVX2, X86_AVX512, AARCH64, *MICROCONTROLLERS)

@@ -1,0 +1,1 @@
+"""Compilers, simulators and vendors' tools. Only this package starts other processes."""

@@ -1,0 +1,113 @@
+"""Builds generated C for a CPU with an operating system."""
+
+import json
+import re
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.constants import SH_FLAGS
+from elftools.elf.elffile import ELFFile
+
+from tinsmith.targets.cpu import CpuTarget
+from tinsmith.toolchain import cache, process, stack, tools
+from tinsmith.toolchain.sources import compile_sources, write_files
+
+_BINARY = "model.bin"
+_SIZES = "sizes.json"
+
+# The system's C library is chosen at load time, so its frames cannot be read from the binary.
+_LIBRARY_ALLOWANCE = 2048
+# The red zone and the return address of x86-64, and the realignment of a frame for AVX-512.
+_FRAME_ALLOWANCE = 128 + 8 + 64
+
+_LABEL = re.compile(r"^([A-Za-z_][\w.$]*):", re.MULTILINE)
+_WORD = re.compile(r"[A-Za-z_][\w.]*")
+
+
+@dataclass(frozen=True)
+class Binary:
+    path: Path
+    stack_bytes: int | None
+    code_bytes: int | None
+
+
+def build_library(
+    files: Mapping[str, bytes],
+    target: CpuTarget,
+    entry: str | None = None,
+    flags: Sequence[str] = (),
+) -> Binary:
+    """A shared library for this machine, from the .c and .S files of a flat folder.
+
+    Its stack bound is that of the function `entry`. `flags` go to the compiler and the linker.
+    """
+    # Lazy binding would run the dynamic linker on the model's stack.
+    binding = [] if sys.platform == "darwin" else ["-Wl,-z,now"]
+    flags = ["-fPIC", "-pthread", *target.flags, *flags]
+    return build(files, tools.native_compiler(), entry, flags, ["-shared", *binding])
+
+
+def build(
+    files: Mapping[str, bytes],
+    compiler: tuple[str, ...],
+    entry: str | None,
+    flags: Sequence[str],
+    link_flags: Sequence[str],
+) -> Binary:
+    def fill(product: Path) -> None:
+        with tempfile.TemporaryDirectory(dir=product) as name:
+            folder = Path(name)
+            write_files(files, folder)
+            sources = [name for name in files if name.endswith(".c")]
+            listings = compile_sources([*compiler, *flags, "-S"], sources, ".s", folder)
+            inputs = [*listings, *(name for name in files if name.endswith(".S"))]
+            link = [*compiler, *flags, *link_flags, *inputs, "-lm", "-o", str(product / _BINARY)]
+            process.run(link, folder=folder)
+            stack_bytes = _stack_bound(folder, listings, entry) if entry else None
+        (product / _SIZES).write_text(json.dumps([stack_bytes, _code_bytes(product / _BINARY)]))
+
+    settings = [tools.version(compiler), *compiler, *flags, *link_flags, entry or ""]
+    product = cache.entry(["hosted", *settings, *cache.key_of(files)], fill)
+    return Binary(product / _BINARY, *json.loads((product / _SIZES).read_text()))
+
+
+def _stack_bound(folder: Path, listings: Sequence[str], entry: str) -> int | None:
+    """Reads the call graph off the assembly: a function may call any function that it names."""
+    frames = stack.compiler_frames(folder)
+    words: dict[str, set[str]] = {}
+    for listing in listings:
+        _, *parts = _LABEL.split((folder / listing).read_text(errors="replace"))
+        current: set[str] = set()
+        for label, text in zip(parts[::2], parts[1::2], strict=True):
+            if (name := _c_name(label)) in frames:
+                current = words.setdefault(name, set())
+            code = "\n".join(line for line in text.splitlines() if line.lstrip()[:1] not in ".#/;")
+            current.update(map(_c_name, set(_WORD.findall(code))))
+    functions = {
+        name: stack.Function(_with_allowance(frames[name]), frozenset(named & words.keys()))
+        for name, named in words.items()
+    }
+    own = stack.bound(functions, entry) if entry in functions else None
+    return None if own is None else own + _LIBRARY_ALLOWANCE
+
+
+def _c_name(symbol: str) -> str:
+    return stack.compiler_name(symbol.removeprefix("_") if sys.platform == "darwin" else symbol)
+
+
+def _with_allowance(frame_bytes: int | None) -> int | None:
+    return None if frame_bytes is None else frame_bytes + _FRAME_ALLOWANCE
+
+
+def _code_bytes(binary: Path) -> int | None:
+    """None for a binary that is not ELF."""
+    with binary.open("rb") as stream:
+        try:
+            sections = list(ELFFile(stream).iter_sections())
+        except ELFError:
+            return None
+    return sum(s["sh_size"] for s in sections if s["sh_flags"] & SH_FLAGS.SHF_EXECINSTR)

@@ -1,0 +1,79 @@
+"""Runs other programs. Each run has a time limit, and leaves no process behind."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tinsmith.errors import ToolchainError
+
+_SHOWN_LINES = 30
+_SHOWN_COLUMNS = 300
+
+
+@dataclass(frozen=True)
+class Completed:
+    status: int
+    """The exit status, or minus the signal that ended the process."""
+    stdout: str
+    stderr: str
+
+    def failure(self, label: str) -> ToolchainError:
+        """An error that says how the program ended, and quotes what it printed."""
+        if self.status < 0:
+            ending = f"crashed ({signal.strsignal(-self.status)})"
+        else:
+            ending = f"failed with status {self.status}"
+        lines = (self.stderr.strip() or self.stdout.strip()).splitlines()
+        if len(lines) > _SHOWN_LINES:
+            lines[_SHOWN_LINES // 2 : -_SHOWN_LINES // 2] = ["..."]
+        quoted = (f"  {line[:_SHOWN_COLUMNS]}" for line in lines)
+        return ToolchainError("\n".join([f"{label} {ending}.", *quoted]))
+
+
+def run(
+    command: Sequence[str | Path],
+    *,
+    seconds: float = 600,
+    folder: Path | None = None,
+    environment: Mapping[str, str] | None = None,
+    label: str | None = None,
+    check: bool = True,
+) -> Completed:
+    """Runs a command in `folder`, without a shell. `environment` adds to this process's own.
+
+    Raises `ToolchainError`, which calls the program `label`, if it cannot start, runs out of
+    time or, under `check`, fails.
+    """
+    label = label or Path(command[0]).name
+    try:
+        child = subprocess.Popen(
+            command,
+            cwd=folder,
+            env={**os.environ, **(environment or {})},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+            process_group=0,
+        )
+    except OSError as error:
+        raise ToolchainError(f"{label} could not start: {error.strerror}.") from None
+    with child:
+        try:
+            stdout, stderr = child.communicate(timeout=seconds)
+        except subprocess.TimeoutExpired:
+            raise ToolchainError(f"{label} did not finish in {seconds:g} seconds.") from None
+        finally:
+            if child.returncode is None:
+                # The whole group, since a compiler driver has children of its own.
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGKILL)
+    completed = Completed(child.returncode, stdout, stderr)
+    if check and completed.status != 0:
+        raise completed.failure(label)
+    return completed

@@ -1,0 +1,33 @@
+"""Compiles the files of a flat folder."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tinsmith.toolchain import process
+
+_JOBS = 2
+_SECONDS = 1800
+
+
+def write_files(files: Mapping[str, bytes], folder: Path) -> None:
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+
+
+def compile_sources(
+    command: Sequence[str], sources: Sequence[str], suffix: str, folder: Path
+) -> list[str]:
+    """Compiles each source at -O2 into a file with `suffix` added, and records its frames."""
+
+    def compile_one(source: str) -> str:
+        # Zig's driver keeps the file that the plain flag asks for to itself.
+        to_file = ["-Xclang", "-stack-usage-file", "-Xclang", f"{source}.su"]
+        frames = [] if source.endswith(".S") else to_file if is_zig else ["-fstack-usage"]
+        options = ["-O2", *frames, source, "-o", source + suffix]
+        process.run([*command, *options], seconds=_SECONDS, folder=folder)
+        return source + suffix
+
+    is_zig = "ziglang" in command
+    with ThreadPoolExecutor(_JOBS) as pool:
+        return list(pool.map(compile_one, sources))

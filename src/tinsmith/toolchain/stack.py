@@ -1,0 +1,60 @@
+"""A bound on the stack that a function can use, from frame sizes and the call graph."""
+
+import functools
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Function:
+    frame_bytes: int | None
+    """None if the frame has no fixed size, or the function calls through a pointer."""
+    callees: frozenset[str]
+
+
+def bound(functions: Mapping[str, Function], entry: str) -> int | None:
+    """The deepest that the stack gets under `entry`. None if some frame on the way is unknown.
+
+    Nothing recurses, but routines of a runtime library jump into each other's tails. Functions
+    that can reach each other therefore count as one, with the sum of their frames.
+    """
+    reach = functools.cache(lambda name: reachable(functions, [name]))
+    frames = {name: functions[name].frame_bytes for name in reach(entry)}
+    if None in frames.values():
+        return None
+
+    @functools.cache
+    def depth(name: str) -> int:
+        group = {other for other in reach(name) if name in reach(other)}
+        callees = {callee for member in group for callee in functions[member].callees} - group
+        return sum(frames[member] or 0 for member in group) + max(map(depth, callees), default=0)
+
+    return depth(entry)
+
+
+def reachable(functions: Mapping[str, Function], entries: Iterable[str]) -> frozenset[str]:
+    found, pending = set(), list(entries)
+    while pending:
+        if (name := pending.pop()) not in found:
+            found.add(name)
+            pending += functions[name].callees
+    return frozenset(found)
+
+
+def compiler_name(symbol: str) -> str:
+    """A symbol as `-fstack-usage` spells it: GCC numbers the clones of a function in only one."""
+    return re.sub(r"\.\d+", "", symbol)
+
+
+def compiler_frames(folder: Path) -> dict[str, int | None]:
+    """The frames that `-fstack-usage` recorded in a folder, by `compiler_name`."""
+    frames: dict[str, int | None] = {}
+    for path in folder.glob("*.su"):
+        for line in path.read_text(errors="replace").splitlines():
+            place, size, kind = line.rsplit("\t", 2)
+            name = compiler_name(place.rpartition(":")[2])
+            known = frames.get(name, 0)
+            frames[name] = None if kind == "dynamic" or known is None else max(known, int(size))
+    return frames

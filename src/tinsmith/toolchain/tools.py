@@ -1,0 +1,79 @@
+"""Programs and packages that a target needs, and how to get those that are missing."""
+
+import functools
+import importlib.util
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tinsmith.errors import ToolchainError
+from tinsmith.toolchain import process
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    is_present: bool
+    install: str
+    """The shell command that installs it."""
+
+
+def program(name: str, debian_packages: str) -> Tool:
+    return Tool(name, shutil.which(name) is not None, f"sudo apt-get install {debian_packages}")
+
+
+def python_package(module: str, extra: str) -> Tool:
+    """A top-level module that one of Tinsmith's extras brings."""
+    is_present = importlib.util.find_spec(module) is not None
+    return Tool(module, is_present, f"pip install 'tinsmith[{extra}]'")
+
+
+def all_present(tools: Iterable[Tool]) -> bool:
+    return all(tool.is_present for tool in tools)
+
+
+def require(tools: Iterable[Tool], purpose: str) -> None:
+    """Raises `ToolchainError` if a tool is missing. `purpose` reads like "Running on xtensa"."""
+    if missing := [tool for tool in tools if not tool.is_present]:
+        names = " and ".join(tool.name for tool in missing)
+        commands = "\n".join(dict.fromkeys(f"    {tool.install}" for tool in missing))
+        raise ToolchainError(f"{purpose} needs {names}.\n  Install with:\n{commands}")
+
+
+def native_compiler_tool() -> Tool:
+    return Tool("a C compiler", _find_compiler() is not None, "pip install 'tinsmith[zig]'")
+
+
+def native_compiler() -> tuple[str, ...]:
+    """The command of this machine's C compiler: $CC, cc, gcc, clang, or else the zig extra."""
+    if command := _find_compiler():
+        return command
+    if chosen := os.environ.get("CC", "").strip():
+        raise ToolchainError(f"CC is {chosen!r}, which is no program on this machine.")
+    raise ToolchainError(
+        "There is no C compiler on this machine.\n"
+        "  Install GCC or Clang, name one in CC, or run: pip install 'tinsmith[zig]'"
+    )
+
+
+def _find_compiler() -> tuple[str, ...] | None:
+    try:
+        chosen = shlex.split(os.environ.get("CC", ""))
+    except ValueError:
+        return None
+    for name, *arguments in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
+        if path := shutil.which(name):
+            # Not resolved: a launcher such as ccache goes by the name of its link.
+            return (os.path.abspath(path), *arguments)  # noqa: PTH100
+    if not chosen and importlib.util.find_spec("ziglang"):
+        return (sys.executable, "-m", "ziglang", "cc")
+    return None
+
+
+@functools.cache
+def version(command: tuple[str, ...]) -> str:
+    """What a tool says of itself, for cache keys."""
+    return process.run([*command, "--version"], seconds=60).stdout
