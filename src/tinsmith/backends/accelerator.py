@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tinsmith.backends.interface import Executable
 from tinsmith.errors import UnsupportedError
@@ -15,6 +15,19 @@ class RegionRefusedError(UnsupportedError):
 
     The caller finds the node by compiling parts of the region, and leaves that node to the CPU.
     """
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user asks of an accelerator target."""
+
+    threads: int = 1
+    max_ram_bytes: int | None = None
+    strict: bool = False
+    """Leave nothing to the CPU but `cpu_modules`."""
+    cpu_modules: tuple[str, ...] = ()
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """For the vendor's compiler. A target refuses those that it does not know."""
 
 
 @dataclass(frozen=True)
