@@ -1,0 +1,1 @@
+"""Kernel generators: Python functions from views of memory to C functions."""

@@ -1,0 +1,143 @@
+"""The kernel contract: a C function of pointers and a work range.
+
+A kernel touches only its arguments, and its stack frame does not depend on a shape. Work items
+are independent, so any split of `[0, work)` between threads gives the same bits.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from tinsmith.kernels.code import Code, Index
+from tinsmith.kernels.element import Element
+from tinsmith.kernels.view import Array, View
+
+
+class Failure(Enum):
+    """Why a run can stop. The value is the status that the exported C returns."""
+
+    INDEX_OUT_OF_RANGE = 1
+    DIVISION_BY_ZERO = 2
+    ACCELERATOR_FAILED = 3
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A pointer to the first element of a view."""
+
+    name: str
+    view: View
+    is_written: bool
+
+    @property
+    def c_type(self) -> str:
+        return f"{'' if self.is_written else 'const '}{self.view.element.stored} *"
+
+
+@dataclass(frozen=True)
+class Helper:
+    """C at file scope, such as a function or a type. It is emitted once, if code names it.
+
+    Start an inlined function with `HELPER`, and one that layers share with `KERNEL`.
+    """
+
+    name: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """Lets an output reuse the bytes of an input that nothing reads afterwards.
+
+    With no `lead` the two coincide. Otherwise the output starts `lead` bytes or more before.
+    """
+
+    output: View
+    input: View
+    lead: int | None = None
+
+
+@dataclass(frozen=True)
+class Kernel:
+    kind: str
+    arguments: tuple[Argument, ...]
+    body: str
+    work: int | None
+    """The number of items that `begin` and `end` range over. None if it is one piece."""
+    cost: int
+    """About how many arithmetic operations it does, to judge whether threads pay."""
+    helpers: tuple[Helper, ...]
+    overlaps: tuple[Overlap, ...]
+    can_fail: bool
+
+
+class KernelBuilder(Code):
+    """Writes a kernel's body. Asking for a pointer is what makes it an argument."""
+
+    def __init__(self, kind: str) -> None:
+        super().__init__()
+        self._kind = kind
+        self._arguments: dict[tuple[View, bool], Argument] = {}
+        self._helpers: dict[str, Helper] = {}
+        self._overlaps: list[Overlap] = []
+        self._work: int | None = None
+        self._can_fail = False
+
+    def reads(self, view: View, hint: str = "x") -> str:
+        return self._pointer(view, hint, is_written=False)
+
+    def writes(self, view: View, hint: str = "y") -> str:
+        return self._pointer(view, hint, is_written=True)
+
+    def constant(self, data: Array, hint: str = "weights") -> str:
+        """A pointer to `data`, stored row-major among the weights. Equal data is stored once."""
+        return self.reads(View.constant(data), hint)
+
+    def scratch(self, element: Element, shape: Sequence[int], hint: str = "scratch") -> str:
+        """A pointer to arena memory that this worker has to itself during the call."""
+        view = View.fresh(element, shape)
+        return self.writes(replace(view, storage=replace(view.storage, per_worker=True)), hint)
+
+    def uses(self, *helpers: Helper) -> None:
+        """Offers helpers beyond the scalar library and the instruction set's table."""
+        self._helpers.update((helper.name, helper) for helper in helpers)
+
+    def may_overlap(self, output: View, input_: View, lead: int | None = None) -> None:
+        """See `Overlap`. It is dropped if the kernel reads that storage in another way too."""
+        self._overlaps.append(Overlap(output, input_, lead))
+
+    def split(self, work: int) -> None:
+        """Says that the body handles the items from `begin` up to `end`, out of `work`."""
+        self._work = work
+
+    @contextmanager
+    def items(self, work: int, hint: str = "item") -> Iterator[Index]:
+        """Loops over this call's share of the work."""
+        if work == 1:
+            yield 0
+            return
+        self.split(work)
+        with self.loop(hint, "end", "begin") as item:
+            yield item
+
+    def fail_if(self, condition: str, failure: Failure) -> None:
+        self._can_fail = True
+        self.line(f"if ({condition}) return {failure.name};")
+
+    def finish(self, cost: int = 0) -> Kernel:
+        if self._can_fail:
+            self.line("return 0;")
+        arguments = tuple(self._arguments.values())
+        read = [argument.view.storage for argument in arguments if not argument.is_written]
+        overlaps = tuple(o for o in self._overlaps if read.count(o.input.storage) <= 1)
+        helpers = tuple(self._helpers.values())
+        return Kernel(
+            self._kind, arguments, self.text, self._work, cost, helpers, overlaps, self._can_fail
+        )
+
+    def _pointer(self, view: View, hint: str, is_written: bool) -> str:
+        key = (view, is_written)
+        if key not in self._arguments:
+            self._arguments[key] = Argument(self.name(hint), view, is_written)
+        return self._arguments[key].name
