@@ -8,6 +8,24 @@ from tinsmith.ir import Array, Origin
 
 
 @dataclass(frozen=True)
+class LayerCost:
+    origin: Origin
+    ops: tuple[str, ...]
+    seconds: float | None = None
+    instructions: int | None = None
+
+
+@dataclass(frozen=True)
+class Block:
+    """Bytes of the arena that are in use from layer `first` to layer `last`."""
+
+    offset: int
+    size: int
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
 class Footprint:
     """What a compiled graph occupies. None where the target's tools are missing or cannot tell."""
 
@@ -17,14 +35,19 @@ class Footprint:
     code_bytes: int | None = None
     arena_lower_bound: int | None = None
     estimated_cycles: int | None = None
+    layers: tuple[LayerCost, ...] = ()
+    blocks: tuple[Block, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class LayerCost:
-    origin: Origin
+class Partition:
+    """A part of the model on one target. On the CPU beside an accelerator, `reason` says why."""
+
+    target: str
     ops: tuple[str, ...]
-    seconds: float | None = None
-    instructions: int | None = None
+    reason: str
+    origins: tuple[Origin, ...]
 
 
 @dataclass(frozen=True)
@@ -38,7 +61,7 @@ class Measurement:
 
 
 class Executable(Protocol):
-    """A graph compiled for one target. It keeps the graph's state between runs.
+    """A graph compiled for one target. It keeps the graph's state, and is for one thread at a time.
 
     Arrays have the graph's shapes and any strides. Quantized outputs are codes. A quantized input
     is codes, or floats to encode.
@@ -48,8 +71,15 @@ class Executable(Protocol):
     def footprint(self) -> Footprint: ...
 
     @property
+    def partitions(self) -> tuple[Partition, ...]: ...
+
+    @property
     def runs_on(self) -> str | None:
         """Where `run` really runs, in words. None if that simulator or CPU is missing."""
+
+    @property
+    def tolerance_db(self) -> float | None:
+        """The least SQNR against the interpreter, for a target that rounds in its own way."""
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """Fresh arrays. Raises `InputError` for an index out of range or a division by zero."""
@@ -59,5 +89,5 @@ class Executable(Protocol):
     def measure(self, inputs: Sequence[Array]) -> Measurement:
         """Profiles a run, and leaves the state as it was."""
 
-    def export(self, name: str) -> Mapping[str, bytes]:
-        """The files of a flat export folder, by name."""
+    def export(self, name: str, sample: Sequence[Array] | None = None) -> Mapping[str, bytes]:
+        """The files of a flat export folder, by name. `sample` is the inputs of a self-test."""
