@@ -1,0 +1,35 @@
+"""What the planner is asked, and what it answers."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """`size` bytes that are live from step `first` to step `last`, both included."""
+
+    size: int
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """Lets the buffer at index `output` share bytes with the one at index `input`.
+
+    Without a `lead`, their offsets must then be equal. With one, the output must start at least
+    that many bytes below the input. It has no effect unless the input dies at the step where the
+    output is born.
+    """
+
+    output: int
+    input: int
+    lead: int | None = None
+
+
+@dataclass(frozen=True)
+class Placement:
+    offsets: tuple[int, ...]
+    size: int
+    lower_bound: int
+    """What is live at the fullest step, less all that may overlap there. No arena is smaller."""
+    peak_step: int

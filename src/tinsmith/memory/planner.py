@@ -1,0 +1,150 @@
+"""Chooses offsets: greedily first, then by a bounded search if that leaves a gap to the bound."""
+
+import heapq
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from tinsmith.memory.blocks import Block, fullest_step, in_units, make_blocks
+from tinsmith.memory.buffers import Buffer, Overlap, Placement
+
+_Offsets: TypeAlias = dict[Block, int]
+_Trail: TypeAlias = "tuple[int, _Trail] | None"
+
+_GREEDY_ORDERS: tuple[Callable[[Block], tuple[int, int]], ...] = (
+    lambda block: (-block.size, block.first),
+    lambda block: (block.first - block.last, -block.size),
+    lambda block: (-block.last, -block.size),
+)
+# Effort is counted in pairs of blocks looked at, never in seconds, so that plans are repeatable.
+_EFFORT = 60_000
+_MOST_ATTEMPTS = 40
+_WIDEST_BEAM = 48
+_CLOSE_ENOUGH = 1.002
+
+
+def place(
+    buffers: Sequence[Buffer], overlaps: Sequence[Overlap] = (), alignment: int = 1
+) -> Placement:
+    """Gives each buffer an aligned offset, in as small an arena as can be found."""
+    buffers, overlaps = in_units(buffers, overlaps, alignment)
+    bound, peak_step = fullest_step(buffers, overlaps)
+    blocks = make_blocks(buffers, overlaps)
+
+    # What is always live, such as state, goes at the bottom and takes no part in the search.
+    lifetime = (min((b.first for b in blocks), default=0), max((b.last for b in blocks), default=0))
+    placed: _Offsets = {}
+    floor = 0
+    for block in blocks:
+        if (block.first, block.last) == lifetime and not block.leads and not block.twins:
+            placed[block] = floor
+            floor += block.size
+    packed = _pack([block for block in blocks if block not in placed], bound - floor)
+    placed |= {block: floor + offset for block, offset in packed.items()}
+
+    offsets = [0] * len(buffers)
+    for block, offset in placed.items():
+        for index in block.buffers:
+            offsets[index] = offset * alignment
+    return Placement(tuple(offsets), _height(placed) * alignment, bound * alignment, peak_step)
+
+
+def _height(offsets: _Offsets) -> int:
+    return max((offset + block.size for block, offset in offsets.items()), default=0)
+
+
+def _pack(blocks: Sequence[Block], bound: int) -> _Offsets:
+    neighbours = _neighbours(blocks)
+    pairs = len(blocks) + sum(map(len, neighbours.values())) // 2
+    repeats = _EFFORT // max(pairs, 1)
+    goal = int(bound * _CLOSE_ENOUGH)
+
+    best: _Offsets = {}
+    for key in _GREEDY_ORDERS:
+        attempt = _reordering(sorted(blocks, key=key), neighbours, goal, repeats)
+        best = min(best or attempt, attempt, key=_height)
+        if _height(best) <= goal:
+            return best
+
+    low = height = bound
+    while low * _CLOSE_ENOUGH < _height(best):
+        if found := _beam_search(blocks, height, min(2 + repeats, _WIDEST_BEAM)):
+            best = found
+        else:
+            low = height + 1
+        height = (low + _height(best) - 1) // 2
+    return best
+
+
+def _neighbours(blocks: Sequence[Block]) -> dict[Block, list[Block]]:
+    """For each block, those that are live with it. The blocks come in order of birth."""
+    neighbours: dict[Block, list[Block]] = {}
+    live: list[Block] = []
+    for block in blocks:
+        live = [other for other in live if other.last >= block.first]
+        neighbours[block] = live.copy()
+        for other in live:
+            neighbours[other].append(block)
+        live.append(block)
+    return neighbours
+
+
+def _reordering(
+    order: list[Block], neighbours: dict[Block, list[Block]], goal: int, repeats: int
+) -> _Offsets:
+    """Puts each block as low as it fits. Those that end above the goal go earlier next time."""
+    ceiling = sum(block.size for block in order)
+    best: _Offsets = {}
+    for _ in range(min(2 + repeats // 4, _MOST_ATTEMPTS)):
+        offsets: _Offsets = {}
+        for block in order:
+            others = ((other, offsets[other]) for other in neighbours[block] if other in offsets)
+            offsets[block] = block.gaps(others, ceiling)[0][0]
+        best = min(best or offsets, offsets, key=_height)
+        if _height(best) <= goal:
+            break
+        order = sorted(order, key=lambda block: offsets[block] + block.size <= goal)
+    return best
+
+
+def _beam_search(blocks: Sequence[Block], height: int, width: int) -> _Offsets | None:
+    """Places blocks in order of birth, at either end of each gap below `height`.
+
+    Each output that overlaps its input starts lower than it, so a chain of them walks down the
+    arena and must jump back up where there is room. No greedy order sees that far ahead.
+    """
+    live: list[Block] = []
+    beam: dict[tuple[int, ...], _Trail] = {(): None}
+    for block, following in zip(blocks, [*blocks[1:], blocks[-1]], strict=True):
+        present = [*live, block]
+        staying = [index for index, other in enumerate(present) if other.last >= following.first]
+        grown: dict[tuple[int, ...], _Trail] = {}
+        for state, trail in beam.items():
+            for gap in block.gaps(zip(live, state, strict=True), height):
+                for offset in reversed(gap):
+                    extended = (*state, offset)
+                    grown.setdefault(tuple(extended[index] for index in staying), (offset, trail))
+        if not grown:
+            return None
+        live = [present[index] for index in staying]
+        beam = {state: grown[state] for state in _roomiest(list(grown), live, height, width)}
+    offsets, trail = {}, next(iter(beam.values()))
+    for block in reversed(blocks):
+        assert trail is not None
+        offsets[block], trail = trail
+    return offsets
+
+
+def _roomiest(
+    states: list[tuple[int, ...]], live: Sequence[Block], height: int, count: int
+) -> list[tuple[int, ...]]:
+    """The states whose free space is least broken up."""
+
+    def room(state: tuple[int, ...]) -> int:
+        total = end = 0
+        for offset, size in sorted(zip(state, sizes, strict=True)):
+            total += max(offset - end, 0) ** 2
+            end = max(end, offset + size)
+        return total + (height - end) ** 2
+
+    sizes = [block.size for block in live]
+    return states if len(states) <= count else heapq.nlargest(count, states, key=room)
