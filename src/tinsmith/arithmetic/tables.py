@@ -1,0 +1,38 @@
+"""TOSA's lookup tables: 256 entries for int8, and 513 interpolated ones for int16."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+FRACTION_BITS = 7
+BYTE_KNOTS = np.arange(-128, 128)
+"""The input code that each entry of an 8-bit table stands for."""
+WORD_KNOTS = np.arange(-32768, 32769, 1 << FRACTION_BITS)
+"""The input code that each entry of a 16-bit table stands for."""
+
+_LARGEST_ENTRY = 32767
+
+
+def look_up(codes: NDArray[Any], table: NDArray[Any]) -> NDArray[Any]:
+    """The entries of an 8-bit table for int8 codes."""
+    return np.asarray(table[codes.astype(np.intp) + 128])
+
+
+def interpolate(codes: NDArray[Any], table: NDArray[Any]) -> NDArray[np.int32]:
+    """A 16-bit table's values for int16 codes, with 7 fraction bits."""
+    index, fraction = np.divmod(codes.astype(np.int32) + 32768, 1 << FRACTION_BITS)
+    entries = table.astype(np.int32)
+    base = entries[index]
+    return np.asarray((base << FRACTION_BITS) + (entries[index + 1] - base) * fraction, np.int32)
+
+
+def word_table(values: NDArray[Any]) -> tuple[NDArray[np.int16], float]:
+    """The entries and the scale of a 16-bit table, from finite values at `WORD_KNOTS`.
+
+    The table has a scale of its own that fills its bits, whatever the range of the output that
+    it is rescaled to. TOSA also wants the step between neighbours to fit int16.
+    """
+    extent = max(np.abs(values).max(), np.abs(np.diff(values)).max())
+    scale = float(extent) / (_LARGEST_ENTRY - 1) or 1.0
+    return np.rint(values / scale).astype(np.int16), scale

@@ -1,0 +1,1 @@
+"""Operators on quantized codes: TOSA's primitives, and composites that are defined by them."""
