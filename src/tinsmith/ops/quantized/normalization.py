@@ -116,8 +116,8 @@ def _standardized(b: Builder, x: Value, epsilon: float, centered: bool) -> Value
     require_codes(x.type)
     require(x.rank >= 1 and 1 <= x.shape[-1] <= LONGEST_NORM, "the row is empty or too long")
     length, narrow = x.shape[-1], x.dtype is DType.INT8
-    # The gain makes deviations fill 15 bits, unless epsilon would then overflow.
-    gain = 128.0 if narrow else 0.5 if centered else 1.0
+    # The gain makes deviations fill 15 bits, unless epsilon or a very short mean would overflow.
+    gain = (128.0 if narrow else 0.5 if centered else 1.0) / (2 if length <= 2 else 1)
     floor = epsilon / scale_of(x.type) ** 2
     gain = min(gain, math.sqrt(2**29 / floor)) if floor > 0 else gain
     deviation = scaled(b, x, gain)
