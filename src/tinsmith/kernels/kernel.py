@@ -34,6 +34,12 @@ class Argument:
     def c_type(self) -> str:
         return f"{'' if self.is_written else 'const '}{self.view.element.stored} *"
 
+    @property
+    def declaration(self) -> str:
+        storage = self.view.storage
+        is_alone = storage.data is not None or storage.per_worker
+        return f"{self.c_type}{'restrict ' if is_alone else ''}{self.name}"
+
 
 @dataclass(frozen=True)
 class Helper:

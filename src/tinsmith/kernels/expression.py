@@ -1,0 +1,114 @@
+"""The elementwise language of epilogues and maps. Expressions form a DAG, and compare by identity.
+
+`Apply` names its function as the IR does, or by one of these:
+
+    select(condition, a, b)     at_least(x, bound)    at_most(x, bound)    (NaN passes both)
+    cast(x)                     wraps integers, and truncates floats
+    saturate(x)                 an int32 or int64, clamped to the result's range
+    nearest(x)                  a float32 that fits int32, rounded half to even
+    whole(x)                    a float32 that is an int32 already
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+from tinsmith.kernels.element import Element
+from tinsmith.kernels.view import Array, View
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    element: Element
+    operands: tuple["Expression", ...] = field(default=(), kw_only=True)
+
+    def walk(self) -> Iterator["Expression"]:
+        """Each part once, operands first."""
+        seen: set[Expression] = set()
+
+        def visit(part: Expression) -> Iterator[Expression]:
+            if part not in seen:
+                seen.add(part)
+                for operand in part.operands:
+                    yield from visit(operand)
+                yield part
+
+        return visit(self)
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        return tuple(dict.fromkeys(part.view for part in self.walk() if isinstance(part, Load)))
+
+    def transform(self, change: Callable[["Expression"], "Expression"]) -> "Expression":
+        """The expression with `change` applied to each part, operands first."""
+        new: dict[Expression, Expression] = {}
+        for part in self.walk():
+            operands = tuple(new[operand] for operand in part.operands)
+            new[part] = change(replace(part, operands=operands))
+        return new[self]
+
+    def with_views(self, change: Callable[[View], View]) -> "Expression":
+        return self.transform(
+            lambda leaf: load(change(leaf.view)) if isinstance(leaf, Load) else leaf
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Literal(Expression):
+    value: float
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Expression):
+    """The element of a view, which has the result's shape, at the place being computed."""
+
+    view: View
+
+
+@dataclass(frozen=True, eq=False)
+class Accumulator(Expression):
+    """What the kernel has computed, in an epilogue."""
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Expression):
+    function: str
+
+
+@dataclass(frozen=True, eq=False)
+class Scale(Expression):
+    """`((x * multiplier + (1 << (shift - 1))) >> shift) + zero_point`, of those three operands.
+
+    The result is int32 where that is proved to hold it, and otherwise int64.
+    """
+
+    zero_point: int
+    is_cheap: bool
+    """It will be saturated to 8 bits, and its multipliers have the form that a float32 holds."""
+    reach: float
+    """A bound on the result's magnitude."""
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Expression):
+    """The entry of a table at an int32 index, which is known to be inside it."""
+
+    table: Array
+
+
+def load(view: View) -> Expression:
+    """A load, or a literal if the view repeats one constant."""
+    data = view.data
+    if data is not None and view.size and all(n == 1 or stride == 0 for n, stride in view.axes):
+        return Literal(view.element, data.flat[0].item())
+    return Load(view.element, view)
+
+
+def apply(function: str, *operands: Expression | float, to: Element | None = None) -> Expression:
+    """A number takes the type of the first expression, and so does the result by default."""
+    element = next(operand.element for operand in operands if isinstance(operand, Expression))
+    parts = tuple(x if isinstance(x, Expression) else Literal(element, x) for x in operands)
+    return Apply(to or element, function, operands=parts)
+
+
+def cast(x: Expression, element: Element) -> Expression:
+    return x if x.element is element else apply("cast", x, to=element)

@@ -1,0 +1,57 @@
+"""AVX2 with FMA and F16C. Bytes are multiplied as int16, since `vpmaddubsw` saturates."""
+
+from tinsmith.kernels.isa.table import Table
+
+_PACKED = """
+    const __m256i all = (__m256i)x;
+    const __m128i packed =
+        _mm_packs_epi32(_mm256_castsi256_si128(all), _mm256_extracti128_si256(all, 1));"""
+
+AVX2 = Table(
+    lanes=8,
+    registers=16,
+    header="immintrin.h",
+    attribute='#define TUNED target("avx2,fma,f16c")',
+    rows={
+        "v_splat": "_mm256_set1_ps(x)",
+        "vi_splat": "(vi)_mm256_set1_epi32(x)",
+        "v_fma": "_mm256_fmadd_ps(a, b, c)",
+        "v_max": "_mm256_max_ps(a, b)",
+        "v_min": "_mm256_min_ps(a, b)",
+        "vi_max": "(vi)_mm256_max_epi32((__m256i)a, (__m256i)b)",
+        "vi_min": "(vi)_mm256_min_epi32((__m256i)a, (__m256i)b)",
+        "v_sqrt": "_mm256_sqrt_ps(x)",
+        "v_floor": "_mm256_round_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)",
+        "v_ceil": "_mm256_round_ps(x, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC)",
+        "v_trunc": "_mm256_round_ps(x, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC)",
+        "v_round": "_mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)",
+        "v_nearest": "(vi)_mm256_cvtps_epi32(x)",
+        "v_lookup": "(vi)_mm256_i32gather_epi32((const int *)table, (__m256i)index, 4)",
+        "v_scale": """
+            const vl even = (vl)_mm256_mul_epi32((__m256i)x, (__m256i)multiplier);
+            const vl odd_x = (vl)x >> 32, odd_multiplier = (vl)multiplier >> 32;
+            const vl odd = (vl)_mm256_mul_epi32((__m256i)odd_x, (__m256i)odd_multiplier);
+            return v_shift_products(even, odd, shift);
+            """,
+        "v_load_float16": "_mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)p))",
+        "v_load_int8": "(vi)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)p))",
+        "v_load_uint8": "(vi)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)p))",
+        "v_load_int16": "(vi)_mm256_cvtepi16_epi32(_mm_loadu_si128((const __m128i *)p))",
+        "v_store_float16": "_mm_storeu_si128((__m128i *)p, _mm256_cvtps_ph(x, 0))",
+        "v_store_int8": f"""{_PACKED}
+    _mm_storel_epi64((__m128i *)p, _mm_packs_epi16(packed, packed));""",
+        "v_store_uint8": f"""{_PACKED}
+    _mm_storel_epi64((__m128i *)p, _mm_packus_epi16(packed, packed));""",
+        "v_store_int16": f"""{_PACKED}
+    _mm_storeu_si128((__m128i *)p, packed);""",
+        # As assembly, so that the compiler cannot regroup the sums and spill the tile.
+        "v_dot_pairs": r"""
+            vi products;
+            __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+                    : "+x"(sum), "=&x"(products) : "x"(a), "x"(b));
+            return sum;
+            """,
+        "v_load_pairs": "(vi)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)p))",
+        "v_load_some_float32": "_mm256_maskload_ps(p, (__m256i)(v_lane_numbers() < n))",
+    },
+)

@@ -1,0 +1,64 @@
+"""AVX-512 F, BW, DQ and VL, with VNNI."""
+
+from tinsmith.kernels.element import Element
+from tinsmith.kernels.isa.table import Table
+
+_FIRST_LANES = "(__mmask16)((1u << n) - 1)"
+
+AVX512 = Table(
+    lanes=16,
+    registers=32,
+    header="immintrin.h",
+    attribute='#define TUNED target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma,f16c")',
+    quad_activations=Element.UINT8,
+    rows={
+        "v_splat": "_mm512_set1_ps(x)",
+        "vi_splat": "(vi)_mm512_set1_epi32(x)",
+        "v_fma": "_mm512_fmadd_ps(a, b, c)",
+        "v_max": "_mm512_max_ps(a, b)",
+        "v_min": "_mm512_min_ps(a, b)",
+        "vi_max": "(vi)_mm512_max_epi32((__m512i)a, (__m512i)b)",
+        "vi_min": "(vi)_mm512_min_epi32((__m512i)a, (__m512i)b)",
+        "v_sqrt": "_mm512_sqrt_ps(x)",
+        "v_floor": "_mm512_roundscale_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)",
+        "v_ceil": "_mm512_roundscale_ps(x, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC)",
+        "v_trunc": "_mm512_roundscale_ps(x, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC)",
+        "v_round": "_mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)",
+        "v_nearest": "(vi)_mm512_cvtps_epi32(x)",
+        "v_lookup": "(vi)_mm512_i32gather_epi32((__m512i)index, table, 4)",
+        "v_scale": """
+            const vl even = (vl)_mm512_mul_epi32((__m512i)x, (__m512i)multiplier);
+            const vl odd_x = (vl)x >> 32, odd_multiplier = (vl)multiplier >> 32;
+            const vl odd = (vl)_mm512_mul_epi32((__m512i)odd_x, (__m512i)odd_multiplier);
+            return v_shift_products(even, odd, shift);
+            """,
+        "v_load_float16": "_mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)p))",
+        "v_load_int8": "(vi)_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)p))",
+        "v_load_uint8": "(vi)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)p))",
+        "v_load_int16": "(vi)_mm512_cvtepi16_epi32(_mm256_loadu_si256((const __m256i *)p))",
+        "v_store_float16": "_mm256_storeu_si256((__m256i *)p, _mm512_cvtps_ph(x, 0))",
+        "v_store_int8": "_mm_storeu_si128((__m128i *)p, _mm512_cvtsepi32_epi8((__m512i)x))",
+        "v_store_uint8": """
+            const __m512i positive = (__m512i)vi_max(x, vi_splat(0));
+            _mm_storeu_si128((__m128i *)p, _mm512_cvtusepi32_epi8(positive));
+            """,
+        "v_store_int16": "_mm256_storeu_si256((__m256i *)p, _mm512_cvtsepi32_epi16((__m512i)x))",
+        # As assembly, since GCC copies an intrinsic's sum to another register on every turn.
+        "v_dot_pairs": """
+            __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+            return sum;
+            """,
+        "v_dot_quads": """
+            __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(activations), "v"(weights));
+            return sum;
+            """,
+        "v_load_pairs": "(vi)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)p))",
+        "v_load_some_float32": f"_mm512_maskz_loadu_ps({_FIRST_LANES}, p)",
+        "v_load_some_int8": f"(vi)_mm512_cvtepi8_epi32(_mm_maskz_loadu_epi8({_FIRST_LANES}, p))",
+        "v_store_some_float32": f"_mm512_mask_storeu_ps(p, {_FIRST_LANES}, x)",
+        "v_store_some_int8": f"""
+            const __m128i bytes = _mm512_cvtsepi32_epi8((__m512i)x);
+            _mm_mask_storeu_epi8(p, {_FIRST_LANES}, bytes);
+            """,
+    },
+)

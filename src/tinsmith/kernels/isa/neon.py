@@ -1,0 +1,67 @@
+"""AArch64 NEON with the dot product extension."""
+
+from tinsmith.kernels.element import Element
+from tinsmith.kernels.isa.table import Table
+
+_FOUR_BYTES = """
+    uint32_t word;
+    memcpy(&word, p, sizeof word);
+    const uint32x2_t bytes = vdup_n_u32(word);"""
+_HALVES = """
+    const int16x4_t half = vqmovn_s32((int32x4_t)x);
+    const int16x8_t both = vcombine_s16(half, half);"""
+
+NEON = Table(
+    lanes=4,
+    registers=32,
+    header="arm_neon.h",
+    attribute="""\
+#ifdef __clang__
+#define TUNED target("dotprod")
+#else
+#define TUNED target("arch=armv8.2-a+dotprod")
+#endif""",
+    quad_activations=Element.INT8,
+    rows={
+        "v_splat": "vdupq_n_f32(x)",
+        "vi_splat": "(vi)vdupq_n_s32(x)",
+        "v_fma": "vfmaq_f32(c, a, b)",
+        "v_max": "vmaxq_f32(a, b)",
+        "v_min": "vminq_f32(a, b)",
+        "vi_max": "(vi)vmaxq_s32((int32x4_t)a, (int32x4_t)b)",
+        "vi_min": "(vi)vminq_s32((int32x4_t)a, (int32x4_t)b)",
+        "v_sqrt": "vsqrtq_f32(x)",
+        "v_floor": "vrndmq_f32(x)",
+        "v_ceil": "vrndpq_f32(x)",
+        "v_trunc": "vrndq_f32(x)",
+        "v_round": "vrndnq_f32(x)",
+        "v_nearest": "(vi)vcvtnq_s32_f32(x)",
+        "v_lookup": "(vi){table[index[0]], table[index[1]], table[index[2]], table[index[3]]}",
+        "v_scale": """
+            const int32x4_t a = (int32x4_t)x, b = (int32x4_t)multiplier, by = (int32x4_t)-shift;
+            const int64x2_t low = vmull_s32(vget_low_s32(a), vget_low_s32(b));
+            const int32x2_t first = vmovn_s64(vrshlq_s64(low, vmovl_s32(vget_low_s32(by))));
+            return (vi)vmovn_high_s64(first, vrshlq_s64(vmull_high_s32(a, b), vmovl_high_s32(by)));
+            """,
+        "v_scale_31": "(vi)vqrdmulhq_s32((int32x4_t)x, (int32x4_t)multiplier)",
+        "v_load_float16": "vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(p)))",
+        "v_load_int8": f"""{_FOUR_BYTES}
+    return (vi)vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_u32(bytes))));""",
+        "v_load_uint8": f"""{_FOUR_BYTES}
+    return (vi)vmovl_u16(vget_low_u16(vmovl_u8(vreinterpret_u8_u32(bytes))));""",
+        "v_load_int16": "(vi)vmovl_s16(vld1_s16(p))",
+        "v_store_float16": "vst1_u16(p, vreinterpret_u16_f16(vcvt_f16_f32(x)))",
+        "v_store_int8": f"""{_HALVES}
+    const uint32_t word = vget_lane_u32(vreinterpret_u32_s8(vqmovn_s16(both)), 0);
+    memcpy(p, &word, sizeof word);""",
+        "v_store_uint8": f"""{_HALVES}
+    const uint32_t word = vget_lane_u32(vreinterpret_u32_u8(vqmovun_s16(both)), 0);
+    memcpy(p, &word, sizeof word);""",
+        "v_store_int16": "vst1_s16(p, vqmovn_s32((int32x4_t)x))",
+        # As assembly, since older Clang hides the intrinsic unless the whole file has the feature.
+        "v_dot_quads": """
+            __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(weights), "w"(activations));
+            return sum;
+            """,
+    },
+)

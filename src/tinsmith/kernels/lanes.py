@@ -1,0 +1,114 @@
+"""How a loop nest computes: on scalars or on vectors. One nest serves both through `Lanes`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+from tinsmith.kernels.code import Index
+from tinsmith.kernels.element import Element
+from tinsmith.kernels.expression import Accumulator, Expression, Literal, Load
+from tinsmith.kernels.kernel import KernelBuilder
+from tinsmith.kernels.view import View
+
+Locate = Callable[[View], Index]
+"""Where in a view the first lane's element lies. Further lanes follow the last axis."""
+
+
+class Lanes(ABC):
+    """Spells C for `count` elements at once. A `width` below that uses only the first lanes."""
+
+    count: int
+    registers: int
+
+    @abstractmethod
+    def type(self, element: Element) -> str: ...
+
+    @abstractmethod
+    def splat(self, element: Element, scalar: str) -> str:
+        """A scalar of the held type, in every lane."""
+
+    @abstractmethod
+    def load(self, element: Element, pointer: str, index: Index, width: int | None = None) -> str:
+        """Unused lanes are zero."""
+
+    @abstractmethod
+    def store(
+        self, element: Element, pointer: str, index: Index, value: str, width: int | None = None
+    ) -> str:
+        """A statement."""
+
+    @abstractmethod
+    def multiply_add(self, element: Element, a: str, b: str, addend: str) -> str: ...
+
+    @abstractmethod
+    def fold(self, function: str, value: str) -> str:
+        """The float32 lanes combined into a scalar, by `add` or `max`."""
+
+    @abstractmethod
+    def call(self, function: str, element: Element, *operands: str) -> str:
+        """A function of the expression language, on operands that are names."""
+
+    @abstractmethod
+    def supports(self, expression: Expression) -> bool: ...
+
+    @abstractmethod
+    def _compute(self, k: KernelBuilder, part: Expression, operands: Sequence[str]) -> str: ...
+
+    def _prepared(self, expression: Expression) -> Expression:
+        """An equal expression that is cheaper here."""
+        return expression
+
+    def _left_to_store(self, expression: Expression) -> Expression:
+        """The expression without a last step that the store does anyway."""
+        return expression
+
+    def literal(self, element: Element, value: float) -> str:
+        return self.splat(element, element.literal(value))
+
+    def load_splat(self, element: Element, pointer: str, index: Index) -> str:
+        stored = f"{pointer}[{index}]"
+        is_half = element is Element.FLOAT16
+        return self.splat(element, f"half_to_float({stored})" if is_half else stored)
+
+    def evaluate(
+        self,
+        k: KernelBuilder,
+        expression: Expression,
+        locate: Locate,
+        width: int | None = None,
+        accumulator: str = "",
+    ) -> str:
+        """Writes the statements that compute an expression, and gives its value."""
+        values: dict[Expression, str] = {}
+        for part in (expression := self._prepared(expression)).walk():
+            if isinstance(part, Literal):
+                values[part] = self.literal(part.element, part.value)
+                continue
+            if isinstance(part, Accumulator):
+                text = accumulator
+            elif isinstance(part, Load):
+                text = self._read(k, part.view, locate(part.view), width)
+            else:
+                text = self._compute(k, part, [values[operand] for operand in part.operands])
+            is_named = text.isidentifier()
+            values[part] = (
+                text if is_named else k.let(f"const {self.type(part.element)}", "t", text)
+            )
+        return values[expression]
+
+    def assign(
+        self,
+        k: KernelBuilder,
+        output: View,
+        expression: Expression,
+        locate: Locate,
+        width: int | None = None,
+        accumulator: str = "",
+    ) -> None:
+        value = self.evaluate(k, self._left_to_store(expression), locate, width, accumulator)
+        k.line(self.store(output.element, k.writes(output), locate(output), value, width))
+
+    def _read(self, k: KernelBuilder, view: View, index: Index, width: int | None) -> str:
+        pointer = k.reads(view, "operand" if view.storage.data is None else "constants")
+        if view.rank and view.strides[-1] == 0:
+            return self.load_splat(view.element, pointer, index)
+        return self.load(view.element, pointer, index, width)

@@ -1,0 +1,132 @@
+"""The scalar C functions that any kernel may name."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from tinsmith.kernels.kernel import Helper
+from tinsmith.kernels.scalar import COMPARISONS
+
+
+def function(signature: str, body: str, *, inline: bool = True) -> Helper:
+    """A helper from its signature, and its statements or the one expression that it returns."""
+    name = re.findall(r"(\w+)\(", signature)[0]
+    statements = textwrap.dedent(body).strip()
+    if not statements.endswith((";", "}")):
+        statements = f"{'' if signature.startswith('void ') else 'return '}{statements};"
+    indented = textwrap.indent(statements, "    ")
+    return Helper(name, f"{'HELPER' if inline else 'KERNEL'} {signature} {{\n{indented}\n}}")
+
+
+def needed(code: str, offered: Iterable[Helper]) -> list[Helper]:
+    """The helpers that the code names, each after those that it names. Later offers win."""
+    remaining = {helper.name: helper for helper in offered}
+    ordered: list[Helper] = []
+
+    def visit(text: str) -> None:
+        for word in dict.fromkeys(re.findall(r"[A-Za-z_]\w*", text)):
+            if helper := remaining.pop(word, None):
+                visit(helper.source)
+                ordered.append(helper)
+
+    visit(code)
+    return ordered
+
+
+def _for_floats(t: str, f: str) -> Iterator[Helper]:
+    yield function(f"{t} hardsigmoid_{t}({t} x)", "x < -3 ? 0 : x > 3 ? 1 : (x + 3) / 6")
+    yield function(
+        f"{t} remainder_{t}({t} a, {t} b)",
+        f"""
+        const {t} rest = fmod{f}(a, b);
+        return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+        """,
+    )
+    yield function(
+        f"{t} floor_div_{t}({t} a, {t} b)",
+        f"""
+        if (b == 0) return a / b;
+        const {t} rest = fmod{f}(a, b);
+        const {t} whole = rint{f}((a - rest) / b);
+        return rest != 0 && (rest < 0) != (b < 0) ? whole - 1 : whole;
+        """,
+    )
+    yield function(
+        f"int64_t truncate_{t}({t} x)", f"fabs{f}(x) < 0x1p63{f} ? (int64_t)x : INT64_MIN"
+    )
+
+
+def _for_integers(bits: int) -> Iterator[Helper]:
+    t, u = f"int{bits}_t", f"uint{bits}_t"
+    bodies = {
+        "max": "a > b ? a : b",
+        "min": "a < b ? a : b",
+        "div": f"b == -1 ? ({t})(0 - ({u})a) : a / b",
+        "fmod": "b == -1 ? 0 : a % b",
+        "floor_div": f"div_int{bits}(a, b) - (fmod_int{bits}(a, b) != 0 && (a < 0) != (b < 0))",
+        "remainder": f"""
+            const {t} rest = fmod_int{bits}(a, b);
+            return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+            """,
+        "shift_left": f"({u})b < {bits} ? ({t})(({u})a << b) : 0",
+        "shift_right": f"a >> (({u})b < {bits} ? b : {bits - 1})",
+        "pow": f"""
+            if (b < 0) return a == 1 || a == -1 ? (b & 1 ? a : 1) : 0;
+            {u} result = 1;
+            for ({u} square = ({u})a; b; b >>= 1, square *= square)
+                if (b & 1) result *= square;
+            return ({t})result;
+            """,
+    }
+    for name, body in bodies.items():
+        yield function(f"{t} {name}_int{bits}({t} a, {t} b)", body)
+    for name, symbol in COMPARISONS.items():
+        yield function(f"uint8_t {name}_int{bits}({t} a, {t} b)", f"a {symbol} b")
+    yield function(
+        f"{t} clamp_int{bits}({t} x, {t} low, {t} high)", "x < low ? low : x > high ? high : x"
+    )
+
+
+SCALAR_HELPERS = (
+    *_for_floats("float", "f"),
+    *_for_floats("double", ""),
+    *_for_integers(32),
+    *_for_integers(64),
+    function(
+        "int64_t scale_by(int64_t x, int32_t multiplier, int shift)",
+        "(int64_t)((uint64_t)x * (uint64_t)multiplier + ((uint64_t)1 << (shift - 1))) >> shift",
+    ),
+    function(
+        "int32_t count_leading_zeros(uint32_t x)",
+        """
+        int32_t count = 32;
+        for (int step = 16; step; step >>= 1)
+            if (x >> step) { x >>= step; count -= step; }
+        return count - (int32_t)x;
+        """,
+    ),
+    function(
+        "float half_to_float(uint16_t half)",
+        """
+        const uint32_t magnitude = half & 0x7fffu;
+        float value = (float)magnitude * 0x1p-24f;
+        if (magnitude >= 0x400) {
+            const uint32_t rebias = magnitude >= 0x7c00 ? 0x70000000u : 0x38000000u;
+            const uint32_t bits = (magnitude << 13) + rebias;
+            memcpy(&value, &bits, sizeof value);
+        }
+        return half & 0x8000 ? -value : value;
+        """,
+    ),
+    function(
+        "uint16_t float_to_half(float value)",
+        """
+        uint32_t bits;
+        memcpy(&bits, &value, sizeof bits);
+        const uint32_t sign = (bits >> 16) & 0x8000u, size = bits & 0x7fffffffu;
+        if (size >= 0x477ff000u) return (uint16_t)(sign | (size > 0x7f800000u ? 0x7e00u : 0x7c00u));
+        if (size < 0x38800000u) return (uint16_t)(sign | (uint32_t)rintf(fabsf(value) * 0x1p24f));
+        return (uint16_t)(sign | ((size - 0x38000000u + 0xfffu + ((size >> 13) & 1)) >> 13));
+        """,
+    ),
+)

@@ -1,0 +1,122 @@
+"""Kernels that compute each element alone: an expression of strided views, or a copy of one."""
+
+import math
+from collections.abc import Sequence
+
+from tinsmith.kernels.code import Index, ceil_div, offset, times, total, unflatten
+from tinsmith.kernels.expression import Expression, Load
+from tinsmith.kernels.kernel import Kernel, KernelBuilder
+from tinsmith.kernels.lanes import Lanes
+from tinsmith.kernels.machine import Machine
+from tinsmith.kernels.scalar import SCALAR
+from tinsmith.kernels.view import View
+
+_LONGEST_ROW = 4096
+"""A longer row is cut into items, so that threads can share it."""
+_TRANSPOSE_BLOCK = 16
+
+
+def elementwise(machine: Machine, output: View, expression: Expression) -> Kernel:
+    """`output = expression`, walking the output in the order of its memory."""
+    is_copy = isinstance(expression, Load)
+    k = KernelBuilder("copy" if is_copy else "map")
+    views = merge_axes([output, *expression.views])
+    target, expression = views[output], expression.with_views(views.__getitem__)
+    if not is_copy:
+        allow_in_place(k, target, expression)
+    length = target.shape[-1]
+    is_contiguous = target.has_dense_rows and all(v.strides[-1] in (0, 1) for v in views.values())
+    lanes = machine.lanes_for(expression)
+    if not is_contiguous or 2 * length < lanes.count:
+        lanes = SCALAR
+    if target.rank > 1 and not is_contiguous and length > _TRANSPOSE_BLOCK:
+        _blocked(k, target, expression)
+    else:
+        _by_rows(k, lanes, target, expression)
+    return k.finish(cost=4 * output.size * len(list(expression.walk())))
+
+
+def allow_in_place(k: KernelBuilder, output: View, expression: Expression) -> None:
+    """Lets the output replace an operand that is read only at the place being written."""
+    for view in expression.views:
+        if view.element is output.element and view.axes == output.axes:
+            k.may_overlap(output, view)
+
+
+def merge_axes(views: Sequence[View]) -> dict[View, View]:
+    """Views of one shape, on the fewest axes that suit them all, in the first one's order."""
+    first = views[0]
+    order = sorted(range(first.rank), key=lambda axis: -abs(first.strides[axis]))
+    merged: list[tuple[int, list[int]]] = []
+    for axis in order:
+        extent, strides = first.shape[axis], [view.strides[axis] for view in views]
+        if merged and merged[-1][1] == [extent * stride for stride in strides]:
+            merged[-1] = (merged[-1][0] * extent, strides)
+        elif extent > 1:
+            merged.append((extent, strides))
+    merged = merged or [(1, [1] * len(views))]
+    return {
+        view: view.with_axes([(extent, strides[index]) for extent, strides in merged])
+        for index, view in enumerate(views)
+    }
+
+
+def _by_rows(k: KernelBuilder, lanes: Lanes, output: View, expression: Expression) -> None:
+    *outer, length = output.shape
+    rows = math.prod(outer)
+    span = length if rows >= 8 else min(length, _LONGEST_ROW)
+    cuts = ceil_div(length, span)
+    with k.items(rows * cuts) as item:
+        row, cut = unflatten(item, [rows, cuts])
+        starts = {
+            view: k.index(
+                "at", total(offset(row, view.axes[:-1]), times(cut, span * view.strides[-1]))
+            )
+            for view in (output, *expression.views)
+        }
+        if length % span == 0:
+            assign_run(k, lanes, output, expression, starts, span)
+            return
+        with k.block(f"if ({cut} < {cuts - 1})"):
+            assign_run(k, lanes, output, expression, starts, span)
+        with k.block("else"):
+            assign_run(k, lanes, output, expression, starts, length % span)
+
+
+def assign_run(
+    k: KernelBuilder,
+    lanes: Lanes,
+    output: View,
+    expression: Expression,
+    starts: dict[View, Index],
+    length: int,
+) -> None:
+    """Computes `length` elements along the last axis, from each view's start."""
+    if isinstance(expression, Load) and output.has_dense_rows and expression.view.strides[-1] == 1:
+        source = total(k.reads(expression.view), starts[expression.view])
+        size = length * output.element.size
+        k.line(f"memcpy({total(k.writes(output), starts[output])}, {source}, {size});")
+        return
+    for i, width in k.pieces("i", length, lanes.count):
+        places = {view: total(at, times(i, view.strides[-1])) for view, at in starts.items()}
+        lanes.assign(k, output, expression, places.__getitem__, width)
+
+
+def _blocked(k: KernelBuilder, output: View, expression: Expression) -> None:
+    """For a transposition: short runs of many rows, so that each line read is used whole."""
+    views = (output, *expression.views)
+    across = max(views, key=lambda view: abs(view.strides[-1]))
+    inner = min(range(output.rank - 1), key=lambda axis: abs(across.strides[axis]) or math.inf)
+    outer = [axis for axis in range(output.rank - 1) if axis != inner]
+    with k.items(math.prod(output.shape[axis] for axis in outer)) as item:
+        for start, length in k.pieces("start", output.shape[-1], _TRANSPOSE_BLOCK):
+            with k.loop("row", output.shape[inner]) as row:
+                starts = {
+                    view: total(
+                        offset(item, [view.axes[axis] for axis in outer]),
+                        times(row, view.strides[inner]),
+                        times(start, view.strides[-1]),
+                    )
+                    for view in views
+                }
+                assign_run(k, SCALAR, output, expression, starts, length)
