@@ -1,0 +1,113 @@
+"""Converts, checks and times one case on every runtime."""
+
+import statistics
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks.host import tasks
+from benchmarks.host.case import Case
+from benchmarks.host.runtimes import ExecuTorch, Runtime, Tinsmith
+from benchmarks.host.worker import Worker
+from benchmarks.models import sqnr_db
+
+_ROUND_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Result:
+    model: str
+    precision: str
+    runtime: str
+    threads: int
+    milliseconds: float
+    sqnr_db: float
+    compile_seconds: float | None
+    """None where the converted model came from an earlier run."""
+    arena_bytes: int | None
+    arena_lower_bound: int | None
+
+
+@dataclass(frozen=True)
+class Settings:
+    runtimes: Sequence[Runtime]
+    threads: Sequence[int]
+    rounds: int
+    keep_tin: bool
+    time_lowering: bool
+
+    def converts_again(self, runtime: Runtime, case: Case) -> bool:
+        if isinstance(runtime, Tinsmith):
+            return not self.keep_tin
+        return isinstance(runtime, ExecuTorch) and self.time_lowering and not case.quantized
+
+
+class Comparison(ExitStack):
+    """Owns the workers. A runtime that fails on a case is noted in `failures`, and left out."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.failures: list[str] = []
+        # An empty build cache makes Tinsmith's compile cold.
+        self._environment = {
+            "TINSMITH_CACHE": self.enter_context(tempfile.TemporaryDirectory()),
+            "ORT_DISABLE_TELEMETRY": "1",
+        }
+        self._converters: dict[Runtime, Worker] = defaultdict(self._new_worker)
+        self._runners: dict[tuple[Runtime, int], Worker] = defaultdict(self._new_worker)
+
+    def _new_worker(self) -> Worker:
+        worker = Worker(self._environment)
+        self.callback(worker.close)
+        return worker
+
+    def measure(self, case: Case) -> list[Result]:
+        compile_seconds: dict[Runtime, float | None] = {}
+        checks: dict[tuple[Runtime, int], tasks.Check] = {}
+        for runtime in self.settings.runtimes:
+            label = f"{case.model.name} in {case.precision} on {runtime.name}"
+            print(label, file=sys.stderr)
+            try:
+                folder = case.folder / f"{case.precision}-{runtime.name}-{version(runtime.name)}"
+                compile_seconds[runtime] = self._convert(runtime, case, folder)
+                for threads in self.settings.threads:
+                    checks[runtime, threads] = self._runners[runtime, threads].call(
+                        tasks.load, runtime, folder, threads, case.samples.held_out
+                    )
+            except Exception as error:
+                self.failures.append(f"{label}: {type(error).__name__}: {error}")
+                print(error.__cause__ or error, file=sys.stderr)
+        seconds, expected = self._time(list(checks)), case.expected()
+        return [
+            Result(
+                case.model.name,
+                case.precision,
+                runtime.name,
+                threads,
+                1000 * seconds[runtime, threads],
+                sqnr_db(expected, check.outputs),
+                compile_seconds[runtime],
+                check.arena_bytes,
+                check.arena_lower_bound,
+            )
+            for (runtime, threads), check in checks.items()
+        ]
+
+    def _convert(self, runtime: Runtime, case: Case, folder: Path) -> float | None:
+        if folder.exists() and not self.settings.converts_again(runtime, case):
+            return None
+        return self._converters[runtime].call(tasks.convert, runtime, case, folder)
+
+    def _time(self, runs: Sequence[tuple[Runtime, int]]) -> dict[tuple[Runtime, int], float]:
+        """Takes turns, so that a slow spell of the machine falls on all alike."""
+        rounds: dict[tuple[Runtime, int], list[float]] = defaultdict(list)
+        for _ in range(self.settings.rounds):
+            for run in runs:
+                rounds[run].append(self._runners[run].call(tasks.time_round, _ROUND_SECONDS))
+        return {run: statistics.median(times) for run, times in rounds.items()}

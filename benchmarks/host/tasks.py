@@ -1,0 +1,61 @@
+"""What a worker process does. It holds one loaded model at a time."""
+
+import gc
+import shutil
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.host.case import Case
+from benchmarks.host.runtimes import Runtime
+from benchmarks.models import Array, Sample, first_output
+
+_WARM_UP_CALLS = 2
+_LEAST_CALLS = 3
+
+_calls: list[Callable[[], Any]] = []
+
+
+@dataclass(frozen=True)
+class Check:
+    outputs: Array
+    arena_bytes: int | None
+    arena_lower_bound: int | None
+
+
+def convert(runtime: Runtime, case: Case, folder: Path) -> float:
+    """Fills the folder whole or not at all."""
+    draft = folder.with_name(f"{folder.name}.draft")
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir()
+    seconds = runtime.convert(case, draft)
+    shutil.rmtree(folder, ignore_errors=True)
+    draft.rename(folder)
+    return seconds
+
+
+def load(runtime: Runtime, folder: Path, threads: int, samples: Sequence[Sample]) -> Check:
+    """Runs every sample, and keeps the first one's call to be timed."""
+    _calls.clear()
+    gc.collect()
+    loaded = runtime.load(folder, threads)
+    outputs = np.stack([first_output(loaded.bind(sample)()) for sample in samples])
+    _calls.append(loaded.bind(samples[0]))
+    return Check(outputs, loaded.arena_bytes, loaded.arena_lower_bound)
+
+
+def time_round(seconds: float) -> float:
+    """The median time of a call, over about this long."""
+    (call,) = _calls
+    for _ in range(_WARM_UP_CALLS):
+        call()
+    stamps = [time.perf_counter()]
+    while len(stamps) <= _LEAST_CALLS or stamps[-1] - stamps[0] < seconds:
+        call()
+        stamps.append(time.perf_counter())
+    return float(statistics.median(np.diff(stamps)))

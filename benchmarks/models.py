@@ -1,0 +1,146 @@
+"""The models that benchmarks share, and inputs to calibrate and to judge them on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import torch
+
+Array = NDArray[Any]
+Sample = tuple[Array, ...]
+
+CALIBRATION_SAMPLES = 32
+HELD_OUT_SAMPLES = 32
+TOKENS = 128
+
+_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+_IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Inputs at batch 1. The first calibration sample is also the example."""
+
+    calibration: Sequence[Sample]
+    held_out: Sequence[Sample]
+
+    @property
+    def example(self) -> Sample:
+        return self.calibration[0]
+
+
+@dataclass(frozen=True)
+class ImageModel:
+    """A timm classifier. Without trained weights it has seeded ones and real batch statistics."""
+
+    name: str
+    source: str
+    pretrained: bool
+    int8_precision = "int8"
+
+    def samples(self, data: Path) -> Samples:
+        paths = sorted((data / "photos").glob("*.jpg"))
+        needed = CALIBRATION_SAMPLES + HELD_OUT_SAMPLES
+        if len(paths) < needed:
+            raise SystemExit(f"{data / 'photos'} holds {len(paths)} of the {needed} JPEGs needed")
+        photos = [(_photo(path),) for path in paths[:: len(paths) // needed][:needed]]
+        return Samples(photos[::2], photos[1::2])
+
+    def module(self, samples: Samples) -> "torch.nn.Module":
+        import timm
+        import torch
+
+        torch.manual_seed(0)
+        module = timm.create_model(self.source, pretrained=self.pretrained).eval()
+        if not self.pretrained:
+            for layer in module.modules():
+                if isinstance(layer, torch.nn.BatchNorm2d):
+                    layer.momentum = 1.0
+                    layer.train()
+            with torch.no_grad():
+                module(torch.from_numpy(np.concatenate([x for (x,) in samples.calibration])))
+        return module.eval()
+
+
+@dataclass(frozen=True)
+class TextModel:
+    """A Transformers encoder as it loads by default, on token ids and their mask."""
+
+    name: str
+    source: str
+    int8_precision = "dynamic-int8"
+
+    def samples(self, data: Path) -> Samples:
+        """Paragraphs of Python's own manual, some cut to length and some padded to it."""
+        from pydoc_data.topics import topics
+
+        from tokenizers import Tokenizer
+
+        tokenizer = Tokenizer.from_pretrained(self.source)
+        tokenizer.enable_truncation(TOKENS)
+        tokenizer.enable_padding(length=TOKENS)
+        paragraphs = dict.fromkeys(part for text in topics.values() for part in text.split("\n\n"))
+        prose = [text for text in paragraphs if len(text) > 400 and text[0].isalpha()]
+        encoded = tokenizer.encode_batch(prose[: CALIBRATION_SAMPLES + HELD_OUT_SAMPLES])
+        texts = [(np.array([text.ids]), np.array([text.attention_mask])) for text in encoded]
+        return Samples(texts[::2], texts[1::2])
+
+    def module(self, samples: Samples) -> "torch.nn.Module":
+        from transformers import AutoModel
+
+        return AutoModel.from_pretrained(self.source).eval()
+
+
+Model = ImageModel | TextModel
+
+RESNET18 = ImageModel("resnet18", "resnet18.a1_in1k", pretrained=True)
+MOBILENET_V2 = ImageModel("mobilenet-v2", "mobilenetv2_100", pretrained=False)
+MOBILENET_V3 = ImageModel("mobilenet-v3-small", "mobilenetv3_small_100", pretrained=False)
+MINILM = TextModel("minilm", "sentence-transformers/all-MiniLM-L6-v2")
+
+TUNED: tuple[Model, ...] = (RESNET18, MOBILENET_V2, MOBILENET_V3, MINILM)
+UNTUNED: tuple[Model, ...] = (
+    ImageModel("resnet50", "resnet50.a1_in1k", pretrained=True),
+    ImageModel("efficientnet-b0", "efficientnet_b0", pretrained=False),
+)
+"""Kernels are not tuned on these, so they show whether a gain is general."""
+
+
+def _photo(path: Path) -> Array:
+    from PIL import Image, ImageOps
+
+    with Image.open(path) as image:
+        pixels = np.asarray(ImageOps.fit(image.convert("RGB"), (224, 224)), np.float32) / 255
+    normalized = (pixels - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
+    return np.ascontiguousarray(normalized.transpose(2, 0, 1)[None])
+
+
+def tensors(sample: Sample) -> "tuple[torch.Tensor, ...]":
+    import torch
+
+    return tuple(map(torch.from_numpy, sample))
+
+
+def first_output(outputs: Any) -> Array:
+    """The logits or the last hidden state, out of whatever a runtime returns."""
+    if hasattr(outputs, "shape"):
+        return np.array(outputs.numpy() if hasattr(outputs, "numpy") else outputs)
+    return first_output(next(iter(outputs.values() if hasattr(outputs, "keys") else outputs)))
+
+
+def eager_outputs(module: "torch.nn.Module", samples: Sequence[Sample]) -> Array:
+    import torch
+
+    with torch.no_grad():
+        return np.stack([first_output(module(*tensors(sample))) for sample in samples])
+
+
+def sqnr_db(expected: Array, actual: Array) -> float:
+    signal, noise = np.square(expected, dtype=float), np.square(actual - expected, dtype=float)
+    with np.errstate(divide="ignore"):
+        return float(10 * np.log10(signal.sum() / noise.sum()))
