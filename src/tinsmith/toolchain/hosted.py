@@ -91,7 +91,7 @@ def _stack_bound(folder: Path, listings: Sequence[str], entry: str) -> int | Non
         name: stack.Function(_with_allowance(frames[name]), frozenset(named & words.keys()))
         for name, named in words.items()
     }
-    own = stack.bound(functions, entry) if entry in functions else None
+    own = stack.bound(functions, [entry]) if entry in functions else None
     return None if own is None else own + _LIBRARY_ALLOWANCE
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,14 +14,14 @@ class Function:
     callees: frozenset[str]
 
 
-def bound(functions: Mapping[str, Function], entry: str) -> int | None:
-    """The deepest that the stack gets under `entry`. None if some frame on the way is unknown.
+def bound(functions: Mapping[str, Function], entries: Sequence[str]) -> int | None:
+    """The deepest that the stack gets under any entry. None if a frame on the way is unknown.
 
     Nothing recurses, but routines of a runtime library jump into each other's tails. Functions
     that can reach each other therefore count as one, with the sum of their frames.
     """
-    reach = functools.cache(lambda name: reachable(functions, [name]))
-    frames = {name: functions[name].frame_bytes for name in reach(entry)}
+    reach = functools.cache(lambda name: _reachable(functions, [name]))
+    frames = {name: functions[name].frame_bytes for name in _reachable(functions, entries)}
     if None in frames.values():
         return None
 
@@ -31,10 +31,10 @@ def bound(functions: Mapping[str, Function], entry: str) -> int | None:
         callees = {callee for member in group for callee in functions[member].callees} - group
         return sum(frames[member] or 0 for member in group) + max(map(depth, callees), default=0)
 
-    return depth(entry)
+    return max(map(depth, entries))
 
 
-def reachable(functions: Mapping[str, Function], entries: Iterable[str]) -> frozenset[str]:
+def _reachable(functions: Mapping[str, Function], entries: Iterable[str]) -> frozenset[str]:
     found, pending = set(), list(entries)
     while pending:
         if (name := pending.pop()) not in found:

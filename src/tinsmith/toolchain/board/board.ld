@@ -1,0 +1,19 @@
+/* QEMU loads every section in place, so start-up copies nothing. The regions have no ends here:
+ * a model that is too large for the board must still link, to have its sizes reported. */
+ENTRY(board_reset)
+SECTIONS
+{
+    .vectors board_vectors : { KEEP(*(.vectors)) }
+    .text MAX(., board_flash) : { *(.literal .literal.* .text .text.*) }
+    .ARM.exidx : { *(.ARM.exidx*) }
+    .rodata : { *(.rodata .rodata.* .srodata .srodata.*) }
+    board_flash_end = .;
+
+    /* The stack comes first, so that an overflow leaves RAM. */
+    board_stack_top = board_ram + board_stack_bytes;
+    .data board_stack_top : { *(.data .data.* .sdata .sdata.*) }
+    .bss : { *(.bss .bss.* .sbss .sbss.* COMMON) }
+    .tbss : { board_thread_data = .; *(.tbss .tbss.*) }
+    board_free = ALIGN(. + SIZEOF(.tbss), 64);
+    /DISCARD/ : { *(.eh_frame) }
+}

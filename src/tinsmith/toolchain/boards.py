@@ -1,0 +1,132 @@
+"""The simulated boards: one for each microcontroller target."""
+
+from dataclasses import dataclass
+
+from tinsmith.targets import cpu
+from tinsmith.toolchain import disassembly, tools
+
+_MEGABYTE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Family:
+    """The tools of one architecture."""
+
+    prefix: str
+    compiler_packages: str
+    qemu: str
+    qemu_package: str
+    start_up: str
+    """The source file that implements board.h."""
+    dialect: disassembly.Dialect
+    flags: tuple[str, ...] = ()
+    runtime: tuple[str, ...] = ()
+    """Source files that stand in for what the toolchain's libraries lack."""
+
+    @property
+    def compiler(self) -> tools.Tool:
+        return tools.program(f"{self.prefix}gcc", self.compiler_packages)
+
+    @property
+    def simulator(self) -> tools.Tool:
+        return tools.program(self.qemu, self.qemu_package)
+
+
+@dataclass(frozen=True)
+class Region:
+    start: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Board:
+    name: str
+    family: Family
+    vectors: int
+    flash: Region
+    ram: Region
+    ticks_per_instruction: float
+    """QEMU gives each instruction a fixed time, which the board's counter sees."""
+    options: str
+    """QEMU's arguments, beyond the board's name."""
+    defines: tuple[str, ...] = ()
+
+
+_ARM = Family(
+    "arm-none-eabi-",
+    "gcc-arm-none-eabi libnewlib-arm-none-eabi",
+    "qemu-system-arm",
+    "qemu-system-arm",
+    "cortex_m.c",
+    disassembly.THUMB,
+)
+_RISCV = Family(
+    "riscv64-unknown-elf-",
+    "gcc-riscv64-unknown-elf picolibc-riscv64-unknown-elf",
+    "qemu-system-riscv32",
+    "qemu-system-misc",
+    "riscv.c",
+    disassembly.RISCV,
+    flags=("--specs=picolibc.specs",),
+)
+_XTENSA = Family(
+    "xtensa-lx106-elf-",
+    "gcc-xtensa-lx106 picolibc-xtensa-lx106-elf",
+    "qemu-system-xtensa",
+    "qemu-system-misc",
+    "xtensa.c",
+    disassembly.XTENSA,
+    flags=("-mtext-section-literals", "-mlongcalls"),
+    runtime=("xtensa_arithmetic.c",),
+)
+
+BOARDS = {
+    cpu.CORTEX_M0: Board(
+        "microbit",
+        _ARM,
+        vectors=0,
+        flash=Region(0, 16 * _MEGABYTE),
+        ram=Region(0x2000_0000, 16 * _MEGABYTE),
+        ticks_per_instruction=2.048,
+        options=f"-icount shift=7,sleep=off -global nrf51-soc.flash-size={16 * _MEGABYTE}"
+        f" -global nrf51-soc.sram-size={16 * _MEGABYTE}",
+    ),
+    cpu.CORTEX_M4: Board(
+        "mps2-an386",
+        _ARM,
+        vectors=0,
+        flash=Region(0x2100_0000, 16 * _MEGABYTE),
+        ram=Region(0x2000_0000, 4 * _MEGABYTE),
+        ticks_per_instruction=3.2,
+        options="-icount shift=7,sleep=off",
+        defines=("-DCOUNTER=0x40028018",),
+    ),
+    cpu.CORTEX_M55: Board(
+        "mps3-an547",
+        _ARM,
+        vectors=0,
+        flash=Region(0x6000_0000, 256 * _MEGABYTE),
+        ram=Region(0x7000_0000, 256 * _MEGABYTE),
+        ticks_per_instruction=2.56,
+        options="-icount shift=7,sleep=off",
+        defines=("-DCOUNTER=0x49302018",),
+    ),
+    cpu.RISCV32: Board(
+        "virt",
+        _RISCV,
+        vectors=0x8000_0000,
+        flash=Region(0x8000_0000, 128 * _MEGABYTE),
+        ram=Region(0x9000_0000, 128 * _MEGABYTE),
+        ticks_per_instruction=1,
+        options="-icount shift=0,sleep=off -bios none -m 384M",
+    ),
+    cpu.XTENSA: Board(
+        "sim",
+        _XTENSA,
+        vectors=0x6000_0000,
+        flash=Region(0x6000_0000, 128 * _MEGABYTE),
+        ram=Region(0x7000_0000, 128 * _MEGABYTE),
+        ticks_per_instruction=5.12,
+        options="-icount shift=7,sleep=off -cpu lx106 -m 384M",
+    ),
+}

@@ -1,0 +1,104 @@
+"""Builds generated C into firmware for a simulated board, and works out its sizes."""
+
+import importlib.resources
+import json
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from elftools.elf.constants import SH_FLAGS
+from elftools.elf.elffile import ELFFile
+
+from tinsmith.targets.cpu import CpuTarget
+from tinsmith.toolchain import cache, disassembly, process, stack, tools
+from tinsmith.toolchain.boards import BOARDS, Board
+from tinsmith.toolchain.sources import compile_sources, write_files
+
+STACK_BYTES = 256 << 10
+
+_IMAGE = "firmware.elf"
+_SIZES = "sizes.json"
+
+
+@dataclass(frozen=True)
+class Firmware:
+    """An image, and what the model in it needs. The figures leave the harness out."""
+
+    path: Path
+    stack_bytes: int | None
+    flash_bytes: int
+    """Code, constants and the routines that they take from libraries."""
+    routines: Sequence[str]
+    """The name of every function in those bytes."""
+
+
+def board_files(*names: str) -> dict[str, bytes]:
+    folder = importlib.resources.files(__package__) / "board"
+    return {name: (folder / name).read_bytes() for name in names}
+
+
+def build_firmware(
+    files: Mapping[str, bytes], target: CpuTarget, entries: Sequence[str], flags: Sequence[str]
+) -> Firmware:
+    """Links the .c and .S files of a flat folder with the harness, which `flags` configure."""
+    board = BOARDS[target]
+    family = board.family
+    tools.require([family.compiler], f"Building for {target.name}")
+    support = board_files("board.h", "semihosting.h", "board.ld", *family.runtime)
+    harness = board_files("harness.c", family.start_up)
+    compiler = [family.compiler.name, *target.flags, *family.flags, *board.defines, *flags]
+
+    def fill(product: Path) -> None:
+        with tempfile.TemporaryDirectory(dir=product) as name:
+            folder = Path(name)
+            write_files({**files, **support, **harness}, folder)
+            sources = [name for name in files if name.endswith((".c", ".S"))]
+            model = compile_sources([*compiler, "-c"], sources, ".o", folder)
+            apart = [*compiler, "-c", "-ffunction-sections"]
+            model += compile_sources(apart, family.runtime, ".o", folder)
+            link = [*compiler, *_link_flags(board), *model]
+            roots = [f"-Wl,-e,{entries[0]}", *(f"-Wl,-u,{entry}" for entry in entries)]
+            process.run([*link, *roots, "-lm", "-o", "model.elf"], folder=folder)
+            sizes = _sizes(folder / "model.elf", board, entries)
+            process.run([*link, "-O2", *harness, "-lm", "-o", product / _IMAGE], folder=folder)
+        (product / _SIZES).write_text(json.dumps(sizes))
+
+    settings = [tools.version((family.compiler.name,)), *compiler, *_link_flags(board), *entries]
+    key = ["firmware", *settings, *cache.key_of({**files, **support, **harness})]
+    product = cache.entry(key, fill)
+    return Firmware(product / _IMAGE, *json.loads((product / _SIZES).read_text()))
+
+
+def _link_flags(board: Board) -> list[str]:
+    symbols = {
+        "vectors": board.vectors,
+        "flash": board.flash.start,
+        "ram": board.ram.start,
+        "stack_bytes": STACK_BYTES,
+    }
+    defined = (f"-Wl,--defsym=board_{name}={value:#x}" for name, value in symbols.items())
+    return ["-nostartfiles", "-Wl,--gc-sections", *defined, "-T", "board.ld"]
+
+
+def _sizes(image: Path, board: Board, entries: Sequence[str]) -> tuple[int | None, int, list[str]]:
+    listing = process.run([f"{board.family.prefix}objdump", "-d", "--no-show-raw-insn", image])
+    frames = stack.compiler_frames(image.parent)
+    functions = disassembly.functions(listing.stdout, board.family.dialect, frames)
+    with image.open("rb") as stream:
+        flash_bytes = sum(
+            section["sh_size"]
+            for section in ELFFile(stream).iter_sections()
+            if section["sh_flags"] & SH_FLAGS.SHF_ALLOC and section["sh_type"] != "SHT_NOBITS"
+        )
+    return stack.bound(functions, entries), flash_bytes, sorted(functions)
+
+
+def routine_at(image: Path, address: int) -> str | None:
+    with image.open("rb") as stream:
+        for table in ELFFile(stream).iter_sections("SHT_SYMTAB"):
+            for symbol in table.iter_symbols():
+                offset = address - (symbol["st_value"] & ~1)  # Thumb code sets the lowest bit.
+                if symbol["st_info"]["type"] == "STT_FUNC" and 0 <= offset < symbol["st_size"]:
+                    return str(symbol.name)
+    return None

@@ -1,0 +1,184 @@
+"""Builds a model for a CPU that this machine lacks, and runs it under QEMU."""
+
+import itertools
+import os
+import struct
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tinsmith.errors import BudgetError, InputError, ToolchainError
+from tinsmith.targets import cpu, host
+from tinsmith.targets.cpu import CpuTarget
+from tinsmith.toolchain import firmware, hosted, process, tools
+from tinsmith.toolchain.boards import BOARDS, Board
+
+MARK = "harness_mark"
+"""A function without arguments that the model may call, to have the instruction count noted."""
+
+_DEFAULT_SECONDS = 600
+_GUARD = b"\xa5" * 64
+_HARNESS_BYTES = 16 << 10
+"""More than the harness takes of either flash or RAM, beside its stack."""
+_PAINTED_BYTES = firmware.STACK_BYTES - 1024
+_COUNTER_PERIOD = 1 << 32
+
+# QEMU emulates no AVX-512.
+_USER_MODE = (cpu.AARCH64, cpu.X86_AVX2)
+_DEBIAN_ARCHITECTURES = {cpu.Architecture.AARCH64: "arm64", cpu.Architecture.X86_64: "amd64"}
+
+
+@dataclass(frozen=True)
+class Image:
+    target: CpuTarget
+    path: Path
+    stack_bytes: int | None
+    flash_bytes: int | None = None
+    """Of firmware: its code and its constants."""
+    code_bytes: int | None = None
+    """Of a Linux program."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int
+    arena: bytes
+    stack_bytes: int
+    """The painted peak."""
+    instructions: int | None
+    between_marks: tuple[int, ...]
+    """The instructions from each mark to the next."""
+
+
+def compiler_for(target: CpuTarget) -> tools.Tool:
+    if target in BOARDS:
+        return BOARDS[target].family.compiler
+    if host.can_build(target) and simulator_for(target) is None:
+        return tools.native_compiler_tool()
+    triple = f"{target.architecture.value}-linux-gnu"
+    library = f"libc6-dev-{_DEBIAN_ARCHITECTURES[target.architecture]}-cross"
+    return tools.program(f"{triple}-gcc", f"gcc-{triple.replace('_', '-')} {library}")
+
+
+def simulator_for(target: CpuTarget) -> tools.Tool | None:
+    """None for a target that this CPU runs, and for one that nothing simulates."""
+    if target in BOARDS:
+        return BOARDS[target].family.simulator
+    if target in _USER_MODE and not host.can_run(target):
+        return tools.program(f"qemu-{target.architecture.value}", "qemu-user")
+    return None
+
+
+def tools_for(target: CpuTarget) -> tuple[tools.Tool, ...]:
+    """All that this machine needs to build for a target and, where it can be done, to run it."""
+    return tuple(tool for tool in (compiler_for(target), simulator_for(target)) if tool)
+
+
+def describe(target: CpuTarget) -> str:
+    if target in BOARDS:
+        return f"{target.name}, simulated by QEMU's {BOARDS[target].name} board"
+    return f"{target.name}, simulated by QEMU's user mode"
+
+
+def build(
+    files: Mapping[str, bytes], target: CpuTarget, init: str, run: str, flags: Sequence[str] = ()
+) -> Image:
+    """An image of the model in a flat folder, whose functions `init` and `run` take the arena."""
+    settings = {
+        "MODEL_INIT": init,
+        "MODEL_RUN": run,
+        "GUARD_BYTES": len(_GUARD),
+        "POISON": _GUARD[0],
+        "PAINTED_BYTES": _PAINTED_BYTES,
+    }
+    flags = [*flags, *(f"-D{name}={value}" for name, value in settings.items())]
+    if target in BOARDS:
+        built = firmware.build_firmware(files, target, [run, init], flags)
+        return Image(target, built.path, built.stack_bytes, flash_bytes=built.flash_bytes)
+    compiler = compiler_for(target)
+    tools.require([compiler], f"Building for {target.name}")
+    harness = firmware.board_files("board.h", "harness.c", "linux.c")
+    flags = ["-pthread", *target.flags, *flags]
+    binary = hosted.build({**files, **harness}, (compiler.name,), run, flags, ["-static"])
+    return Image(target, binary.path, binary.stack_bytes, code_bytes=binary.code_bytes)
+
+
+def run(image: Image, arena_bytes: int, patches: Sequence[tuple[int, bytes]]) -> Outcome:
+    """Calls the model's `init`, writes each patch at its offset in the arena, and calls `run`."""
+    board = BOARDS.get(image.target)
+    if board:
+        _check_fit(image, board, arena_bytes)
+    job = [struct.pack("<II", arena_bytes, len(patches))]
+    job += [struct.pack("<II", offset, len(data)) + data for offset, data in patches]
+    with tempfile.TemporaryDirectory(prefix="tinsmith-") as name:
+        folder = Path(name)
+        (folder / "job").write_bytes(b"".join(job))
+        _simulate(image, folder)
+        result, marks = (folder / "result").read_bytes(), (folder / "marks").read_bytes()
+    status, ticks, stack_bytes = struct.unpack_from("<iII", result)
+    guarded = result[12:]
+    if not (guarded.startswith(_GUARD) and guarded.endswith(_GUARD)):
+        raise ToolchainError(f"The program wrote outside its arena on {describe(image.target)}.")
+    arena = guarded[len(_GUARD) : -len(_GUARD)]
+    if board is None:
+        return Outcome(status, arena, stack_bytes, None, ())
+    stamps = [stamp for (stamp,) in struct.iter_unpack("<I", marks)]
+    spans = ((end - start) % _COUNTER_PERIOD for start, end in itertools.pairwise(stamps))
+    total, *between = _instructions([ticks, *spans], board)
+    return Outcome(status, arena, stack_bytes, total, tuple(between))
+
+
+def _instructions(ticks: Iterable[int], board: Board) -> list[int]:
+    return [round(count / board.ticks_per_instruction) for count in ticks]
+
+
+def _check_fit(image: Image, board: Board, arena_bytes: int) -> None:
+    needs = (
+        ("RAM", arena_bytes, board.ram.size - firmware.STACK_BYTES - _HARNESS_BYTES),
+        ("flash", image.flash_bytes or 0, board.flash.size - _HARNESS_BYTES),
+        ("stack", image.stack_bytes or 0, _PAINTED_BYTES),
+    )
+    for memory, needed, available in needs:
+        if needed > available:
+            raise BudgetError(
+                f"The model is too large for {describe(image.target)}: it needs {needed:,} bytes "
+                f"of {memory}, and the board has {available:,}.\n"
+                "  Quantize it or set max_ram_bytes, or turn verification off to export it unrun."
+            )
+
+
+def _simulate(image: Image, folder: Path) -> None:
+    simulator = simulator_for(image.target)
+    assert simulator is not None
+    tools.require([simulator], f"Running on {image.target.name}")
+    command = [simulator.name, *_arguments(image)]
+    completed = process.run(command, seconds=_seconds(), folder=folder, check=False)
+    if (folder / "fault").exists():
+        cause, address = struct.unpack("<II", (folder / "fault").read_bytes())
+        routine = firmware.routine_at(image.path, address) or "no known function"
+        raise ToolchainError(
+            f"The program faulted on {describe(image.target)}: "
+            f"exception {cause} at {address:#010x}, in {routine}."
+        )
+    if completed.status != 0 or not (folder / "result").exists():
+        raise completed.failure(f"The program on {describe(image.target)},")
+
+
+def _arguments(image: Image) -> list[str]:
+    board = BOARDS.get(image.target)
+    if board is None:
+        return ["-cpu", "max", str(image.path)]
+    quiet = "-display none -serial none -monitor none -semihosting-config enable=on,target=native"
+    arguments = ["-M", board.name, *board.options.split(), *quiet.split()]
+    if image.target is cpu.XTENSA:  # Its -kernel option ignores the entry point.
+        path = str(image.path).replace(",", ",,")
+        return [*arguments, "-device", f"loader,file={path},cpu-num=0"]
+    return [*arguments, "-kernel", str(image.path)]
+
+
+def _seconds() -> int:
+    setting = os.environ.get("TINSMITH_SIMULATOR_SECONDS") or str(_DEFAULT_SECONDS)
+    if not setting.isdecimal():
+        raise InputError(f"TINSMITH_SIMULATOR_SECONDS must be a whole number, not {setting!r}.")
+    return int(setting)
