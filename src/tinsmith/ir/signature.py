@@ -43,7 +43,7 @@ class Signature:
         """The tensors or arrays of a call, in the graph's order. Checks all but their types."""
         names, kwargs = self.arguments.keys, kwargs or {}
         given = [*names[: len(args)], *kwargs]
-        if len(args) > len(names) or sorted(given, key=str) != sorted(names, key=str):
+        if len(args) > self.positional or sorted(given, key=str) != sorted(names, key=str):
             came = f"{len(args)} by position" + "".join(f", {name}=" for name in kwargs)
             expected = f"{len(names)} input{'s' * (len(names) != 1)}"
             raise InputError(f"expected {expected} ({', '.join(map(str, names))}), but got {came}")

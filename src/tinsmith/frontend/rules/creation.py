@@ -1,0 +1,33 @@
+"""Operators that make a tensor from numbers, or from another's shape alone."""
+
+from typing import Any
+
+import torch
+
+from tinsmith.frontend.rule import Operand, Site, aten
+from tinsmith.frontend.tensors import to_array
+from tinsmith.ir import Value, constant
+
+
+@aten("zeros zeros_like new_zeros zero")
+@aten("empty empty_like new_empty empty_strided new_empty_strided empty_permuted")
+def zeros(b: Site, *_: object) -> Value:
+    return b.full(b.result.shape, 0)
+
+
+@aten("ones ones_like new_ones")
+def ones(b: Site, *_: object) -> Value:
+    return b.full(b.result.shape, 1)
+
+
+@aten("full full_like new_full fill scalar_tensor")
+def full(b: Site, *arguments: Operand) -> Value:
+    return b.full(b.result.shape, arguments[-1])
+
+
+@aten("arange eye linspace.default logspace.default tril_indices triu_indices")
+@aten("bartlett_window blackman_window hamming_window hann_window kaiser_window")
+def computed(b: Site, *arguments: Any, **_: object) -> Value:
+    """These take only numbers, so PyTorch itself can give the values, with its own rounding."""
+    keywords = {**b.node.kwargs, "device": torch.device("cpu")}
+    return constant(to_array(b.target(*arguments, **keywords)))

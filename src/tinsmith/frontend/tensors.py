@@ -1,0 +1,53 @@
+"""Conversions between PyTorch's tensors and NumPy's arrays. They share memory where they can."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from tinsmith.errors import InputError, UnsupportedError
+from tinsmith.ir import Array, DType, TensorType
+
+TORCH_DTYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.value) for dtype in DType}
+_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
+
+
+def dtype_of(dtype: torch.dtype) -> DType:
+    if dtype in _DTYPES:
+        return _DTYPES[dtype]
+    if dtype.is_complex:
+        advice = "Keep the real and imaginary parts in float tensors of their own."
+    elif dtype.is_floating_point:
+        advice = "Call model.float(), and pass float32 inputs."
+    else:
+        advice = "Use int32 or int64."
+    raise UnsupportedError(f"{dtype} tensors are not supported.\n{advice}")
+
+
+def type_of(tensor: torch.Tensor) -> TensorType:
+    if tensor.layout is not torch.strided:
+        raise UnsupportedError(f"{tensor.layout} tensors are not supported.\nCall to_dense().")
+    return TensorType(dtype_of(tensor.dtype), tuple(map(int, tensor.shape)))
+
+
+def is_channels_last(tensor: torch.Tensor) -> bool:
+    """Whether the channels are innermost in memory, and that differs from the plain order."""
+    layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(tensor.ndim)
+    if layout is None or tensor.is_contiguous():
+        return False
+    return tensor.is_contiguous(memory_format=layout)
+
+
+def to_array(value: Any) -> Array:
+    """A tensor or an array, as an array."""
+    if not isinstance(value, torch.Tensor):
+        return np.asarray(value)
+    if value.dtype not in _DTYPES or value.layout is not torch.strided or value.is_meta:
+        came = "a meta tensor" if value.is_meta else f"{value.dtype} ({value.layout})"
+        raise InputError(f"expected a dense tensor of a type that NumPy has, but got {came}")
+    return value.numpy(force=True)
+
+
+def to_tensor(array: Array) -> torch.Tensor:
+    shareable = array.flags.writeable and all(stride >= 0 for stride in array.strides)
+    return torch.from_numpy(array if shareable else array.copy())
