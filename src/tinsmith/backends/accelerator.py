@@ -1,12 +1,13 @@
 """What an accelerator's back end offers. The rest of a model runs as generated C."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
-from tinsmith.backends.interface import Executable
+from tinsmith.backends.interface import Footprint, Measurement
 from tinsmith.errors import UnsupportedError
-from tinsmith.ir import Graph, Node, Op
+from tinsmith.ir import Array, Graph, Node, Op
 from tinsmith.targets.cpu import CpuTarget
 
 
@@ -28,6 +29,24 @@ class Options:
     cpu_modules: tuple[str, ...] = ()
     settings: Mapping[str, str] = field(default_factory=dict)
     """For the vendor's compiler. A target refuses those that it does not know."""
+    precision: str = "float32"
+    """As the user named it."""
+
+
+class CompiledRegion(Protocol):
+    """The part of `Executable` that a graph without state needs. Quantized inputs are codes."""
+
+    @property
+    def footprint(self) -> Footprint: ...
+
+    @property
+    def runs_on(self) -> str | None: ...
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]: ...
+
+    def measure(self, inputs: Sequence[Array]) -> Measurement: ...
+
+    def export(self, name: str) -> Mapping[str, bytes]: ...
 
 
 @dataclass(frozen=True)
@@ -46,13 +65,13 @@ class Accelerator(ABC):
         """
 
     @abstractmethod
-    def compile(self, region: Graph) -> Executable:
+    def compile(self, region: Graph) -> CompiledRegion:
         """Compiles nodes that it takes, or raises `RegionRefusedError`.
 
         The region has no state, reads each input, and computes each output, no two the same.
         """
 
-    def check(self, graph: Graph) -> None:  # noqa: B027
+    def check(self, graph: Graph, precision: str) -> None:  # noqa: B027
         """Raises `UnsupportedError` if the model as a whole does not suit, as for its precision."""
 
     def tolerance_db(self, graph: Graph) -> float | None:

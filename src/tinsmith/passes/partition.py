@@ -11,9 +11,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+import numpy as np
+
 from tinsmith.errors import InputError, UnsupportedError
 from tinsmith.ir import Builder, DType, Graph, Node, Op, Value, verify
 from tinsmith.ops.contraction import MatMul, Weighted
+from tinsmith.ops.elementwise import Cast
+from tinsmith.ops.indexing import Take
 from tinsmith.ops.movement import Reshape
 from tinsmith.ops.nested import Region
 
@@ -60,7 +64,7 @@ def partition(
 ) -> Graph:
     """The same graph as `Region` nodes only, named for the two targets, in turn.
 
-    `strict` refuses to leave anything to the CPU but `cpu_modules`.
+    `strict` refuses to leave anything to the CPU but `cpu_modules` and conversions.
     """
     chosen = cpu_modules or CpuModules()
     reasons: dict[Node[Op], str] = {}
@@ -68,7 +72,7 @@ def partition(
         if node in chosen:
             reasons[node] = "cpu_modules names it"
         elif (reason := refusal(node)) is not None:
-            if strict:
+            if strict and not is_conversion(node):
                 raise UnsupportedError(
                     f"{accelerator} does not take {node.op.name}: {reason}.\n  in {node.origin}\n"
                     "  Drop strict to run it on the CPU, or name its module in cpu_modules."
@@ -81,6 +85,17 @@ def partition(
         on_cpu.update(small)
         stages = _schedule(graph, on_cpu)
     return _outline(graph, stages, reasons, accelerator, cpu)
+
+
+def is_conversion(node: Node[Op]) -> bool:
+    """Whether a node only narrows, widens or checks integers, as `narrow` has the CPU do."""
+    if isinstance(node.op, Take):
+        table = node.inputs[0].data
+        if table is None or table.dtype != np.int32:
+            return False
+        return np.array_equal(table, np.arange(table.size))
+    dtypes = {value.dtype for value in (*node.inputs, *node.outputs)}
+    return isinstance(node.op, Cast) and dtypes == {DType.INT32, DType.INT64}
 
 
 def is_sum(value: Value) -> bool:

@@ -4,7 +4,7 @@ import difflib
 from typing import Protocol
 
 from tinsmith.errors import InputError
-from tinsmith.targets import cpu, host
+from tinsmith.targets import arm, cpu, host
 
 HOST = "host"
 
@@ -19,7 +19,10 @@ class Target(Protocol):
     def description(self) -> str: ...
 
 
-ALL: tuple[Target, ...] = (*cpu.TARGETS,)
+ALL: tuple[Target, ...] = (
+    *cpu.TARGETS,
+    *arm.TARGETS,
+)
 
 
 def find(name: str) -> Target:

@@ -1,0 +1,1 @@
+"""TOSA 1.0, and the targets that are reached through it: Ethos-U and VGF."""

@@ -1,0 +1,174 @@
+"""A TOSA graph as plain data, so that it can be made and judged without Arm's tools."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tinsmith.errors import UnsupportedError
+from tinsmith.ir import Array, DType, Shape
+
+
+class NotTakenError(UnsupportedError):
+    """Why a node has no form in TOSA, or none that a device runs."""
+
+
+def expect(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise NotTakenError(otherwise)
+
+
+class Element(Enum):
+    """TOSA's element types, each with the dtype that holds it here."""
+
+    BOOL = DType.BOOL
+    INT8 = DType.INT8
+    INT16 = DType.INT16
+    INT32 = DType.INT32
+    INT48 = DType.INT64
+    FP16 = DType.FLOAT16
+    FP32 = DType.FLOAT32
+
+    @property
+    def dtype(self) -> DType:
+        return self.value
+
+    def __str__(self) -> str:
+        return "int48" if self is Element.INT48 else self.dtype.value
+
+
+class Keyword(Enum):
+    """A value of one of TOSA's enumerations, with the name of that enumeration."""
+
+    PROPAGATE = "NanPropagationMode"
+    SINGLE_ROUND = "RoundingMode"
+    NEAREST = "ResizeMode"
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    element: Element
+    shape: Shape
+    data: Array | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.element.dtype.itemsize
+
+
+Operand: TypeAlias = Tensor | Shape
+Attribute: TypeAlias = int | Sequence[int] | Element | Keyword
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    name: str
+    operands: tuple[Operand, ...]
+    result: Tensor
+    attributes: Mapping[str, Attribute]
+    """By the names that Arm's serializer gives them."""
+    module: str
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return tuple(operand for operand in self.operands if isinstance(operand, Tensor))
+
+    def numbers(self, attribute: str) -> Sequence[int]:
+        value = self.attributes[attribute]
+        assert not isinstance(value, Enum)
+        return [value] if isinstance(value, int) else value
+
+
+@dataclass(frozen=True)
+class Model:
+    inputs: tuple[Tensor, ...]
+    operators: tuple[Operator, ...]
+    outputs: tuple[Tensor, ...]
+
+    def constant_bytes(self) -> int:
+        tensors = {tensor for operator in self.operators for tensor in operator.tensors}
+        return sum(tensor.nbytes for tensor in tensors if tensor.data is not None)
+
+    def peak_bytes(self) -> int:
+        """The most that tensors hold at once, if every operator stores its result."""
+        live = set(self.outputs)
+        peak = 0
+        for operator in reversed(self.operators):
+            live.update(tensor for tensor in operator.tensors if tensor.data is None)
+            peak = max(peak, sum(tensor.nbytes for tensor in live))
+            live.discard(operator.result)
+        return peak
+
+
+def constant(values: ArrayLike, element: Element) -> Tensor:
+    data = np.atleast_1d(np.asarray(values, element.dtype.numpy))
+    return Tensor(element, data.shape, data)
+
+
+class Writer:
+    """Collects operators. Its shorthands add nothing where there is nothing to do."""
+
+    def __init__(self) -> None:
+        self.operators: list[Operator] = []
+        self.module = ""
+
+    def add(
+        self,
+        name: str,
+        *operands: Operand,
+        shape: Sequence[int] | None = None,
+        element: Element | None = None,
+        **attributes: Attribute,
+    ) -> Tensor:
+        """Unless stated, the result has the first operand's shape and element."""
+        first = operands[0]
+        assert isinstance(first, Tensor)
+        result = Tensor(element or first.element, first.shape if shape is None else tuple(shape))
+        self.operators.append(Operator(name, operands, result, attributes, self.module))
+        return result
+
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        """A scalar becomes a vector of one, which every consumer of TOSA takes."""
+        shape = tuple(shape) or (1,)
+        if shape == x.shape:
+            return x
+        if x.data is not None:
+            return constant(x.data.reshape(shape), x.element)
+        return self.add("RESHAPE", x, shape, shape=shape)
+
+    def transpose(self, x: Tensor, permutation: Sequence[int]) -> Tensor:
+        shape = [x.shape[axis] for axis in permutation]
+        moved = [axis for axis in permutation if x.shape[axis] > 1]
+        if moved == sorted(moved):
+            return self.reshape(x, shape)
+        if x.data is not None:
+            return constant(x.data.transpose(permutation), x.element)
+        return self.add("TRANSPOSE", x, shape=shape, perms=permutation)
+
+    def slice(self, x: Tensor, start: Sequence[int], shape: Sequence[int]) -> Tensor:
+        if tuple(shape) == x.shape:
+            return x
+        return self.add("SLICE", x, tuple(start), tuple(shape), shape=shape)
+
+    def pad(self, x: Tensor, padding: Sequence[tuple[int, int]], fill: float = 0) -> Tensor:
+        if not any(map(any, padding)):
+            return x
+        shape = [extent + sum(pair) for extent, pair in zip(x.shape, padding, strict=True)]
+        return self.add("PAD", x, sum(padding, ()), constant(fill, x.element), shape=shape)
+
+    def tile(self, x: Tensor, shape: Shape) -> Tensor:
+        if shape == x.shape:
+            return x
+        multiples = tuple(new // old for new, old in zip(shape, x.shape, strict=True))
+        return self.add("TILE", x, multiples, shape=shape)
+
+    def cast(self, x: Tensor, element: Element) -> Tensor:
+        return x if x.element is element else self.add("CAST", x, element=element)

@@ -1,0 +1,151 @@
+"""Moving, indexing and reducing in TOSA."""
+
+import math
+
+import numpy as np
+
+from tinsmith.backends.tosa.model import Element, Keyword, Tensor, Writer, expect
+from tinsmith.backends.tosa.profile import MOST_JOINED
+from tinsmith.backends.tosa.spelling import spells
+from tinsmith.ir import DType, Node, Shape
+from tinsmith.ops.indexing import Combine, Gather, Put, Take
+from tinsmith.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose, replace_extent
+from tinsmith.ops.reduction import ArgReduce, Reduce, Reduction
+
+
+@spells(Reshape)
+def _reshape(w: Writer, node: Node[Reshape], x: Tensor) -> Tensor:
+    return x
+
+
+@spells(Transpose)
+def _transpose(w: Writer, node: Node[Transpose], x: Tensor) -> Tensor:
+    return w.transpose(x, node.op.permutation)
+
+
+@spells(Broadcast)
+def _broadcast(w: Writer, node: Node[Broadcast], x: Tensor) -> Tensor:
+    expect(x.size, "TOSA has no empty tensors")
+    return w.tile(x, node.op.shape or (1,))
+
+
+@spells(Pad)
+def _pad(w: Writer, node: Node[Pad], x: Tensor) -> Tensor:
+    return w.pad(x, node.op.padding, node.op.value)
+
+
+@spells(Concat)
+def _concat(w: Writer, node: Node[Concat], *parts: Tensor) -> Tensor:
+    axis = node.op.axis
+    if len(parts) > MOST_JOINED:
+        return _concat(w, node, *parts[:-MOST_JOINED], _concat(w, node, *parts[-MOST_JOINED:]))
+    shape = replace_extent(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
+    return w.add("CONCAT", *parts, shape=shape, axis=axis)
+
+
+def _around(shape: Shape, axis: int) -> tuple[int, int, int]:
+    """The elements before an axis, along it and after it."""
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+def _every(w: Writer, x: Tensor, axis: int, step: int) -> Tensor:
+    """TOSA's slices have no step, so this folds the axis into rows and takes their first column."""
+    outer, extent, inner = _around(x.shape, axis)
+    count = -(-extent // step)
+    whole = w.pad(w.reshape(x, (outer, extent, inner)), [(0, 0), (0, -extent % step), (0, 0)])
+    rows = w.reshape(whole, (outer, count, step * inner))
+    column = w.slice(rows, (0, 0, 0), (outer, count, inner))
+    return w.reshape(column, replace_extent(x.shape, axis, count))
+
+
+@spells(Slice)
+def _slice(w: Writer, node: Node[Slice], x: Tensor) -> Tensor:
+    op = node.op
+    expect(node.output.type.size, "TOSA has no empty tensors")
+    reaches = [(count - 1) * step for count, step in zip(op.shape, op.step, strict=True)]
+    lowest = [start + min(reach, 0) for start, reach in zip(op.start, reaches, strict=True)]
+    x = w.slice(x, lowest, [abs(reach) + 1 for reach in reaches] or [1])
+    for axis, (reach, step) in enumerate(zip(reaches, op.step, strict=True)):
+        if reach and abs(step) > 1:
+            x = _every(w, x, axis, abs(step))
+        if reach < 0:
+            x = w.add("REVERSE", x, axis=axis)
+    return x
+
+
+def _index_rows(w: Writer, indices: Tensor, rows: int) -> Tensor:
+    expect(indices.element is Element.INT32, "TOSA's indices are int32")
+    expect(indices.size and rows, "TOSA has no empty tensors")
+    return w.tile(w.reshape(indices, (1, indices.size)), (rows, indices.size))
+
+
+@spells(Take)
+def _take(w: Writer, node: Node[Take], x: Tensor, indices: Tensor) -> Tensor:
+    expect(not node.op.wrap, "TOSA's indices do not count from the end")
+    outer, extent, inner = _around(x.shape, node.op.axis)
+    operands = w.reshape(x, (outer, extent, inner)), _index_rows(w, indices, outer)
+    return w.add("GATHER", *operands, shape=(outer, indices.size, inner))
+
+
+@spells(Put)
+def _put(w: Writer, node: Node[Put], x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    expect(not node.op.wrap, "TOSA's indices do not count from the end")
+    expect(node.op.combine is Combine.REPLACE, "TOSA's SCATTER only replaces")
+    distinct = 1 if indices.data is None else len(np.unique(indices.data))
+    expect(distinct == indices.size, "the indices may repeat, which TOSA's SCATTER forbids")
+    outer, extent, inner = _around(x.shape, node.op.axis)
+    return w.add(
+        "SCATTER",
+        w.reshape(x, (outer, extent, inner)),
+        _index_rows(w, indices, outer),
+        w.reshape(updates, (outer, indices.size, inner)),
+    )
+
+
+@spells(Gather)
+def _gather(w: Writer, node: Node[Gather], x: Tensor, indices: Tensor) -> Tensor:
+    expect(indices.element is Element.INT32, "TOSA's indices are int32")
+    outer, extent, inner = _around(x.shape, node.op.axis)
+    count = indices.shape[node.op.axis]
+
+    def swapped(tensor: Tensor, *shape: int) -> Tensor:
+        return w.transpose(w.reshape(tensor, shape), (0, 2, 1))
+
+    rows = w.reshape(swapped(x, outer, extent, inner), (outer * inner, extent, 1))
+    places = w.reshape(swapped(indices, outer, count, inner), (outer * inner, count))
+    picked = w.add("GATHER", rows, places, shape=(outer * inner, count, 1))
+    return swapped(picked, outer, inner, count)
+
+
+@spells(Reduce)
+def _reduce(w: Writer, node: Node[Reduce], x: Tensor) -> Tensor:
+    reduction = node.op.reduction
+    expect(reduction is not Reduction.MEAN, "TOSA has no mean")
+    for axis in reversed(node.op.axes):
+        shape = replace_extent(x.shape, axis, 1)
+        if x.element is Element.BOOL:
+            name = "REDUCE_ANY" if reduction is Reduction.MAX else "REDUCE_ALL"
+            x = w.add(name, x, shape=shape, axis=axis)
+        elif reduction in (Reduction.MAX, Reduction.MIN):
+            name = f"REDUCE_{reduction.name}"
+            x = w.add(name, x, shape=shape, axis=axis, nan_mode=Keyword.PROPAGATE)
+        else:
+            name = "REDUCE_SUM" if reduction is Reduction.SUM else "REDUCE_PRODUCT"
+            x = w.add(name, x, shape=shape, axis=axis)
+    return x
+
+
+@spells(ArgReduce)
+def _arg_reduce(w: Writer, node: Node[ArgReduce], x: Tensor) -> Tensor:
+    expect(node.op.largest, "TOSA has no argmin")
+    expect(node.op.index_dtype is DType.INT32, "TOSA's indices are int32")
+    outer, extent, inner = _around(x.shape, node.op.axis)
+    kept = (outer,) if inner == 1 else (outer, inner)
+    return w.add(
+        "ARGMAX",
+        w.reshape(x, (outer, extent, *kept[1:])),
+        shape=kept,
+        element=Element.INT32,
+        axis=1,
+        nan_mode=Keyword.PROPAGATE,
+    )

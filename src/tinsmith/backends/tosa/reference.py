@@ -1,0 +1,75 @@
+"""The `tosa` target: each region is a flatbuffer, which runs on Arm's reference model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tinsmith.backends.accelerator import Accelerator
+from tinsmith.backends.interface import Footprint, Measurement
+from tinsmith.backends.tosa.flatbuffer import serialize
+from tinsmith.backends.tosa.model import Model, NotTakenError, Operator
+from tinsmith.backends.tosa.translate import operators_of, translate
+from tinsmith.ir import Array, Graph, Node, Op
+from tinsmith.toolchain import tosa
+
+
+@dataclass(frozen=True)
+class TosaFile:
+    """A region in TOSA."""
+
+    region: Graph
+    model: Model
+    flatbuffer: bytes
+
+    @staticmethod
+    def of(region: Graph) -> "TosaFile":
+        model = translate(region)
+        return TosaFile(region, model, serialize(model))
+
+
+@dataclass(frozen=True)
+class TosaRegion:
+    file: TosaFile
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        note = "TOSA has no memory plan: its RAM is the most that its tensors hold at one time."
+        model = self.file.model
+        return Footprint(model.peak_bytes(), model.constant_bytes(), notes=(note,))
+
+    @property
+    def runs_on(self) -> str | None:
+        return tosa.REFERENCE_MODEL
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        tensors = self.file.model.inputs
+        arrays = self._execute([x.reshape(t.shape) for x, t in zip(inputs, tensors, strict=True)])
+        pairs = zip(arrays, self.file.region.outputs, strict=True)
+        return [array.view(value.dtype.numpy).reshape(value.shape) for array, value in pairs]
+
+    def _execute(self, inputs: Sequence[Array]) -> list[Array]:
+        return tosa.run(self.file.flatbuffer, inputs)
+
+    def measure(self, inputs: Sequence[Array]) -> Measurement:
+        """Nothing: a reference's speed says nothing of a device's."""
+        return Measurement()
+
+    def export(self, name: str) -> Mapping[str, bytes]:
+        return {f"{name}.tosa": self.file.flatbuffer}
+
+
+@dataclass(frozen=True)
+class Tosa(Accelerator):
+    def refusal(self, node: Node[Op]) -> str | None:
+        try:
+            for operator in operators_of(node):
+                self.check_operator(operator)
+        except NotTakenError as error:
+            return str(error)
+        return None
+
+    def check_operator(self, operator: Operator) -> None:
+        """Raises `NotTakenError` for valid TOSA that the device does not run."""
+
+    def compile(self, region: Graph) -> TosaRegion:
+        return TosaRegion(TosaFile.of(region))

@@ -1,0 +1,50 @@
+"""The `vgf` target: TOSA, converted for Vulkan's machine learning extensions."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tinsmith.backends.tosa.reference import Tosa, TosaFile, TosaRegion
+from tinsmith.errors import ToolchainError
+from tinsmith.ir import Array, Builder, DType, Graph, TensorType, Value
+from tinsmith.ops import compose as c
+from tinsmith.toolchain import tools, vgf
+
+
+@functools.cache
+def driver() -> tools.Tool:
+    """Only a run tells whether the Vulkan driver has what the emulation layer needs."""
+    b, x = Builder(), Value(TensorType(DType.INT32, (1,)))
+    try:
+        file = TosaFile.of(b.finish([x], [c.add(b, x, x)]))
+        vgf.run(vgf.convert(file.flatbuffer), [np.ones(1, np.int32)])
+        works = True
+    except ToolchainError:
+        works = False
+    install = "micromamba install -c conda-forge mesa-lavapipe libvulkan-loader"
+    return tools.Tool("a Vulkan driver that the emulation layer runs on", works, install)
+
+
+@dataclass(frozen=True)
+class VgfRegion(TosaRegion):
+    converted: bytes
+
+    @property
+    def runs_on(self) -> str | None:
+        return "Arm's emulation layer for Vulkan" if driver().is_present else None
+
+    def _execute(self, inputs: Sequence[Array]) -> list[Array]:
+        tools.require([*vgf.runner_tools(), driver()], "Running on vgf")
+        return vgf.run(self.converted, inputs)
+
+    def export(self, name: str) -> Mapping[str, bytes]:
+        return {**super().export(name), f"{name}.vgf": self.converted}
+
+
+@dataclass(frozen=True)
+class Vgf(Tosa):
+    def compile(self, region: Graph) -> VgfRegion:
+        file = TosaFile.of(region)
+        return VgfRegion(file, vgf.convert(file.flatbuffer))

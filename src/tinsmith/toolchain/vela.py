@@ -1,0 +1,157 @@
+"""Compiles a `.tosa` file for an Ethos-U with Arm's Vela."""
+
+import configparser
+import csv
+import importlib.metadata
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tinsmith.errors import InputError, ToolchainError
+from tinsmith.targets.arm import EthosTarget
+from tinsmith.toolchain import cache, process, tools
+
+SETTINGS = ("system_config", "memory_mode", "config_file")
+
+_DISTRIBUTION = "ethos-u-vela"
+_ARMS_FILE = "ethosu/config_files/Arm/vela.ini"
+_COMPILER_ERROR = "RuntimeError: "
+
+
+class RefusedError(ToolchainError):
+    """Vela ran as it should, and cannot place an operator. The message is its own."""
+
+
+@dataclass(frozen=True)
+class System:
+    """An NPU with its memories, as two sections of a Vela configuration describe them."""
+
+    target: EthosTarget
+    configuration: str
+    system_config: str
+    memory_mode: str
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a tensor lies: in which of the NPU's memory regions, and how far into it."""
+
+    region: int
+    offset: int
+
+
+@dataclass(frozen=True)
+class Compiled:
+    command_stream: bytes
+    weights: bytes
+    scratch_bytes: int
+    fast_scratch_bytes: int
+    inputs: tuple[Place, ...]
+    outputs: tuple[Place, ...]
+    estimated_cycles: int
+    peak_tensor: str
+    """The name of the tensor that is being made when the most SRAM is in use."""
+
+
+def tools_needed() -> tuple[tools.Tool, ...]:
+    return (tools.python_package("ethosu", "arm"),)
+
+
+def system(target: EthosTarget, settings: Mapping[str, str]) -> System:
+    """The system that the user's settings name. Raises `InputError` for one that is unknown."""
+    tools.require(tools_needed(), f"Compiling for {target.name}")
+    arms_file = importlib.metadata.distribution(_DISTRIBUTION).locate_file(_ARMS_FILE)
+    path = Path(settings.get("config_file") or str(arms_file))
+    sections = configparser.ConfigParser()
+    try:
+        text = path.read_text("utf-8")
+        sections.read_string(text)
+    except (OSError, UnicodeError, configparser.Error) as error:
+        cause = error.strerror if isinstance(error, OSError) else str(error).splitlines()[0]
+        raise InputError(f"{path} cannot be read as a Vela configuration: {cause}") from None
+
+    def chosen(setting: str, default: str) -> str:
+        name, prefix = settings.get(setting, default), f"{setting.title()}."
+        known = [section.removeprefix(prefix) for section in sections if section.startswith(prefix)]
+        if name not in known:
+            raise InputError(
+                f"{path.name} has no {setting} {name!r}.\n  It has: {', '.join(known) or 'none'}."
+            )
+        return name
+
+    names = chosen("system_config", target.system_config), chosen("memory_mode", "Shared_Sram")
+    return System(target, text, *names)
+
+
+def compile_tosa(flatbuffer: bytes, system: System, sram_bytes: int | None = None) -> Compiled:
+    """The fastest schedule that Vela finds in `sram_bytes`, which it may exceed.
+
+    With 0, the smallest schedule. With None, the limit is that of the memory mode.
+    """
+    options = [
+        *("--accelerator-config", system.target.name),
+        *("--system-config", system.system_config),
+        *("--memory-mode", system.memory_mode),
+    ]
+    if sram_bytes is not None:
+        options += ["--arena-cache-size", str(sram_bytes)] if sram_bytes else ["--optimise", "Size"]
+
+    def build(folder: Path) -> None:
+        (folder / "model.tosa").write_bytes(flatbuffer)
+        (folder / "vela.ini").write_text(system.configuration, "utf-8")
+        _run(folder, options)
+        (folder / "model.tosa").unlink()
+
+    version = importlib.metadata.version(_DISTRIBUTION)
+    return _read(cache.entry(["vela", version, flatbuffer, system.configuration, *options], build))
+
+
+def _run(folder: Path, options: list[str]) -> None:
+    command = [sys.executable, "-m", "ethosu.vela", "model.tosa", "--config", "./vela.ini"]
+    command += ["--output-format", "raw", "--output-dir", ".", "--verbose-performance", *options]
+    completed = process.run(command, seconds=1800, folder=folder, label="Vela", check=False)
+    if completed.status == 0:
+        return
+    # The last line of a traceback is all that says something about the model or the settings.
+    lines = (completed.stderr.strip() or completed.stdout.strip()).splitlines() or [""]
+    if lines[-1].startswith(_COMPILER_ERROR):
+        raise RefusedError(lines[-1].removeprefix(_COMPILER_ERROR).rstrip("."))
+    error = process.Completed(completed.status, "", lines[-1]).failure("Vela")
+    raise ToolchainError(
+        f"{error}\n  Check system_config and memory_mode, or keep a part off the NPU with "
+        "cpu_modules."
+    )
+
+
+def _read(folder: Path) -> Compiled:
+    (summary,) = _rows(folder, "*_summary_*.csv")
+    peak = max(_rows(folder, "*_per-layer.csv"), key=lambda row: int(row["Staging Usage"]))
+    with np.load(folder / "model_vela.npz") as raw:
+        inputs, outputs = (
+            tuple(map(Place, raw[f"{side}_region"].tolist(), raw[f"{side}_offset"].tolist()))
+            for side in ("input", "output")
+        )
+        return Compiled(
+            _blob(raw["cmd_data"]),
+            _blob(raw["weight_data"]),
+            int(raw["scratch_size"]),
+            int(raw["scratch_fast_size"]),
+            inputs,
+            outputs,
+            round(float(summary["cycles_total"])),
+            peak["Name"],
+        )
+
+
+def _blob(string: np.ndarray[tuple[()], np.dtype[np.bytes_]]) -> bytes:
+    """NumPy drops a byte string's trailing zeros, and stores an empty one as one zero."""
+    return string.tobytes() if string.nbytes > 1 else b""
+
+
+def _rows(folder: Path, pattern: str) -> list[dict[str, str]]:
+    (path,) = folder.glob(pattern)
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
