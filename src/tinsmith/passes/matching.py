@@ -1,0 +1,69 @@
+"""Small matchers that rewrite rules share."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from tinsmith.ir import Node, Op, Value
+from tinsmith.ops.elementwise import Binary, BinaryFunction, Unary, UnaryFunction
+from tinsmith.ops.quantized.binary import QuantizedMultiply
+from tinsmith.ops.quantized.primitives import Rescale, Table
+
+
+def pointwise_operands(node: Node[Op]) -> tuple[Sequence[Value], Sequence[Value]]:
+    """An elementwise node's operands that move with the result's axes, and the rest.
+
+    Where scales run along an axis, none can move.
+    """
+    rescale = node.op.rescale if isinstance(node.op, QuantizedMultiply) else node.op
+    if isinstance(rescale, Rescale) and len(rescale.multipliers) > 1:
+        return (), node.inputs
+    for value in (*node.inputs, *node.outputs):
+        if value.type.quantization and value.type.quantization.axis is not None:
+            return (), node.inputs
+    count = 1 if isinstance(node.op, Table) else len(node.inputs)
+    return node.inputs[:count], node.inputs[count:]
+
+
+def number(value: Value) -> float | None:
+    """The number that a plain constant of one element holds."""
+    if value.data is None or value.type.size != 1 or value.type.quantization:
+        return None
+    item: float = value.data.item()
+    return item
+
+
+def is_about(found: float | None, expected: float) -> bool:
+    """Whether a coefficient is the expected one, as nearly as float32 arithmetic leaves it."""
+    return found is not None and math.isclose(found, expected, rel_tol=1e-6)
+
+
+def argument(value: Value, function: UnaryFunction) -> Value | None:
+    """`x`, if the value is `function(x)`."""
+    node = value.made_by(Unary)
+    return node.inputs[0] if node and node.op.function is function else None
+
+
+def operands(value: Value, function: BinaryFunction) -> tuple[Value, ...]:
+    """`x` and `y`, if the value is `function(x, y)`. Otherwise nothing."""
+    node = value.made_by(Binary)
+    return node.inputs if node and node.op.function is function else ()
+
+
+def either_way(value: Value, function: BinaryFunction) -> Iterator[tuple[Value, Value]]:
+    """The operands of a commutative function, in both orders."""
+    if found := operands(value, function):
+        yield found[0], found[1]
+        yield found[1], found[0]
+
+
+def product(value: Value, depth: int = 4) -> tuple[float, list[Value]]:
+    """The value as a number times other values, however the product was bracketed."""
+    if (found := number(value)) is not None:
+        return found, []
+    if depth and (pair := operands(value, BinaryFunction.MUL)):
+        (left, first), (right, second) = (product(x, depth - 1) for x in pair)
+        return left * right, first + second
+    if depth and (pair := operands(value, BinaryFunction.DIV)) and (divisor := number(pair[1])):
+        coefficient, factors = product(pair[0], depth - 1)
+        return coefficient / divisor, factors
+    return 1.0, [value]

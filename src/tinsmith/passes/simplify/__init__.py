@@ -1,0 +1,32 @@
+"""Turns an imported graph into the form that every target starts from.
+
+Each rule keeps PyTorch's results, NaN, infinities and integer wrapping included. Only the rounding
+of floats may change.
+"""
+
+from tinsmith.ir import Graph, rewrite
+from tinsmith.passes.layout import lay_out
+from tinsmith.passes.simplify import (
+    activations,
+    attention,
+    constants,
+    identities,
+    movement,
+    norms,
+    weights,
+)
+from tinsmith.passes.simplify.sharing import share
+
+CLEANUP = (*constants.RULES, *movement.RULES, *identities.RULES)
+"""Rules that only remove work, and never make an operator of a larger kind."""
+
+_WHOLE_OPERATORS = (*activations.RULES, *norms.RULES, *attention.RULES)
+
+
+def simplify(graph: Graph) -> Graph:
+    # The phases are apart because each needs true counts of uses, and because folding `x + 3`
+    # into a bias would hide a hard sigmoid.
+    graph = share(lay_out(share(graph), CLEANUP))
+    graph = rewrite(graph, (*CLEANUP, *_WHOLE_OPERATORS))
+    graph = rewrite(graph, (*CLEANUP, *weights.RULES))
+    return share(lay_out(graph, CLEANUP))
