@@ -1,0 +1,186 @@
+"""Checks a kernel against its float64 reference, over shapes, tilings and input scales."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from tinsmith.errors import InputError
+from tinsmith.ir import Array, DType, Shape
+from tinsmith.tile.counts import Counts
+from tinsmith.tile.definition import Kernel, launch, programs, with_options
+from tinsmith.tile.index import Variable
+from tinsmith.tile.launch import Launch
+from tinsmith.tile.precision import Errors, measure
+from tinsmith.tile.program import Local, Loop, Opcode, Program, Statement, extent_of, instructions
+from tinsmith.tile.source import KernelError
+
+SCALES = (1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0, 3e3)
+_CLIP = 8
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run of the simulator. `fault` is why it refused, if it did."""
+
+    shape: Shape
+    tile: Shape
+    scale: float
+    errors: tuple[Errors, ...] = ()
+    counts: Counts | None = None
+    fault: str | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.fault is None and all(errors.passed for errors in self.errors)
+
+
+@dataclass(frozen=True)
+class Report:
+    kernel: str
+    trials: tuple[Trial, ...]
+
+    @property
+    def passed(self) -> bool:
+        return all(trial.passed for trial in self.trials)
+
+    @property
+    def worst(self) -> Trial:
+        """The first refused trial, or else the one that uses most of its tolerance."""
+        return max(
+            self.trials,
+            key=lambda t: (
+                t.fault is not None,
+                max((e.allowance_used for e in t.errors), default=0),
+            ),
+        )
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+
+def make_inputs(settled: Launch, scale: float, seed: int = 0) -> list[Array]:
+    """Normal floats times the scale, clipped at 8 deviations, and uniform integers.
+
+    The second row of a float matrix is zeros. Its third, if it has more, is one value throughout.
+    """
+    if not 0 < scale < math.inf or seed < 0:
+        raise InputError("the scale must be positive and finite, and the seed not negative")
+    random = np.random.default_rng(seed)
+    arrays = []
+    for type_ in settled.inputs:
+        if type_.dtype.is_float:
+            values = np.clip(random.standard_normal(type_.shape), -_CLIP, _CLIP)
+            rows = values.reshape(-1, type_.shape[-1])
+            rows[1:2] = 0
+            rows[2:-1][:1] = 1
+            with np.errstate(over="ignore"):
+                arrays.append((values * scale).astype(type_.dtype.numpy))
+        else:
+            low, high = _integers(settled, type_.dtype)
+            arrays.append(random.integers(low, high, type_.shape, type_.dtype.numpy, endpoint=True))
+    return arrays
+
+
+def _integers(settled: Launch, dtype: DType) -> tuple[int, int]:
+    """The range of int8, unless these may be the indices of a gather."""
+    tables = [
+        one.window.tensor.extents(settled.environment)[0]
+        for one in instructions(settled.program.body)
+        if one.window and one.opcode is Opcode.GATHER
+    ]
+    return (0, min(tables) - 1) if tables and dtype is DType.INT32 else DType.INT8.limits
+
+
+def golden_outputs(kernel: Kernel, settled: Launch, inputs: Sequence[Array]) -> list[Array]:
+    if kernel.reference is None:
+        raise InputError(f"{kernel.name} has no reference: give `tile.kernel` one, in NumPy")
+    wide = [x.astype(np.float64 if x.dtype.kind == "f" else np.int64) for x in inputs]
+    try:
+        with np.errstate(all="ignore"):
+            results = with_options(kernel, kernel.reference, *wide)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise InputError(f"the reference of {kernel.name} failed with {cause}") from error
+    golden = [np.asarray(x) for x in (results if isinstance(results, tuple) else (results,))]
+    given, expected = [x.shape for x in golden], [type_.shape for type_ in settled.outputs]
+    if given != expected:
+        raise InputError(f"the reference of {kernel.name} gives shapes {given}, not {expected}")
+    return golden
+
+
+def judge(
+    kernel: Kernel, settled: Launch, actual: Sequence[Array], golden: Sequence[Array]
+) -> tuple[Errors, ...]:
+    outputs = zip(settled.program.outputs, actual, golden, strict=True)
+    return tuple(measure(t.name, got, wanted, kernel.tolerance) for t, got, wanted in outputs)
+
+
+def _taken_whole(block: Sequence[Statement]) -> Iterator[str]:
+    """The variables that are a tile's valid extent on every path."""
+    for statement in block:
+        if isinstance(statement, Local):
+            counts = statement.rows.count, statement.columns.count
+            yield from (count.name for count in counts if isinstance(count, Variable))
+        elif isinstance(statement, Loop):
+            yield from _taken_whole(statement.body)
+
+
+def _tilings(program: Program) -> Iterator[tuple[Shape, Shape]]:
+    """Shapes below the capacity, at it and raggedly beyond it, with whole, thin and odd tiles."""
+    capacity, others = program.capacity, len(program.capacity) - 1
+    default = (0,) * len(capacity)
+    odd = tuple(min(n, 3 + 2 * axis) for axis, n in enumerate(capacity))
+    whole = set(_taken_whole(program.body))
+    for shape, tile in (
+        ([1] * len(capacity), default),
+        ([*[1] * others, 7], capacity),
+        (capacity, default),
+        ([n + 3 + axis for axis, n in enumerate(capacity)], capacity),
+        ([*[4] * others, 2 * capacity[-1] + 1], default),
+        ([max(n // 2 - 3, 5) for n in capacity], (1, *default[1:])),
+        ([2 * n + 1 for n in odd], odd),
+    ):
+        # A kernel that always takes an axis whole refuses more of it than its capacity.
+        axes = zip(program.axes, shape, capacity, strict=True)
+        yield tuple(min(n, room) if extent_of(a).name in whole else n for a, n, room in axes), tile
+
+
+def sweep(kernel: Kernel, tile: Sequence[int] | None = None) -> list[Launch]:
+    """The launches that a check without a shape tries."""
+    launches = {}
+    for shape, own in chain.from_iterable(map(_tilings, programs(kernel))):
+        settled = launch(kernel, shape, own if tile is None else tile)
+        launches[settled.shape, settled.tile] = settled
+    return list(launches.values())
+
+
+def check(
+    kernel: Kernel,
+    shape: Sequence[int] | None = None,
+    tile: Sequence[int] | None = None,
+    scales: Sequence[float] = SCALES,
+    seed: int = 0,
+) -> Report:
+    """Runs a kernel at each input scale. Without a shape, it sweeps ragged shapes and tilings.
+
+    The report is true if every trial passed.
+    """
+    if not scales:
+        raise InputError("a check needs at least one scale")
+    launches = sweep(kernel, tile) if shape is None else [launch(kernel, shape, tile)]
+    trials = (_trial(kernel, one, scale, seed) for one in launches for scale in scales)
+    return Report(kernel.name, tuple(trials))
+
+
+def _trial(kernel: Kernel, settled: Launch, scale: float, seed: int) -> Trial:
+    inputs = make_inputs(settled, scale, seed)
+    golden = golden_outputs(kernel, settled, inputs)
+    try:
+        simulation = settled.simulate(inputs)
+    except KernelError as fault:
+        return Trial(settled.shape, settled.tile, scale, fault=str(fault))
+    errors = judge(kernel, settled, simulation.outputs, golden)
+    return Trial(settled.shape, settled.tile, scale, errors, simulation.counts)

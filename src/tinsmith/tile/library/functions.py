@@ -1,0 +1,98 @@
+"""Elementwise functions of float32 tiles, each beside its meaning in NumPy."""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tinsmith import tile
+from tinsmith.ir import Array
+from tinsmith.tile import Tile
+
+# Abramowitz and Stegun 7.1.26, highest power first: erfc to within 1.5e-7.
+_ERFC_SLOPE = 0.3275911
+_ERFC = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+_TANH_SERIES = (-17 / 315, 2 / 15, -1 / 3, 1.0)
+_TANH_SERIES_END = 0.2
+
+
+def _polynomial(x: Tile, coefficients: tuple[float, ...]) -> Tile:
+    result = x * coefficients[0] + coefficients[1]
+    for coefficient in coefficients[2:]:
+        result = result * x + coefficient
+    return result
+
+
+def sigmoid(x: Tile) -> Tile:
+    return 1 / ((-x).exp() + 1)
+
+
+def silu(x: Tile) -> Tile:
+    return x / ((-x).exp() + 1)
+
+
+def tanh(x: Tile) -> Tile:
+    """By its series near 0, where the exponential form cancels."""
+    near = x * _polynomial(x * x, _TANH_SERIES)
+    return tile.where(abs(x) < _TANH_SERIES_END, near, sigmoid(x * 2) * 2 - 1)
+
+
+def gelu(x: Tile) -> Tile:
+    t = 1 / (abs(x) * (_ERFC_SLOPE * math.sqrt(0.5)) + 1)
+    tail = _polynomial(t, _ERFC) * t * (x * x * -0.5).exp() * 0.5
+    return x * tile.where(x < 0, tail, 1 - tail)
+
+
+def gelu_tanh(x: Tile) -> Tile:
+    return x * sigmoid((x * x * 0.044715 + 1) * x * math.sqrt(8 / math.pi))
+
+
+def _logistic(x: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-x)))
+
+
+def _gelu(x: Array) -> Array:
+    return np.asarray(x / 2 * np.vectorize(math.erfc)(-x * math.sqrt(0.5)))
+
+
+def _gelu_tanh(x: Array) -> Array:
+    return np.asarray(x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))))
+
+
+@dataclass(frozen=True)
+class Function:
+    arity: int
+    on_tiles: Callable[..., Tile]
+    on_arrays: Callable[..., Array]
+
+
+def _shared(arity: int, function: Callable[..., Any]) -> Function:
+    return Function(arity, function, function)
+
+
+FUNCTIONS = {
+    "copy": _shared(1, lambda x: x),
+    "neg": _shared(1, operator.neg),
+    "abs": _shared(1, abs),
+    "reciprocal": _shared(1, lambda x: 1 / x),
+    "exp": Function(1, Tile.exp, np.exp),
+    "log": Function(1, Tile.log, np.log),
+    "sqrt": Function(1, Tile.sqrt, np.sqrt),
+    "rsqrt": Function(1, Tile.rsqrt, lambda x: 1 / np.sqrt(x)),
+    "tanh": Function(1, tanh, np.tanh),
+    "sigmoid": Function(1, sigmoid, _logistic),
+    "silu": Function(1, silu, lambda x: x * _logistic(x)),
+    "gelu": Function(1, gelu, _gelu),
+    "gelu_tanh": Function(1, gelu_tanh, _gelu_tanh),
+    "add": _shared(2, operator.add),
+    "sub": _shared(2, operator.sub),
+    "mul": _shared(2, operator.mul),
+    "div": _shared(2, operator.truediv),
+    "max": Function(2, tile.maximum, np.maximum),
+    "min": Function(2, tile.minimum, np.minimum),
+    "swiglu": Function(2, lambda gate, up: silu(gate) * up, lambda g, up: g * _logistic(g) * up),
+    "select": Function(3, lambda on, a, b: tile.where(on != 0, a, b), np.where),
+}

@@ -1,0 +1,50 @@
+"""Finds the kernel that a command line names."""
+
+import ast
+import runpy
+from collections.abc import Sequence
+from pathlib import Path
+
+from tinsmith.errors import Error, InputError
+from tinsmith.tile.definition import Kernel
+from tinsmith.tile.library import KERNELS
+from tinsmith.tile.source import KernelError, Source, source_of
+
+
+def find(name: str, options: Sequence[str] = ()) -> tuple[str, Kernel]:
+    """The bare name and the kernel, of the library or as in `file.py:name`, with its options."""
+    file, _, bare = name.rpartition(":")
+    known = _kernels_in(Path(file)) if file else KERNELS
+    if bare not in known:
+        listed = ", ".join(known) or "none"
+        advice = "" if file else "\nName one of your own as file.py:name."
+        raise InputError(
+            f"there is no kernel {bare!r} in {file or 'the library'}: it has {listed}{advice}"
+        )
+    return bare, known[bare].configure(**dict(map(_setting, options)))
+
+
+def _kernels_in(path: Path) -> dict[str, Kernel]:
+    if not path.is_file():
+        raise InputError(f"there is no file {path}")
+    try:
+        names = runpy.run_path(str(path))
+    except Error:
+        raise
+    except SyntaxError as error:
+        source = Source(error.filename or str(path), error.lineno or 1)
+        raise KernelError(f"SyntaxError: {error.msg}", source) from error
+    except Exception as error:
+        source = source_of(error, str(path)) or Source(str(path), 1)
+        raise KernelError(f"{type(error).__name__}: {error}", source) from error
+    return {name: value for name, value in names.items() if isinstance(value, Kernel)}
+
+
+def _setting(text: str) -> tuple[str, object]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"an option is written name=value, and not {text!r}")
+    try:
+        return name, ast.literal_eval(value.title() if value in ("true", "false") else value)
+    except (ValueError, SyntaxError):
+        return name, value
