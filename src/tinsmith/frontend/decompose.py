@@ -51,7 +51,7 @@ def _calls(module: fx.GraphModule) -> Iterator[fx.Node]:
 def _imports_as_it_is(node: fx.Node) -> bool:
     target = node.target
     if not isinstance(target, OpOverload):
-        return target is operator.getitem
+        return target in (operator.getitem, torch.ops.higher_order.cond)
     if target._schema.is_mutable:
         return find_rule(target) is not None and _is_private(node.args[0])
     return find_rule(target) is not None or not target._schema.returns

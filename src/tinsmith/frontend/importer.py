@@ -1,43 +1,24 @@
-"""Translates an exported program into a graph, one node at a time."""
+"""Translates an exported program into a graph: its inputs, weights, state and branches."""
 
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
-from torch.utils import _pytree as pytree
 
 from tinsmith.errors import UnsupportedError
-from tinsmith.frontend import refusals
+from tinsmith.frontend.operators import Unknown, empty, import_call, stand_in
 from tinsmith.frontend.origin import origin_of
-from tinsmith.frontend.rule import Site, find_rule, to_channels_first
+from tinsmith.frontend.refusals import Refusals
+from tinsmith.frontend.rule import Complex, to_channels_first
 from tinsmith.frontend.tensors import to_array, type_of
-from tinsmith.ir import (
-    Builder,
-    Graph,
-    InvalidGraphError,
-    Origin,
-    State,
-    TensorType,
-    Value,
-    constant,
-)
+from tinsmith.ir import Builder, DType, Graph, Origin, State, TensorType, Value, constant
 from tinsmith.ir.structure import Port
 from tinsmith.ops import compose as c
-
-# Keywords that only say how a result is stored. Rules read its type off the site.
-_STORAGE_KEYWORDS = frozenset(
-    {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
-)
-
-
-class _Unknown:
-    """Stands for a result that was refused, and has no type of ours."""
 
 
 @dataclass(frozen=True)
@@ -62,135 +43,115 @@ class Translation:
 def translate(program: ExportedProgram, ports: Sequence[Port]) -> Translation:
     """Raises one `UnsupportedError` that lists all that cannot be translated."""
     importer = _Importer(program, ports)
-    specs = program.graph_signature.input_specs
+    described = program.graph_signature
     placeholders = program.graph.find_nodes(op="placeholder")
-    sources = [importer.source(spec, node) for spec, node in zip(specs, placeholders, strict=True)]
+    sources = list(map(importer.source, described.input_specs, placeholders))
     values = importer.run(program.graph_module, sources)
     importer.refusals.raise_if_any()
 
-    results = fx.node.map_arg(program.graph.output_node().args[0], values.__getitem__)
-    by_target = {spec.target: value for spec, value in zip(specs, sources, strict=True)}
+    stored = dict(zip((spec.target for spec in described.input_specs), sources, strict=True))
     outputs, written, states = [], [], []
-    for spec, value in zip(program.graph_signature.output_specs, results, strict=True):
+    for spec, value in zip(
+        described.output_specs, values[program.graph.output_node()], strict=True
+    ):
         if spec.kind is OutputKind.USER_OUTPUT and isinstance(value, Value):
             outputs.append(value)
         elif spec.kind is OutputKind.USER_INPUT_MUTATION:
             written.append(value)
-        elif spec.target in importer.mutated:
-            state = by_target[spec.target]
+        elif spec.target in importer.mutated and stored[spec.target].type.size:
             initial = to_array(importer.tensors[spec.target]).copy()
-            update = c.broadcast(
-                importer.builder, c.cast(importer.builder, value, state.dtype), state.shape
-            )
-            states.append(State(spec.target, initial, state, update))
+            state = stored[spec.target]
+            states.append(State(spec.target, initial, state, importer.stored_as(value, state)))
     tensors = {node.name: value for node, value in values.items() if isinstance(value, Value)}
     return Translation(importer.builder, importer.inputs, outputs + written, states, tensors)
 
 
-def mutated_names(program: ExportedProgram) -> set[str]:
-    """The buffers and parameters that a call changes."""
-    described = program.graph_signature
-    return {*described.buffers_to_mutate.values(), *described.parameters_to_mutate.values()}
-
-
 class _Importer:
     def __init__(self, program: ExportedProgram, ports: Sequence[Port]) -> None:
-        self._ports = ports
+        described = program.graph_signature
         self.builder = Builder()
-        self.refusals = refusals.Refusals()
+        self.refusals = Refusals()
         self.inputs: list[Value] = []
         self.tensors: dict[Any, Any] = {**program.state_dict, **program.constants}
-        self.mutated = mutated_names(program)
+        self.mutated = {
+            *described.buffers_to_mutate.values(),
+            *described.parameters_to_mutate.values(),
+        }
+        self._ports = ports
         self._constants: dict[object, Value] = {}
 
     def source(self, spec: InputSpec, node: fx.Node) -> Any:
-        example = node.meta.get("val")
-        if not isinstance(example, torch.Tensor):
-            return getattr(spec.arg, "value", _Unknown())
-        try:
-            type_ = type_of(example)
-        except UnsupportedError as error:
-            if node.users:
-                self.refusals.add(error, str(spec.target))
-            return _Unknown()
+        if not isinstance(node.meta.get("val"), torch.Tensor):
+            return getattr(spec.arg, "value", Unknown())
         if spec.kind is InputKind.USER_INPUT:
             return self._input(self._ports[len(self.inputs)])
-        if spec.target in self.mutated:
-            return Value(type_)
-        return self._constant(self.tensors[spec.target])
+        tensor = self.tensors[spec.target]
+        try:
+            if spec.target in self.mutated:
+                return Value(type_of(tensor)) if tensor.numel() else empty(type_of(tensor))
+            if tensor.is_complex():
+                return Complex(self._constant(tensor.real), self._constant(tensor.imag))
+            return self._constant(tensor)
+        except UnsupportedError as error:
+            if node.users:
+                self.refusals.add(error, f"the tensor {spec.target}")
+            return Unknown()
 
-    def _input(self, port: Port) -> Value:
-        value = Value(TensorType(port.dtype, tuple(port.shape[axis] for axis in port.permutation)))
-        self.inputs.append(value)
-        if not value.type.size:
-            return _empty(value.type)
-        return to_channels_first(self.builder, value) if port.channels_last else value
-
-    def _constant(self, tensor: torch.Tensor) -> Value:
-        """Tied weights become one constant."""
-        key = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
-        if key not in self._constants:
-            self._constants[key] = constant(to_array(tensor))
-        return self._constants[key]
+    def stored_as(self, value: Value, state: Value) -> Value:
+        return c.broadcast(self.builder, c.cast(self.builder, value, state.dtype), state.shape)
 
     def run(self, module: fx.GraphModule, sources: Sequence[Any]) -> dict[fx.Node, Any]:
         values = dict(zip(module.graph.find_nodes(op="placeholder"), sources, strict=True))
         for node in _needed(module.graph):
+            args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
             if node.op == "get_attr":
                 values[node] = operator.attrgetter(str(node.target))(module)
+            elif node.op == "output":
+                values[node] = args[0]
             elif node.op == "call_function":
-                args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
-                try:
-                    values[node] = self._call(node, args, kwargs)
-                except UnsupportedError as error:
-                    self.refusals.add(error, origin_of(node))
-                    values[node] = _stand_in(node)
+                values[node] = self._call(node, args, kwargs)
         return values
+
+    def _input(self, port: Port) -> Value:
+        value = Value(TensorType(port.dtype, tuple(port.shape[axis] for axis in port.permutation)))
+        self.inputs.append(value)
+        value = value if value.type.size else empty(value.type)
+        return to_channels_first(self.builder, value) if port.channels_last else value
+
+    def _constant(self, tensor: torch.Tensor) -> Value:
+        """Tied weights become one constant."""
+        key = (type_of(tensor), tensor.data_ptr(), tensor.stride())
+        if key not in self._constants:
+            self._constants[key] = constant(to_array(tensor))
+        return self._constants[key]
 
     def _call(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
         if node.target is operator.getitem:
-            return args[0] if isinstance(args[0], _Unknown) else args[0][args[1]]
-        rule = find_rule(node.target)
-        if any(isinstance(leaf, _Unknown) for leaf in pytree.tree_leaves((args, kwargs))):
-            if rule is None and all(isinstance(x, torch.Tensor) for x in _examples(node)):
-                raise refusals.no_rule(node.target)
-            return _stand_in(node)
-        if not all(map(_is_static, _examples(node))):
-            raise refusals.data_dependent_shape(node.target)
-        types = [type_of(example) for example in _examples(node)]
-        if rule is None:
-            raise refusals.no_rule(node.target)
-        site = Site(node, types, origin_of(node))
-        results = _apply(rule, site, args, kwargs)
-        self.builder.nodes += site.nodes
-        return results if isinstance(node.meta["val"], tuple | list) else results[0]
+            return args[0] if isinstance(args[0], Unknown) else args[0][args[1]]
+        try:
+            if node.target is torch.ops.higher_order.cond:
+                return self._choose(node, *args)
+            return import_call(self.builder, node, args, kwargs)
+        except UnsupportedError as error:
+            self.refusals.add(error, origin_of(node))
+            return stand_in(node)
 
-
-def _apply(rule: Any, site: Site, args: Any, kwargs: Any) -> list[Value]:
-    if not any(type_.size for type_ in site.results):
-        return [_empty(type_) for type_ in site.results]
-    args, kwargs = list(args), {k: v for k, v in kwargs.items() if k not in _STORAGE_KEYWORDS}
-    for parameter in site.target._schema.arguments[len(args) :]:
-        if not parameter.kwarg_only:
-            args.append(kwargs.pop(parameter.name, parameter.default_value))
-    try:
-        given = rule(site, *args, **kwargs)
-        values = [given] if isinstance(given, Value) else given
-        return [_fit(site, x, type_) for x, type_ in zip(values, site.results, strict=True)]
-    except InvalidGraphError as error:
-        raise UnsupportedError(
-            f"{refusals.operator_name(site.target)} is not supported on these operands: {error}."
-        ) from error
-
-
-def _fit(b: Builder, value: Value, type_: TensorType) -> Value:
-    if not type_.size:
-        return _empty(type_)
-    return c.reshape(b, c.cast(b, value, type_.dtype), type_.shape)
-
-
-def _empty(type_: TensorType) -> Value:
-    return constant(np.zeros(type_.shape, type_.dtype.numpy))
+    def _choose(self, node: fx.Node, condition: Any, *branches_and_operands: Any) -> list[Value]:
+        """Both branches of a `torch.cond` run, and the condition picks among their results."""
+        *branches, operands = branches_and_operands
+        results = [self.run(branch, operands)[branch.graph.output_node()] for branch in branches]
+        pairs = list(zip(*results, strict=True))
+        if not isinstance(condition, Value) or not all(
+            isinstance(x, Value) and isinstance(y, Value) and x.type == y.type for x, y in pairs
+        ):
+            raise UnsupportedError(
+                "torch.cond is not supported with these branches.\n"
+                "Make both give tensors of the same fixed shapes."
+            )
+        b = self.builder
+        b.origin = origin_of(node)
+        condition = c.reshape(b, c.cast(b, condition, DType.BOOL), ())
+        return [c.select(b, condition, *pair) for pair in pairs]
 
 
 def _needed(graph: fx.Graph) -> list[fx.Node]:
@@ -200,25 +161,3 @@ def _needed(graph: fx.Graph) -> list[fx.Node]:
         if node in needed:
             needed.update(node.all_input_nodes)
     return [node for node in graph.nodes if node in needed]
-
-
-def _examples(node: fx.Node) -> list[Any]:
-    example = node.meta.get("val")
-    return list(example) if isinstance(example, tuple | list) else [example]
-
-
-def _is_static(example: Any) -> bool:
-    return isinstance(example, torch.Tensor) and all(isinstance(n, int) for n in example.shape)
-
-
-def _stand_in(node: fx.Node) -> Any:
-    """Lets the import go on past a refusal, to find the others."""
-
-    def one(example: Any) -> Value | _Unknown:
-        try:
-            return Value(type_of(example)) if _is_static(example) else _Unknown()
-        except UnsupportedError:
-            return _Unknown()
-
-    values = [one(example) for example in _examples(node)]
-    return values if isinstance(node.meta.get("val"), tuple | list) else values[0]

@@ -12,7 +12,7 @@ from torch.export import ExportedProgram
 import tinsmith.frontend.rules  # noqa: F401
 from tinsmith.errors import InputError
 from tinsmith.frontend import capture
-from tinsmith.frontend.calls import read_arguments, with_result
+from tinsmith.frontend.arguments import read_arguments, with_result
 from tinsmith.frontend.capture import Call
 from tinsmith.frontend.decompose import decompose
 from tinsmith.frontend.importer import translate

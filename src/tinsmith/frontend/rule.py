@@ -5,10 +5,13 @@ each tensor. It gives a value for each result. The importer casts and reshapes t
 PyTorch gives, so a rule can ignore `keepdim` and `dtype`, and can stay in float32.
 """
 
-from collections.abc import Callable, Sequence
-from typing import TypeAlias, TypeVar
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+import torch
 from torch import fx
 from torch._ops import OpOverload
 
@@ -17,28 +20,51 @@ from tinsmith.ops import compose as c
 
 Number: TypeAlias = bool | int | float
 Operand: TypeAlias = Value | Number
-ImportRule: TypeAlias = Callable[..., Value | Sequence[Value]]
+ImportRule: TypeAlias = Callable[..., "Value | Complex | Sequence[Value]"]
 RuleT = TypeVar("RuleT", bound=ImportRule)
 
 RULES: dict[str, ImportRule] = {}
 
 
-def imports(*names: str) -> Callable[[RuleT], RuleT]:
+# What Python's operators mean on numbers that are only known at run time.
+_NUMBER_OPERATORS: dict[object, OpOverload] = {
+    operator.truediv: torch.ops.aten.true_divide.Tensor,
+    operator.floordiv: torch.ops.aten.floor_divide.default,
+    operator.mod: torch.ops.aten.remainder.Tensor,
+    operator.neg: torch.ops.aten.neg.default,
+    **{
+        getattr(operator, name): getattr(torch.ops.aten, name).Tensor
+        for name in ("add", "sub", "mul", "eq", "ne", "lt", "le", "gt", "ge")
+    },
+}
+
+
+@dataclass(frozen=True)
+class Complex:
+    real: Value
+    imaginary: Value
+
+
+def imports(*names: str, table: dict[str, ImportRule] = RULES) -> Callable[[RuleT], RuleT]:
     """Makes a function the rule for overloads, for operators or for whole namespaces."""
 
     def register(function: RuleT) -> RuleT:
-        RULES.update(dict.fromkeys(names, function))
+        table.update(dict.fromkeys(names, function))
         return function
 
     return register
 
 
-def aten(names: str) -> Callable[[RuleT], RuleT]:
+def aten(names: str, table: dict[str, ImportRule] = RULES) -> Callable[[RuleT], RuleT]:
     """`imports`, for ATen's names with spaces between them."""
-    return imports(*(f"aten.{name}" for name in names.split()))
+    return imports(*(f"aten.{name}" for name in names.split()), table=table)
 
 
-def find_rule(target: object) -> ImportRule | None:
+def operator_of(node: fx.Node) -> Any:
+    return _NUMBER_OPERATORS.get(node.target, node.target)
+
+
+def find_rule(target: object, table: Mapping[str, ImportRule] = RULES) -> ImportRule | None:
     """The most specific rule. An operator that works in place has the rule of its pure twin."""
     if not isinstance(target, OpOverload) or any(a.is_out for a in target._schema.arguments):
         return None
@@ -46,7 +72,7 @@ def find_rule(target: object) -> ImportRule | None:
     if target._schema.is_mutable:
         name = name.removesuffix("_")
     keys = (f"{namespace}.{name}.{overload}", f"{namespace}.{name}", namespace)
-    return next((RULES[key] for key in keys if key in RULES), None)
+    return next((table[key] for key in keys if key in table), None)
 
 
 class Site(Builder):
@@ -54,9 +80,8 @@ class Site(Builder):
 
     def __init__(self, node: fx.Node, results: Sequence[TensorType], origin: Origin) -> None:
         super().__init__(origin)
-        assert isinstance(node.target, OpOverload)
         self.node = node
-        self.target: OpOverload = node.target
+        self.target: OpOverload = operator_of(node)
         self.results = tuple(results)
 
     @property

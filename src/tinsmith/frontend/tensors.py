@@ -16,7 +16,7 @@ def dtype_of(dtype: torch.dtype) -> DType:
     if dtype in _DTYPES:
         return _DTYPES[dtype]
     if dtype.is_complex:
-        advice = "Keep the real and imaginary parts in float tensors of their own."
+        advice = "Take and give float tensors, with torch.view_as_complex and view_as_real."
     elif dtype.is_floating_point:
         advice = "Call model.float(), and pass float32 inputs."
     else:

@@ -17,7 +17,7 @@ from tinsmith.ops.window import Window
 Setting = Sequence[int]
 
 
-def _zero_bias(weight: Value) -> Value:
+def zero_bias(weight: Value) -> Value:
     return constant(np.zeros(weight.shape[0]), weight.dtype)
 
 
@@ -43,7 +43,7 @@ def conv(
     op = Conv(Window(size, per_axis(stride, rank), dilation, pairs), groups)
     weight = to_channels_last(b, weight, rank)
     x = to_channels_last(b, x, rank)
-    return to_channels_first(b, b.add(op, x, weight, bias or _zero_bias(weight)))
+    return to_channels_first(b, b.add(op, x, weight, bias or zero_bias(weight)))
 
 
 @aten("conv_transpose1d conv_transpose2d conv_transpose3d")
@@ -69,7 +69,7 @@ def conv_transpose(
     weight = c.reshape(b, grouped, (groups * outputs, *size, inputs // groups))
     x = to_channels_last(b, x, rank)
     op = ConvTranspose(window, groups)
-    return to_channels_first(b, b.add(op, x, weight, bias or _zero_bias(weight)))
+    return to_channels_first(b, b.add(op, x, weight, bias or zero_bias(weight)))
 
 
 @aten("convolution _convolution")
@@ -97,7 +97,7 @@ def linear(b: Site, x: Value, weight: Value, bias: Value | None) -> Value:
         return b.full(b.result.shape, bias or 0)
     weight = c.with_rank(b, weight, 2)
     if bias is None or bias.shape == weight.shape[:1]:
-        return b.add(Linear(), x, weight, bias or _zero_bias(weight))
+        return b.add(Linear(), x, weight, bias or zero_bias(weight))
     return c.add(b, c.reshape(b, linear(b, x, weight, None), b.result.shape), bias)
 
 

@@ -127,7 +127,7 @@ def _masked_put(b: Site, x: Value, indices: Indices, values: Value, accumulate: 
     return c.select(b, mask, add(b, x, values) if accumulate else values, x)
 
 
-def _overwritten(b: Builder, x: Value, axis: int, places: range, values: Value) -> Value:
+def overwritten(b: Builder, x: Value, axis: int, places: range, values: Value) -> Value:
     if not places:
         return x
     values = c.broadcast(b, values, replace_extent(x.shape, axis, len(places)))
@@ -142,7 +142,7 @@ def _overwritten(b: Builder, x: Value, axis: int, places: range, values: Value) 
 def slice_scatter(
     b: Site, x: Value, values: Value, dim: int, start: int | None, end: int | None, step: int
 ) -> Value:
-    return _overwritten(b, x, dim % x.rank, range(x.shape[dim])[start:end:step], b.typed(values))
+    return overwritten(b, x, dim % x.rank, range(x.shape[dim])[start:end:step], b.typed(values))
 
 
 @aten("select_scatter")
@@ -151,4 +151,4 @@ def select_scatter(b: Site, x: Value, values: Value, dim: int, index: int | Valu
     if isinstance(index, Value):
         return b.add(Put(axis, wrap=True), x, index, b.typed(values))
     values = c.reshape(b, b.typed(values), replace_extent(x.shape, axis, 1))
-    return _overwritten(b, x, axis, range(x.shape[axis])[index:][:1], values)
+    return overwritten(b, x, axis, range(x.shape[axis])[index:][:1], values)

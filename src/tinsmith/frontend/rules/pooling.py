@@ -22,11 +22,10 @@ def _spatial(b: Site, x: Value) -> tuple[Shape, Shape]:
     return x.shape[-rank:], b.result.shape[-rank:]
 
 
-def _window(
-    b: Site, x: Value, size: Setting, stride: Setting, padding: Setting, dilation: Setting
+def pooling_window(
+    before: Shape, after: Shape, size: Setting, stride: Setting, padding: Setting, dilation: Setting
 ) -> Window:
     """The window that gives PyTorch's extents, with just the padding that it reaches."""
-    before, after = _spatial(b, x)
     size, stride, padding, dilation = (
         per_axis(setting, len(before)) for setting in (size, stride or size, padding, dilation)
     )
@@ -37,6 +36,12 @@ def _window(
         )
     )
     return Window(size, stride, dilation, pairs)
+
+
+def average_op(window: Window, counts_padding: bool, divisor: int | None) -> AveragePool:
+    """The part of a window that hangs past the stated padding never counts."""
+    stated = tuple((before, min(before, after)) for before, after in window.padding)
+    return AveragePool(window, stated if counts_padding else ((0, 0),) * window.rank, divisor)
 
 
 def _pooled(b: Builder, op: MaxPool | AveragePool, x: Value) -> Value:
@@ -54,14 +59,9 @@ def average_pool(
     counts_padding: bool,
     divisor: int | None = None,
 ) -> Value:
-    window = _window(b, x, size, stride, padding, [1])
-    # The part of a window that hangs past the stated padding never counts.
-    counted = tuple(
-        (stated, min(stated, after)) if counts_padding else (0, 0)
-        for stated, after in window.padding
-    )
+    window = pooling_window(*_spatial(b, x), size, stride, padding, [1])
     x = x if x.dtype.is_float else c.cast(b, x, DType.FLOAT64)
-    return _pooled(b, AveragePool(window, counted, divisor), x)
+    return _pooled(b, average_op(window, counts_padding, divisor), x)
 
 
 @aten("max_pool1d max_pool2d max_pool3d")
@@ -69,7 +69,7 @@ def average_pool(
 def max_pool(
     b: Site, x: Value, size: Setting, stride: Setting, padding: Setting, dilation: Setting, _: bool
 ) -> list[Value]:
-    window = _window(b, x, size, stride, padding, dilation)
+    window = pooling_window(*_spatial(b, x), size, stride, padding, dilation)
     values = _pooled(b, MaxPool(window), x)
     if len(b.results) == 1:
         return [values]
@@ -101,14 +101,14 @@ def _search(b: Builder, x: Value, taps: Sequence[Array]) -> tuple[Value, Value]:
     return c.reduce(b, Reduction.MAX, windows, [2]), indices
 
 
-def _adaptive_spans(inputs: int, outputs: int) -> list[range]:
+def adaptive_spans(inputs: int, outputs: int) -> list[range]:
     return [range(i * inputs // outputs, -(-(i + 1) * inputs // outputs)) for i in range(outputs)]
 
 
 def _even_window(before: Shape, after: Shape) -> Window | None:
     """The plain window that an adaptive pool amounts to, if there is one."""
     sizes, strides = [], []
-    for spans in map(_adaptive_spans, before, after):
+    for spans in map(adaptive_spans, before, after):
         stride = spans[1].start if len(spans) > 1 else len(spans[0])
         even = [range(i * stride, i * stride + len(spans[0])) for i in range(len(spans))]
         if stride == 0 or spans != even:
@@ -127,7 +127,7 @@ def adaptive_average_pool(b: Site, x: Value, _size: Setting) -> Value:
         return c.reduce(b, Reduction.MEAN, x, axes)
     if window := _even_window(before, after):
         return _pooled(b, AveragePool(window, window.padding), x)
-    for axis, spans in zip(axes, map(_adaptive_spans, before, after), strict=True):
+    for axis, spans in zip(axes, map(adaptive_spans, before, after), strict=True):
         parts = [c.narrow(b, x, axis, span.start, len(span)) for span in spans]
         x = c.concat(b, [c.reduce(b, Reduction.MEAN, part, [axis]) for part in parts], axis)
     return x
@@ -137,7 +137,7 @@ def adaptive_average_pool(b: Site, x: Value, _size: Setting) -> Value:
 def adaptive_max_pool(b: Site, x: Value, _size: Setting) -> list[Value]:
     before, after = _spatial(b, x)
     taps = []
-    for spans in map(_adaptive_spans, before, after):
+    for spans in map(adaptive_spans, before, after):
         steps = np.arange(max(map(len, spans)))
         taps.append(np.array([np.minimum(span.start + steps, span[-1]) for span in spans]))
     values, indices = _search(b, x, taps)
