@@ -1,0 +1,49 @@
+"""One pass over the calibration samples, which leaves statistics of a fixed size."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from tinsmith.ir import Array, Graph, Node, Op, Value
+from tinsmith.ops.contraction import Conv, Linear
+from tinsmith.quantize.forms import carried, refusal
+from tinsmith.quantize.histogram import Histogram
+from tinsmith.quantize.rounding import InputMoments
+from tinsmith.quantize.samples import Progress, Reservoir, Sample, run
+
+
+class Statistics:
+    """Histograms of the values that ranges depend on, and moments for each constant weight."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.histograms: dict[Value, Histogram] = defaultdict(Histogram)
+        self.moments: dict[Value, InputMoments] = {}
+        self.kept = Reservoir()
+
+    def observe(self, value: Value, array: Array) -> None:
+        if not value.dtype.is_float:
+            return
+        users = self.graph.users[value]
+        only_passes = users and all(carried(user) == (value,) for user in users)
+        if not only_passes or value in self.graph.results:
+            self.histograms[value].add(array)
+        for node in users:
+            if isinstance(node.op, Conv | Linear) and refusal(node) is None:
+                self._add_moments(node, array)
+
+    def _add_moments(self, node: Node[Op], x: Array) -> None:
+        weight = node.inputs[1]
+        groups = node.op.groups if isinstance(node.op, Conv) else 1
+        if weight not in self.moments:
+            self.moments[weight] = InputMoments(groups, weight.type.size // weight.shape[0])
+        if self.moments[weight].groups == groups:
+            self.moments[weight].add(node, x)
+
+
+def calibrate(graph: Graph, samples: Iterable[Sample], progress: Progress) -> Statistics:
+    statistics = Statistics(graph)
+    for done, sample in enumerate(samples, 1):
+        run(graph, sample, statistics.observe)
+        statistics.kept.add(sample)
+        progress("calibrating", done, None)
+    return statistics

@@ -1,0 +1,146 @@
+"""What all precisions share: building the new graph, and converting operands as they are needed."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from tinsmith.arithmetic.rescale import largest_scale
+from tinsmith.ir import Builder, DType, Graph, Node, Op, State, TensorType, Value, constant, verify
+from tinsmith.ops import compose as c
+from tinsmith.ops.quantized.primitives import Dequantize, Quantize, Rescale, scale_of, step_bound
+from tinsmith.quantize.forms import Curve, Floor, has_parameters, is_layer
+from tinsmith.quantize.precision import Precision
+
+Widened = Mapping[Node[Op], Precision]
+"""The layers that are to have a higher precision than the rest."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A computing node of the float graph, and what was decided for it."""
+
+    node: Node[Op]
+    precision: Precision
+    note: str
+
+
+@dataclass(frozen=True)
+class Converted:
+    """A graph of lower precision. `values` holds what became of each value of the float graph."""
+
+    graph: Graph
+    values: Mapping[Value, Value]
+    layers: tuple[Layer, ...]
+
+
+class Scheme(Protocol):
+    """One way to lower the precision of one float graph."""
+
+    @property
+    def ladder(self) -> tuple[Precision, ...]:
+        """Its own precision, then those that a layer can be widened to, in rising order."""
+
+    def convert(self, widened: Widened) -> Converted: ...
+
+
+class Conversion(Builder):
+    """Builds the counterpart of a float graph. Its methods take values of the float graph."""
+
+    def __init__(self, graph: Graph, source_types: Mapping[Value, TensorType]) -> None:
+        super().__init__()
+        self.graph = graph
+        self.values = {
+            value: Value(source_types.get(value, value.type).with_shape(value.shape))
+            for value in graph.sources
+        }
+        self._layers: list[Layer] = []
+        self._forms: dict[tuple[Value, TensorType], Value] = {}
+
+    def stored(self, value: Value) -> Value:
+        """The value as its producer left it."""
+        return self.values.get(value, value)
+
+    def operand(self, value: Value, element: TensorType) -> Value:
+        """The value with the dtype and the quantization of `element`."""
+        type_ = element.with_shape(value.shape)
+        if (value, type_) not in self._forms:
+            self._forms[value, type_] = self.changed(self.stored(value), type_)
+        return self._forms[value, type_]
+
+    def changed(self, x: Value, type_: TensorType) -> Value:
+        """A value of the new graph in another type."""
+        if x.type == type_:
+            return x
+        if x.data is not None:
+            with np.errstate(over="ignore"):
+                return constant(type_.encode(x.data), type_.dtype, type_.quantization)
+        if type_.quantization is None:
+            return c.cast(
+                self, self.add(Dequantize(), x) if x.type.quantization else x, type_.dtype
+            )
+        if x.type.quantization is None:
+            return self.add(
+                Quantize(type_.dtype, type_.quantization), c.cast(self, x, DType.FLOAT32)
+            )
+        ratio = min(scale_of(x.type) / scale_of(type_), largest_scale(step_bound(x.type)))
+        return self.add(Rescale.by([ratio], type_), x)
+
+    def unchanged(self, node: Node[Op]) -> tuple[Value, ...]:
+        """The node as it is in the float graph."""
+        return self.apply(node, [self.operand(value, value.type) for value in node.inputs])
+
+    def apply(self, node: Node[Op], operands: list[Value]) -> tuple[Value, ...]:
+        """The node's float operator on new operands, spelled as the back ends know it."""
+        if isinstance(node.op, Curve):
+            return self.inline(node.op.body, *operands)
+        if isinstance(node.op, Floor):
+            return (node.op.expand(self, *operands),)
+        return self.add_multiple(node.op, *operands)
+
+    def record(
+        self, node: Node[Op], results: tuple[Value, ...], precision: Precision, note: str = ""
+    ) -> None:
+        self.values.update(zip(node.outputs, results, strict=True))
+        if is_layer(node):
+            self._layers.append(Layer(node, precision, note))
+
+    def result(self, output_types: Mapping[Value, TensorType]) -> Converted:
+        """The new graph. Outputs have their float types, unless they are given others."""
+        graph = self.graph
+        outputs = [self.operand(v, output_types.get(v, v.type)) for v in graph.outputs]
+        states = [self._state(state) for state in graph.states]
+        converted = self.finish([self.values[value] for value in graph.inputs], outputs, states)
+        verify(converted)
+        return Converted(converted, self.values, tuple(self._layers))
+
+    def _state(self, state: State) -> State:
+        value = self.values[state.value]
+        update = self.operand(state.update, value.type)
+        return replace(state, initial=value.type.encode(state.initial), value=value, update=update)
+
+
+def float_reasons(
+    graph: Graph, narrow_sources: set[Value], refusal: Callable[[Node[Op]], str | None]
+) -> dict[Node[Op], str]:
+    """Why each float node that keeps its precision does so.
+
+    Besides refused nodes, these are the ones that have neither weights nor a narrow operand. They
+    compute masks, positions and the like, which narrowing would harm for no gain.
+    """
+    reasons: dict[Node[Op], str] = {}
+    narrow = set(narrow_sources)
+    for node in graph.nodes:
+        if not any(value.dtype.is_float for value in node.inputs):
+            reasons[node] = "its inputs are integers"
+        elif reason := refusal(node):
+            reasons[node] = reason
+        elif not has_parameters(node) and narrow.isdisjoint(node.inputs):
+            reasons[node] = "its inputs are float"
+        else:
+            narrow.update(value for value in node.outputs if value.dtype.is_float)
+    return reasons
+
+
+WIDENED = "widened to reach min_sqnr_db"

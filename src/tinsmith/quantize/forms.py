@@ -1,0 +1,135 @@
+"""Which float operators have an integer form, and which only move codes about."""
+
+from dataclasses import dataclass
+
+from tinsmith.ir import Builder, Composite, Graph, Node, Op, Value
+from tinsmith.ops.contraction import MatMul, Weighted
+from tinsmith.ops.elementwise import Binary, BinaryFunction, Cast, Clamp, Select
+from tinsmith.ops.indexing import Combine, Gather, Put, Scatter, Take
+from tinsmith.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
+from tinsmith.ops.nested import Nested
+from tinsmith.ops.normalization import Attention, LayerNorm, RmsNorm, Softmax
+from tinsmith.ops.pooling import AveragePool, Interpolation, MaxPool, Resize
+from tinsmith.ops.quantized.normalization import LONGEST_NORM, LONGEST_SOFTMAX
+from tinsmith.ops.reduction import ArgReduce, Reduce, Reduction, TopK
+
+MOVEMENT = (Reshape, Transpose, Broadcast, Slice, Concat, Pad)
+
+
+@dataclass(frozen=True)
+class Curve(Nested):
+    """Elementwise operators that together are a function of one number: one table."""
+
+
+@dataclass(frozen=True)
+class Floor(Composite):
+    """Raises masked scores to a finite level that still has no weight in a softmax.
+
+    Their range reaches down to that level even if no calibration sample has a masked score.
+    """
+
+    low: float
+
+    def expand(self, b: Builder, x: Value) -> Value:
+        return b.add(Clamp(self.low), x)
+
+
+@dataclass(frozen=True)
+class MaskFloor(Floor):
+    """The floor of an additive mask. Up to here the mask is float, as no range could hold it."""
+
+
+def is_binary(node: Node[Op], *functions: BinaryFunction) -> bool:
+    return isinstance(node.op, Binary) and node.op.function in functions
+
+
+def is_mask(graph: Graph, value: Value) -> bool:
+    """Whether a value is added to the scores of a softmax, so that -inf is at home in it."""
+    pending, seen = [value], {value}
+    while pending:
+        current = pending.pop()
+        for node in graph.users[current]:
+            if isinstance(node.op, Softmax) or (
+                isinstance(node.op, Attention) and current in node.inputs[3:]
+            ):
+                return True
+            passes = isinstance(node.op, (*MOVEMENT, Cast)) or is_binary(node, BinaryFunction.ADD)
+            if passes and node.output not in seen:
+                seen.add(node.output)
+                pending.append(node.output)
+    return False
+
+
+def carried(node: Node[Op]) -> tuple[Value, ...]:
+    """The float operands whose quantization the node's first result can share, if any."""
+    operands: tuple[Value, ...] = ()
+    match node.op:
+        case MaskFloor():
+            pass
+        case Concat() | Binary(BinaryFunction.MAX | BinaryFunction.MIN):
+            operands = node.inputs
+        case Select():
+            operands = node.inputs[1:]
+        case Put(combine=Combine.REPLACE) | Scatter(combine=Combine.REPLACE):
+            operands = node.inputs[::2]
+        case Clamp() | Floor() | MaxPool() | Resize(Interpolation.NEAREST) | Take() | Gather():
+            operands = node.inputs[:1]
+        case Reduce(Reduction.MAX | Reduction.MIN):
+            operands = node.inputs
+        case op if isinstance(op, MOVEMENT):
+            operands = node.inputs
+    return tuple(value for value in operands if value.dtype.is_float)
+
+
+def is_lookup(node: Node[Op]) -> bool:
+    """Whether the node picks from a float constant, as an embedding does."""
+    return isinstance(node.op, Take) and bool(carried(node)) and node.inputs[0].data is not None
+
+
+def is_layer(node: Node[Op]) -> bool:
+    """Whether the node computes on floats, and so has a precision of its own."""
+    touches_floats = any(value.dtype.is_float for value in (*node.inputs, *node.outputs))
+    return is_lookup(node) or (touches_floats and not carried(node))
+
+
+def has_parameters(node: Node[Op]) -> bool:
+    """Whether the node is worth quantizing for its constants, whatever its input is."""
+    return isinstance(node.op, Weighted) or is_lookup(node)
+
+
+def refusal(node: Node[Op]) -> str | None:
+    """Why a float node has no integer form, or None if it has one."""
+    if any(value.type.size == 0 for value in (*node.inputs, *node.outputs)):
+        return "it is empty"
+    x = node.inputs[0]
+    match node.op:
+        case Weighted() | LayerNorm() | RmsNorm() if any(v.data is None for v in node.inputs[1:]):
+            return "its weights are computed at run time"
+        case LayerNorm() | RmsNorm() if x.shape[-1] > LONGEST_NORM:
+            return f"its rows are longer than {LONGEST_NORM}"
+        case Softmax(axis) if x.shape[axis] > LONGEST_SOFTMAX:
+            return f"its rows are longer than {LONGEST_SOFTMAX}"
+        case Weighted() | LayerNorm() | RmsNorm() | Softmax(log=False) | MatMul():
+            return None
+        case Curve() | Resize():
+            return None
+        case AveragePool() | Reduce(Reduction.SUM | Reduction.MEAN) | TopK() | ArgReduce():
+            return None
+        case Binary(BinaryFunction.ADD | BinaryFunction.SUB | BinaryFunction.MUL):
+            return None
+        case MaskFloor():
+            return "it makes an attention mask"
+    return None if carried(node) else f"{' and '.join(op_names(node))} has no integer form"
+
+
+def op_names(node: Node[Op]) -> tuple[str, ...]:
+    """The node's operators, as a report calls them."""
+    match node.op:
+        case Curve(body):
+            return tuple(name for inner in body.nodes for name in op_names(inner))
+        case Floor():
+            return ("Clamp",)
+        case Softmax(log=True):
+            return ("LogSoftmax",)
+    kind = getattr(node.op, "function", None) or getattr(node.op, "reduction", None)
+    return (f"{node.op.name}({kind.value})" if kind else node.op.name,)

@@ -1,0 +1,101 @@
+"""The distribution of a tensor's values, and the range that quantizes it with the least error."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tinsmith.ir import Array, DType, Quantization, TensorType
+
+# A bin is a float32's sign, exponent and first five fraction bits. So bins are 3% wide at the
+# most, cover every magnitude, and do not depend on the order of the samples.
+_DROPPED_BITS = 18
+_BINS = 1 << (32 - _DROPPED_BITS)
+_OUTER_EDGES = ((np.arange(_BINS, dtype=np.uint32) + 1 << _DROPPED_BITS) - 1).view(np.float32)
+
+_TAIL_POINTS = np.arange(0.5, 8)
+_TAIL_ELEMENTS = 4
+_CANDIDATES = np.geomspace(2.0**-6, 1, 193)
+_CLIPPING_WEIGHT = 2.0
+_WORD_HEADROOM = 1.25
+_LEAST_SCALE = 2.0**-60
+
+
+class Histogram:
+    """Counts the nonzero finite values of a stream of arrays, in a fixed amount of memory."""
+
+    def __init__(self) -> None:
+        self.low, self.high = math.inf, -math.inf
+        self.is_finite = True
+        self._counts = np.zeros(_BINS, np.int64)
+        # For the arrays' least and greatest values: their count, sum and sum of squares.
+        self._extremes = np.zeros((3, 2))
+
+    def add(self, array: Array) -> None:
+        values = np.ravel(array, "K").astype(np.float32, copy=False)
+        if not np.isfinite(values).all():
+            self.is_finite = False
+            values = values[np.isfinite(values)]
+        if values.size:
+            extremes = np.array([values.min(), values.max()], np.float64)
+            self.low, self.high = min(self.low, extremes[0]), max(self.high, extremes[1])
+            self._extremes += extremes ** np.arange(3)[:, None]
+            self._counts += np.bincount(values.view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
+            self._counts[:: _BINS // 2] = 0
+
+    def weighted_points(self) -> tuple[Array, Array]:
+        """Values and how often they occur, with a guess at the tails that no sample reached.
+
+        One more value is expected beyond each extreme, at a distance that falls off as the
+        largest values, or the samples' own extremes, do.
+        """
+        (bins,) = self._counts.nonzero()
+        if not bins.size:
+            return np.zeros(1), np.zeros(1)
+        points = np.clip(_OUTER_EDGES[bins].astype(np.float64), self.low, self.high)
+        order = np.argsort(points)
+        points, counts = points[order], self._counts[bins][order]
+        arrays, total, squares = self._extremes
+        spreads = np.sqrt(np.maximum(squares / arrays - (total / arrays) ** 2, 0)) * 0.78
+        below = max(_mean_excess(points, counts), spreads[0]) * (self.low < 0)
+        above = max(_mean_excess(points[::-1], counts[::-1]), spreads[1]) * (self.high > 0)
+        tails = (self.low - below * _TAIL_POINTS, self.high + above * _TAIL_POINTS)
+        odds = np.exp(-_TAIL_POINTS)
+        return np.concatenate([points, *tails]), np.concatenate([counts, odds, odds])
+
+
+def _mean_excess(points: Array, counts: Array) -> float:
+    """How far the first few values lie, on average, beyond the next one."""
+    ranks = np.arange(min(_TAIL_ELEMENTS + 1, counts.sum()))
+    first = points[np.searchsorted(counts.cumsum(), ranks, side="right")]
+    return float(np.abs(first - first[-1]).mean())
+
+
+def best_range(parts: Sequence[tuple[Array, Array]], dtype: DType) -> tuple[float, float]:
+    """The range, with 0 in it, where rounding and clipping weighted points cost the least."""
+    points, weights = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    if dtype is DType.INT16:
+        return min(points.min(), 0) * _WORD_HEADROOM, max(points.max(), 0) * _WORD_HEADROOM
+    lows, low_costs = _clipping_costs(-points, weights)
+    highs, high_costs = _clipping_costs(points, weights)
+    rounding = weights.sum() * ((lows[:, None] + highs) / 255) ** 2 / 12
+    costs = rounding + _CLIPPING_WEIGHT * (low_costs[:, None] + high_costs)
+    low, high = np.unravel_index(costs.argmin(), costs.shape)
+    return -float(lows[low]), float(highs[high])
+
+
+def _clipping_costs(points: Array, weights: Array) -> tuple[Array, Array]:
+    limits = max(points.max(), 0) * _CANDIDATES
+    beyond = points > limits[0]
+    return limits, np.maximum(points[beyond] - limits[:, None], 0) ** 2 @ weights[beyond]
+
+
+def spanning(low: float, high: float, dtype: DType) -> TensorType:
+    """The element type whose codes span a range and 0: int16 is symmetric, and int8 is not."""
+    low, high = min(low, 0.0), max(high, 0.0)
+    if low == high:
+        low, high = -1.0, 1.0
+    exact = (high - low) / 255 if dtype is DType.INT8 else max(-low, high) / 32767
+    scale = float(np.float32(max(exact, _LEAST_SCALE)))
+    zero_point = round(-low / scale) - 128 if dtype is DType.INT8 else 0
+    return TensorType(dtype, (), Quantization((scale,), zero_point))

@@ -1,0 +1,231 @@
+"""Builds the integer graph from a plan: the form that each float operator takes on codes."""
+
+import math
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+
+from tinsmith.arithmetic.rescale import (
+    CHEAP_BOUND,
+    LEAST_CHEAP_SCALE,
+    largest_scale,
+    paired_multipliers,
+    sum_bounds,
+)
+from tinsmith.ir import Array, DType, Graph, Node, Op, Quantization, TensorType, Value, constant
+from tinsmith.ops.contraction import MatMul, Weighted, sum_type
+from tinsmith.ops.elementwise import Binary, BinaryFunction, Clamp
+from tinsmith.ops.movement import Pad
+from tinsmith.ops.normalization import LayerNorm, RmsNorm, Softmax
+from tinsmith.ops.pooling import AveragePool, Resize
+from tinsmith.ops.quantized.binary import QuantizedAdd, QuantizedMultiply
+from tinsmith.ops.quantized.fixed_point import ONE
+from tinsmith.ops.quantized.normalization import (
+    NORM_PARAMETER_BOUND,
+    QuantizedLayerNorm,
+    QuantizedRmsNorm,
+    QuantizedSoftmax,
+    standard_scale,
+)
+from tinsmith.ops.quantized.pooling import QuantizedAveragePool, QuantizedResize, QuantizedSum
+from tinsmith.ops.quantized.primitives import (
+    Reinterpret,
+    Rescale,
+    scale_of,
+    step_bound,
+    step_limits,
+)
+from tinsmith.ops.reduction import Reduce, Reduction
+from tinsmith.quantize import curves
+from tinsmith.quantize.conversion import Conversion, Converted
+from tinsmith.quantize.forms import Curve, Floor, carried, is_layer
+from tinsmith.quantize.precision import Precision
+from tinsmith.quantize.rounding import RoundedWeight
+from tinsmith.quantize.tabulate import tabulated
+
+# A bias takes at most half of the sums' cheap range in int32, and fits an Ethos-U's 40 bits.
+_LARGEST_BIAS = {DType.INT8: CHEAP_BOUND // 2, DType.INT16: 2**38}
+
+
+class Plan(Protocol):
+    """The decisions that an integer graph is built from. Types here are element types."""
+
+    def precision(self, node: Node[Op]) -> Precision:
+        """`FLOAT32` for a node that stays as it is."""
+
+    def note(self, node: Node[Op]) -> str: ...
+
+    def result_type(self, value: Value) -> TensorType:
+        """The type that the value's producer should give it."""
+
+    def operand_type(self, node: Node[Op], value: Value, stored: TensorType) -> TensorType:
+        """The type in which a layer reads a value that is held as `stored`."""
+
+    def port_type(self, value: Value) -> TensorType:
+        """The type of a source or an output of the graph."""
+
+    def weight(self, node: Node[Op], least_scales: Array) -> RoundedWeight:
+        """A layer's weight as codes, with scales no smaller than these."""
+
+
+def build(graph: Graph, plan: Plan) -> Converted:
+    b = _IntegerConversion(graph, plan)
+    for node in graph.nodes:
+        b.origin = node.origin
+        precision = plan.precision(node)
+        held = any(b.stored(value).type.quantization for value in carried(node))
+        on_codes = precision.is_static and (is_layer(node) or held)
+        results = b.on_codes(node) if on_codes else b.unchanged(node)
+        b.record(node, results, precision, plan.note(node))
+    return b.result({value: b.output_type(value) for value in graph.outputs})
+
+
+class _IntegerConversion(Conversion):
+    def __init__(self, graph: Graph, plan: Plan) -> None:
+        super().__init__(graph, {value: plan.port_type(value) for value in graph.sources})
+        self._plan = plan
+
+    def output_type(self, value: Value) -> TensorType:
+        stored = self.stored(value).type
+        return stored if stored.quantization else self._plan.port_type(value)
+
+    def on_codes(self, node: Node[Op]) -> tuple[Value, ...]:
+        if carried(node):
+            return (self._carry(node),)
+        x = self._codes(node, 0)
+        match node.op:
+            case Weighted():
+                result = self._weighted(node, x)
+            case MatMul():
+                result = self._matmul(node, x, self._codes(node, 1))
+            case Binary(BinaryFunction.MUL):
+                result = self._multiply(node, x, self._codes(node, 1))
+            case Binary(function):
+                sign = -1 if function is BinaryFunction.SUB else 1
+                result = self._add(node, x, self._codes(node, 1), sign)
+            case Curve():
+                result = self._curve(node, node.op, x)
+            case Reduce():
+                result = self._sum(node, node.op, x)
+            case AveragePool():
+                result = self._average_pool(node, node.op, x)
+            case Resize(_, extents, step, centered):
+                result = self.add(QuantizedResize(extents, step, centered), x)
+            case Softmax(axis):
+                out, quantization = self._target(node, 1 / ONE**2, 2 * ONE**2)
+                result = self.add(QuantizedSoftmax(axis, out.dtype, quantization), x)
+            case LayerNorm(epsilon) | RmsNorm(epsilon):
+                result = self._norm(node, x, epsilon)
+            case _:
+                # Ordering codes orders the numbers that they stand for.
+                return self.add_multiple(node.op, x)
+        return (result,)
+
+    def _codes(self, node: Node[Op], index: int) -> Value:
+        value = node.inputs[index]
+        return self.operand(value, self._plan.operand_type(node, value, self.stored(value).type))
+
+    def _target(self, node: Node[Op], unit: float, bound: float) -> tuple[TensorType, Quantization]:
+        """The planned type, made coarser if `bound` steps of `unit` could overflow its rescale."""
+        planned = self._plan.result_type(node.output)
+        scale = max(scale_of(planned), float(np.float32(unit / largest_scale(bound))))
+        quantization = Quantization((scale,), planned.zero_point)
+        return replace(planned, quantization=quantization), quantization
+
+    def _rescale(
+        self, node: Node[Op], unit: float, bound: int, source: DType = DType.INT32
+    ) -> Rescale:
+        """From sums of up to `bound` steps of `unit` to the node's result."""
+        out, quantization = self._target(node, unit, bound)
+        return Rescale.by([unit / quantization.scale], out, source, bound)
+
+    def _carry(self, node: Node[Op]) -> Value:
+        values = carried(node)
+        out = self.stored(values[0]).type
+        if len(values) > 1 or out.quantization is None or isinstance(node.op, Floor):
+            out = self._plan.result_type(node.output)
+        inputs = [self.operand(v, out if v in values else v.type) for v in node.inputs]
+        match node.op:
+            case Clamp(low, high):
+                return self._clamp(inputs[0], low, high)
+            case Floor(low):
+                return self._clamp(inputs[0], low, None)
+            case Pad(padding, value):
+                return self.add(Pad(padding, int(out.encode(np.array(value)))), *inputs)
+            case Binary():
+                plain = [self.add(Reinterpret(), value) for value in inputs]
+                return self.add(Reinterpret(out.quantization), self.add(node.op, *plain))
+        return self.add(node.op, *inputs)
+
+    def _clamp(self, x: Value, low: float | None, high: float | None) -> Value:
+        bounds = [-math.inf if low is None else low, math.inf if high is None else high]
+        least, greatest = x.type.with_shape((2,)).encode(np.array(bounds)).tolist()
+        return x if (least, greatest) == x.dtype.limits else self.add(Clamp(least, greatest), x)
+
+    def _weighted(self, node: Node[Op], x: Value) -> Value:
+        bias = node.inputs[2].data
+        assert bias is not None
+        planned, step = self._plan.result_type(node.output), scale_of(x.type)
+        # A nearly dead channel gets a coarser scale, so its bias fits and its rescale is cheap.
+        least = np.abs(bias.astype(np.float64)) / (_LARGEST_BIAS[x.dtype] * step)
+        finest = LEAST_CHEAP_SCALE * (1.001 if planned.dtype is x.dtype is DType.INT8 else 2.0**-16)
+        weight = self._plan.weight(node, np.maximum(least, finest * scale_of(planned) / step))
+        sums = sum_type(x.type, weight.codes.type, bias.shape)
+        assert sums.quantization is not None and weight.codes.data is not None
+        units = np.array(sums.quantization.scales)
+        offsets = np.rint((bias + weight.correction) / units).astype(np.int64)
+        bounds = np.abs(sum_bounds(weight.codes.data, offsets, *step_limits(x.type))).max(0)
+        worst = np.argmax([unit / largest_scale(n) for unit, n in zip(units, bounds, strict=True)])
+        out, quantization = self._target(node, units[worst], bounds[worst])
+        total = self.add(node.op, x, weight.codes, constant(offsets, sums.dtype, sums.quantization))
+        scales = (units / quantization.scale).tolist()
+        return self.add(Rescale.by(scales, out, sums.dtype, int(bounds.max())), total)
+
+    def _matmul(self, node: Node[Op], x: Value, y: Value) -> Value:
+        total = self.add(MatMul(), x, y)
+        bound = x.shape[-1] * step_bound(x.type) * step_bound(y.type)
+        return self.add(self._rescale(node, scale_of(total.type), bound, total.dtype), total)
+
+    def _multiply(self, node: Node[Op], x: Value, y: Value) -> Value:
+        unit, bound = scale_of(x.type) * scale_of(y.type), step_bound(x.type) * step_bound(y.type)
+        return self.add(QuantizedMultiply(self._rescale(node, unit, bound)), x, y)
+
+    def _add(self, node: Node[Op], x: Value, y: Value, sign: int) -> Value:
+        first, second = scale_of(x.type), scale_of(y.type)
+        bound = max(step_bound(x.type), step_bound(y.type))
+        out, quantization = self._target(node, max(first, second), bound)
+        ratios = first / quantization.scale, sign * second / quantization.scale
+        multipliers, shift = paired_multipliers(*ratios, bound)
+        return self.add(QuantizedAdd(multipliers, shift, out.dtype, quantization), x, y)
+
+    def _curve(self, node: Node[Op], curve: Curve, x: Value) -> Value:
+        if gain := curves.gain(curve):
+            scale = float(np.float32(scale_of(x.type) * gain))
+            return self.add(Reinterpret(Quantization((scale,), x.type.zero_point)), x)
+        return tabulated(self, curve, x, self._plan.result_type(node.output))
+
+    def _sum(self, node: Node[Op], op: Reduce, x: Value) -> Value:
+        count = math.prod(x.shape[axis] for axis in op.axes)
+        unit = scale_of(x.type) / (count if op.reduction is Reduction.MEAN else 1)
+        rescale = self._rescale(node, unit, count * step_bound(x.type))
+        return self.add(QuantizedSum(op.axes, rescale), x)
+
+    def _average_pool(self, node: Node[Op], op: AveragePool, x: Value) -> Value:
+        divisors = op.divisors(x.type)
+        bound = math.prod(op.window.size) * step_bound(x.type)
+        common = math.lcm(*np.unique(divisors).tolist())
+        common = min(common, max(CHEAP_BOUND // bound, 1) * int(np.abs(divisors).min()))
+        factors = np.rint(common / divisors).astype(np.int32)
+        rescale = self._rescale(node, scale_of(x.type) / common, bound * int(np.abs(factors).max()))
+        varying = [] if (factors == 1).all() else [constant(factors)]
+        return self.add(QuantizedAveragePool(op.window, rescale), x, *varying)
+
+    def _norm(self, node: Node[Op], x: Value, epsilon: float) -> Value:
+        weight, *bias = (np.asarray(value.data, np.float64) for value in node.inputs[1:])
+        parameters = [weight * standard_scale(x.shape[-1]), *bias]
+        largest = max([np.abs(parameters[0]).max() * 2 * ONE, *(np.abs(b).max() for b in bias)])
+        unit = float(largest) / NORM_PARAMETER_BOUND or 1.0
+        kind = QuantizedLayerNorm if bias else QuantizedRmsNorm
+        op = kind(epsilon, self._rescale(node, unit, 3 * NORM_PARAMETER_BOUND))
+        return self.add(op, x, *(constant(np.rint(p / unit), DType.INT32) for p in parameters))

@@ -1,0 +1,30 @@
+"""What quantization gives back. An SQNR is in dB against the float graph; exact is infinite."""
+
+from dataclasses import dataclass
+
+from tinsmith.ir import Graph, Origin
+
+
+@dataclass(frozen=True)
+class LayerReport:
+    """One computing operator of the float graph.
+
+    `sqnr_db` holds the errors of all layers so far, and `local_sqnr_db` only this layer's. `note`
+    says why its precision is not the one that was asked for.
+    """
+
+    origin: Origin
+    ops: tuple[str, ...]
+    precision: str
+    sqnr_db: float | None = None
+    local_sqnr_db: float | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """The new graph. An output has no SQNR if it is no float, or if nothing was measured."""
+
+    graph: Graph
+    output_sqnr_db: tuple[float | None, ...]
+    layers: tuple[LayerReport, ...] = ()

@@ -1,0 +1,144 @@
+"""Rounds weights so that their errors cancel on inputs like the calibration's.
+
+Weights are rounded one input at a time, and those still to come make up for the error so far as
+the inputs' covariance allows (the method of GPTQ). The bias takes the mean error.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tinsmith.ir import Array, DType, Node, Op, Quantization, Value, constant
+from tinsmith.ops.contraction import Conv
+
+LARGEST_CODE = 127
+
+# Inputs are decorrelated in blocks of this many at the most, which bounds time and memory.
+_LARGEST_BLOCK = 1152
+_ROWS_PER_SAMPLE = 256
+_ROWS_PER_UPDATE = 512
+_COLUMNS_PER_UPDATE = 64
+_DAMPING = 0.01
+_SHRINKAGE = 0.5
+
+
+class InputMoments:
+    """The mean and the covariance of what the weights of one `Conv` or `Linear` multiply.
+
+    A row is `[groups, inputs]`, its inputs by channel and then by tap.
+    """
+
+    def __init__(self, groups: int, depth: int) -> None:
+        size = math.ceil(depth / math.ceil(depth / _LARGEST_BLOCK))
+        self.groups = groups
+        self.blocks = [slice(start, min(start + size, depth)) for start in range(0, depth, size)]
+        self._count = 0
+        self._sum = np.zeros((groups, depth))
+        self._products = [np.zeros((groups, n, n), np.float32) for n in self._sizes()]
+        self._pending: list[Array] = []
+        self._random = np.random.default_rng(0)
+
+    def _sizes(self) -> list[int]:
+        return [block.stop - block.start for block in self.blocks]
+
+    def add(self, node: Node[Op], x: Array) -> None:
+        views = (
+            node.op.window.taps(x, node.inputs[0].type) if isinstance(node.op, Conv) else [x[None]]
+        )
+        places = views[0].shape[:-1]
+        total = math.prod(places)
+        chosen = self._random.choice(total, min(total, _ROWS_PER_SAMPLE), replace=False)
+        index = np.unravel_index(chosen, places)
+        rows = np.stack([view[index] for view in views], -1).astype(np.float32)
+        self._pending.append(rows.reshape(len(rows), self.groups, -1))
+        if sum(map(len, self._pending)) >= _ROWS_PER_UPDATE:
+            self._update()
+
+    def _update(self) -> None:
+        if not self._pending:
+            return
+        rows = np.concatenate(self._pending).transpose(1, 0, 2)
+        self._pending.clear()
+        self._count += rows.shape[1]
+        self._sum += rows.sum(1, np.float64)
+        with np.errstate(all="ignore"):
+            for block, products in zip(self.blocks, self._products, strict=True):
+                part = np.ascontiguousarray(rows[..., block])
+                products += part.transpose(0, 2, 1) @ part
+
+    def mean(self) -> Array:
+        """Drawn towards 0 where there are few rows."""
+        self._update()
+        return self._sum / (self._count + 1)
+
+    def covariance(self, index: int) -> Array:
+        """That of one block, drawn towards its diagonal where there are few rows for its size."""
+        mean = self.mean()[:, self.blocks[index]]
+        covariance = self._products[index] / (self._count + 1) - mean[..., None] * mean[:, None]
+        size = mean.shape[1]
+        if not np.isfinite(covariance).all():
+            return np.broadcast_to(np.eye(size), covariance.shape)
+        variances = np.maximum(covariance.diagonal(0, 1, 2), 0)
+        typical = (variances + 0.01 * mean**2).mean(1, keepdims=True)
+        doubt = _SHRINKAGE * size / self._count * (variances + typical) / 2
+        covariance[:, range(size), range(size)] += doubt + _DAMPING * typical + (typical == 0)
+        return np.asarray(covariance)
+
+
+@dataclass(frozen=True)
+class RoundedWeight:
+    """Symmetric int8 codes with a scale for each output, and what to add to the bias."""
+
+    codes: Value
+    correction: Array
+
+
+def full_scales(weight: Array) -> Array:
+    """For each output channel, the scale that gives its largest weight the largest code."""
+    peaks = np.abs(weight.reshape(len(weight), -1)).max(1)
+    return np.asarray(peaks.astype(np.float64) / LARGEST_CODE)
+
+
+def round_weight(weight: Array, scales: Array, moments: InputMoments | None) -> RoundedWeight:
+    """Without moments, each weight goes to the nearest code."""
+    scales = np.maximum(scales, np.finfo(np.float32).tiny).astype(np.float32)
+    steps = weight.astype(np.float32) / scales.reshape(-1, *(1,) * (weight.ndim - 1))
+    if moments is None:
+        codes, correction = np.clip(np.rint(steps), -128, 127), np.zeros(len(weight))
+    else:
+        by_channel = np.moveaxis(steps, -1, 1)
+        ideal = by_channel.reshape(moments.groups, len(weight) // moments.groups, -1)
+        parts = [
+            _compensated(ideal[..., block], moments.covariance(index))
+            for index, block in enumerate(moments.blocks)
+        ]
+        rounded = np.concatenate(parts, -1)
+        correction = ((ideal - rounded) @ moments.mean()[..., None]).ravel() * scales
+        codes = np.moveaxis(rounded.reshape(by_channel.shape), 1, -1)
+    quantization = Quantization(tuple(scales.tolist()), 0, 0)
+    stored = constant(np.ascontiguousarray(codes, np.int8), DType.INT8, quantization)
+    return RoundedWeight(stored, correction)
+
+
+def _compensated(ideal: Array, covariance: Array) -> Array:
+    """Integers near `[groups, outputs, inputs]` that keep `error @ covariance @ error` small.
+
+    With `covariance = L @ L.T` that is the length of `error @ L`. Going from the last input to the
+    first, each choice of a code settles one element of that. The liveliest inputs go last in `L`.
+    """
+    order = np.argsort(covariance.diagonal(0, 1, 2).sum(0), kind="stable")
+    factor = np.linalg.cholesky(covariance[:, order][:, :, order])
+    feedback = (factor / factor.diagonal(0, 1, 2)[:, None]).transpose(0, 2, 1)
+    feedback = np.ascontiguousarray(feedback, np.float32)
+    wanted = np.ascontiguousarray(ideal.transpose(0, 2, 1)[:, order])
+    codes, errors = np.empty_like(wanted), np.zeros_like(wanted)
+    for stop in range(len(order), 0, -_COLUMNS_PER_UPDATE):
+        start = max(stop - _COLUMNS_PER_UPDATE, 0)
+        targets = wanted[:, start:stop] + feedback[:, start:stop, stop:] @ errors[:, stop:]
+        for j in reversed(range(start, stop)):
+            recent = feedback[:, j, None, j + 1 : stop] @ errors[:, j + 1 : stop]
+            target = targets[:, j - start] + recent[:, 0]
+            codes[:, j] = np.rint(target).clip(-LARGEST_CODE, LARGEST_CODE)
+            errors[:, j] = wanted[:, j] - codes[:, j]
+    return codes[:, np.argsort(order)].transpose(0, 2, 1)
