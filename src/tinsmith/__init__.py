@@ -1,1 +1,46 @@
-"""An ahead-of-time compiler from PyTorch to small devices."""
+"""An ahead-of-time compiler from PyTorch to small devices.
+
+program = tinsmith.compile(model, example_inputs, target="cortex-m4")
+program.export("firmware/model")
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tinsmith.errors import (
+    BudgetError,
+    Error,
+    InputError,
+    MismatchError,
+    ToolchainError,
+    UnsupportedError,
+)
+
+if TYPE_CHECKING:
+    from tinsmith.api import ImageFolder, Program, compile, load
+
+__all__ = [
+    "BudgetError",
+    "Error",
+    "ImageFolder",
+    "InputError",
+    "MismatchError",
+    "Program",
+    "ToolchainError",
+    "UnsupportedError",
+    "compile",
+    "load",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Loads the compiler at its first use, so that the command line starts at once."""
+    if name == "tile":
+        return importlib.import_module("tinsmith.tile")
+    if name not in __all__:
+        raise AttributeError(f"module 'tinsmith' has no attribute {name!r}")
+    return getattr(importlib.import_module("tinsmith.api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,40 @@
+"""The command line. Each command imports what it needs as it runs, so that `--help` is quick."""
+
+import sys
+import warnings
+
+import typer
+
+from tinsmith.cli import checking, compiling, demo, running, targets
+from tinsmith.errors import Error
+from tinsmith.program.rendering.terminal import printable
+
+app = typer.Typer(
+    help="Compile a PyTorch model ahead of time for a small device, and check the result.",
+    epilog="Start with: tinsmith demo",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    compiling.compile,
+    running.run,
+    checking.verify,
+    checking.inspect,
+    running.profile,
+    compiling.export,
+    targets.targets,
+    demo.demo,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    """Exits with 1 for an error or a failed check, 2 for bad usage and 130 for an interrupt."""
+    warnings.formatwarning = lambda message, *where: printable(f"Warning: {message}\n")
+    try:
+        app(prog_name="tinsmith")
+    except (Error, MemoryError) as error:
+        sys.exit(printable(f"{type(error).__name__}: {error}"))

@@ -1,0 +1,89 @@
+"""Arguments that several commands share, and how their text is read."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import tinsmith
+from tinsmith.errors import InputError
+
+_IMAGES = "For a folder of images: "
+
+Saved = Annotated[Path, typer.Argument(metavar="MODEL.tin", help="A compiled model.")]
+Target = Annotated[str, typer.Option(help="One of those that `tinsmith targets` lists.")]
+OtherTarget = Annotated[
+    str | None, typer.Option("--target", help="Another target than the one it was compiled for.")
+]
+Precision = Annotated[str, typer.Option(help="float32, float16, int8, a16w8 or dynamic-int8.")]
+Threads = Annotated[int, typer.Option(help="How many threads a run may use.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Inputs = Annotated[
+    Path | None,
+    typer.Option(
+        "--inputs",
+        "--input",
+        "-i",
+        help="A .npy, .npz, .safetensors or .pt file, or a folder of those or of images."
+        " By default, the example inputs.",
+    ),
+]
+Mean = Annotated[
+    str | None, typer.Option(help=f"{_IMAGES}the mean of pixels from 0 to 1, as 0.5 or R,G,B.")
+]
+Deviation = Annotated[str | None, typer.Option("--std", help=f"{_IMAGES}their deviation.")]
+ImageSize = Annotated[
+    str | None,
+    typer.Option(
+        help=f"{_IMAGES}the size to scale to before cropping the centre, as 256 or HEIGHTxWIDTH."
+        " By default, the input's."
+    ),
+]
+
+
+def data(path: Path | None, mean: str | None, std: str | None, size: str | None) -> Any:
+    """A path as `tinsmith.compile` takes data."""
+    if (mean, std, size) == (None, None, None):
+        return path
+    if path is None or mean is None or std is None:
+        raise InputError("Images need a folder, --mean and --std, all three.")
+    return tinsmith.ImageFolder(path, _numbers("--mean", mean), _numbers("--std", std), _size(size))
+
+
+def model(text: str) -> tuple[Any, Any]:
+    """The model and the example inputs that `MODEL.pt2` or `file.py:function` names."""
+    if factory := re.fullmatch(r"(.+\.py):(\w+)", text):
+        from tinsmith.frontend.loading import call_factory
+
+        return call_factory(Path(factory[1]), factory[2])
+    if text.endswith(".py"):
+        raise InputError(f"Name the function that returns (module, example_inputs): {text}:NAME")
+    return Path(text), None
+
+
+def settings(pairs: list[str]) -> dict[str, str]:
+    for pair in pairs:
+        if "=" not in pair:
+            raise InputError(f"--target-option takes NAME=VALUE, not {pair!r}")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+def require_distinct(output: Path | None, *inputs: Path | None) -> None:
+    if output and any(path and path.resolve() == output.resolve() for path in inputs):
+        raise InputError(f"{output} is an input of this command, and would be overwritten")
+
+
+def _numbers(option: str, text: str) -> list[float]:
+    try:
+        return [float(part) for part in re.split(r"[,\s]+", text.strip("[]() "))]
+    except ValueError:
+        raise InputError(f"{option} takes numbers, as in 0.5,0.5,0.5, not {text!r}") from None
+
+
+def _size(text: str | None) -> int | tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (sides := re.fullmatch(r"(\d{1,5})(?:[xX,](\d{1,5}))?", text)):
+        raise InputError(f"--image-size takes 256 or HEIGHTxWIDTH, not {text!r}")
+    return (int(sides[1]), int(sides[2])) if sides[2] else int(sides[1])

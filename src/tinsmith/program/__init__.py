@@ -1,0 +1,1 @@
+"""Compiled programs: calling, checking, reporting, saving and loading them."""

@@ -1,0 +1,159 @@
+"""Compares each stage of a compilation with the one before it, back to eager PyTorch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tinsmith.backends.interface import Executable
+from tinsmith.errors import MismatchError
+from tinsmith.ir import Array, Graph, Interpreter
+from tinsmith.passes.simplify import simplify
+from tinsmith.program.build import build
+from tinsmith.program.checking import locate
+from tinsmith.program.checking.comparison import sqnr_db
+from tinsmith.program.checking.findings import Fault, Stage
+from tinsmith.program.checking.judge import Difference, first_difference
+from tinsmith.program.checking.runs import Steps, has_codes, leading_to, run_steps
+from tinsmith.program.model import Model, worst
+from tinsmith.quantize.precision import Precision
+
+if TYPE_CHECKING:
+    from tinsmith.frontend import Imported
+
+ONLY_THE_INTERPRETER = "only the interpreter, since this machine cannot run the target"
+
+
+@dataclass(frozen=True)
+class Source:
+    """The model in PyTorch, with its graph as imported and as simplified."""
+
+    imported: "Imported"
+    simplified: Graph
+
+    def eager(self, steps: Steps) -> Steps:
+        return run_steps(self.imported.graph, self.imported.oracle, steps)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`output_sqnr_db` is against PyTorch, and None for an output that is no float."""
+
+    output_sqnr_db: tuple[float | None, ...]
+    fault: Fault | None
+
+
+@dataclass(frozen=True)
+class Checker:
+    """With no `source`, only the target can be checked. It leaves the executable reset."""
+
+    model: Model
+    executable: Executable
+    source: Source | None = None
+
+    @property
+    def runs_on(self) -> str:
+        return self.executable.runs_on or ONLY_THE_INTERPRETER
+
+    @property
+    def is_lossless(self) -> bool:
+        return self.model.recipe.precision is Precision.FLOAT32 and not has_codes(self.model.graph)
+
+    def checked_model(self) -> Model:
+        """The model with what its example showed. Raises `MismatchError` if that is a fault."""
+        outcome = self.check(self.repeated(self.model.example))
+        if outcome.fault:
+            raise MismatchError(str(outcome.fault))
+        accuracy = replace(self.model.accuracy, checked_on=self.runs_on)
+        if figures := outcome.output_sqnr_db:
+            accuracy = replace(accuracy, example_sqnr_db=worst(figures))
+            # The quantizer's figures are on real data, but know nothing of a target's own rounding.
+            if self.is_lossless or self.executable.tolerance_db or not accuracy.output_sqnr_db:
+                accuracy = replace(accuracy, output_sqnr_db=figures)
+        return replace(self.model, accuracy=accuracy)
+
+    def repeated(self, inputs: Sequence[Array]) -> Steps:
+        """The inputs twice where there is state, since only a second run shows its update."""
+        twice = [inputs, inputs]
+        return twice if self.model.graph.states and self.accepts(twice) else [inputs]
+
+    def accepts(self, steps: Steps) -> bool:
+        """Whether the model itself runs on inputs that we made up: a cache may be full."""
+        try:
+            self.source.eager(steps) if self.source else _interpreted(self.model.graph, steps)
+        except Exception:  # The user's own code may raise anything.
+            return False
+        return True
+
+    def check(self, steps: Steps, from_device: Steps | None = None) -> Outcome:
+        """Judges what the target gives or, if there are any, a device's outputs."""
+        graph, source = self.model.graph, self.source
+        runner = self.executable if self.executable.runs_on else Interpreter(graph)
+        actual = from_device or run_steps(graph, runner, steps)
+        stage = Stage.DEVICE if from_device else Stage.TARGET
+        if source is None:
+            return Outcome((), self._target_fault(stage, steps, actual))
+        eager = source.eager(steps)
+        figures = tuple(self._sqnr_db(i, eager, actual) for i in range(len(graph.outputs)))
+        overall = None
+        if self.is_lossless:
+            overall = first_difference(graph, steps, eager, actual, self.executable.tolerance_db)
+            if overall is None:
+                return Outcome(figures, None)
+        fault = self._float_fault(source, steps, eager) or self._target_fault(stage, steps, actual)
+        if fault is None and overall:
+            changed = self.changed_layer()
+            fault = self._fault(Stage.MODEL if changed else stage, overall, steps, changed)
+        return Outcome(figures, fault)
+
+    def changed_layer(self) -> locate.Culprit | None:
+        """The first layer of the source that is not as it was compiled."""
+        if self.source is None:
+            return None
+        return locate.in_changed_model(self.source.simplified, self.model.fingerprints)
+
+    def _float_fault(self, source: Source, steps: Steps, eager: Steps) -> Fault | None:
+        simplified, graph = source.simplified, source.imported.graph
+        found = first_difference(simplified, steps, eager, _interpreted(simplified, steps))
+        if found is None:
+            return None
+        if early := first_difference(graph, steps, eager, _interpreted(graph, steps)):
+            inputs = leading_to(early.step, graph, steps)[0]
+            layer = locate.in_import(graph, inputs, source.imported.oracle.layers(inputs))
+            return self._fault(Stage.IMPORT, early, steps, layer)
+        failing = leading_to(found.step, graph, steps)
+        layer = locate.in_stage(graph, failing, lambda part: Interpreter(simplify(part)))
+        return self._fault(Stage.PASS, found, steps, layer)
+
+    def _target_fault(self, stage: Stage, steps: Steps, actual: Steps) -> Fault | None:
+        graph, least = self.model.graph, self.executable.tolerance_db
+        found = first_difference(graph, steps, _interpreted(graph, steps), actual, least)
+        if found is None:
+            return None
+        layer = None
+        if stage is Stage.TARGET:
+            recipe, failing = self.model.recipe, leading_to(found.step, graph, steps)
+            layer = locate.in_stage(graph, failing, lambda part: build(part, recipe), least)
+        return self._fault(stage, found, steps, layer)
+
+    def _fault(
+        self, stage: Stage, found: Difference, steps: Steps, layer: locate.Culprit | None
+    ) -> Fault:
+        name = self.model.signature.outputs[found.output].name
+        run = f" of run {found.step}" if len(steps) > 1 else ""
+        return Fault(stage, f"{name}{run} is wrong: {found.detail}", layer)
+
+    def _sqnr_db(self, output: int, eager: Steps, actual: Steps) -> float | None:
+        if not self.model.signature.outputs[output].dtype.is_float:
+            return None
+        expected, given = (
+            np.concatenate([step[output].ravel() for step in run]) for run in (eager, actual)
+        )
+        if expected.shape != given.shape:
+            return -np.inf
+        return sqnr_db(expected, self.model.graph.outputs[output].type.decode(given))
+
+
+def _interpreted(graph: Graph, steps: Steps) -> Steps:
+    return run_steps(graph, Interpreter(graph), steps)

@@ -1,0 +1,48 @@
+"""Judges a graph's outputs, allowing for what rounding can do to them and for nothing else."""
+
+from dataclasses import dataclass
+
+from tinsmith.ir import Array, DType, Graph, TensorType
+from tinsmith.program.checking.comparison import Tolerance, difference
+from tinsmith.program.checking.conditioning import spreads
+from tinsmith.program.checking.runs import Steps, computed_values, leading_to
+
+
+@dataclass(frozen=True)
+class Difference:
+    step: int
+    output: int
+    detail: str
+
+
+def tolerance_of(graph: Graph, least_sqnr_db: float | None = None) -> Tolerance:
+    """A graph is as precise as the narrowest float in it."""
+    halves = any(value.dtype is DType.FLOAT16 for value in computed_values(graph))
+    return Tolerance(DType.FLOAT16 if halves else DType.FLOAT32, least_sqnr_db)
+
+
+def first_difference(
+    graph: Graph, steps: Steps, expected: Steps, actual: Steps, least_sqnr_db: float | None = None
+) -> Difference | None:
+    """The first output that is wrong. The conditioning is worked out only if one looks wrong."""
+    tolerance = tolerance_of(graph, least_sqnr_db)
+    for step, outputs in enumerate(zip(expected, actual, strict=True)):
+        moved = None
+        for index, (value, right, given) in enumerate(zip(graph.outputs, *outputs, strict=True)):
+            detail = _difference(value.type, right, given, tolerance, None)
+            if detail is not None:
+                moved = moved or spreads(graph, leading_to(step, graph, steps), least_sqnr_db)[-1]
+                detail = _difference(value.type, right, given, tolerance, moved[index])
+            if detail is not None:
+                return Difference(step, index, detail)
+    return None
+
+
+def _difference(
+    type_: TensorType, expected: Array, actual: Array, tolerance: Tolerance, spread: Array | None
+) -> str | None:
+    """Codes are exact, unless a float went into them or the target rounds in its own way."""
+    exact = tolerance.sqnr_db is None and (spread is None or not spread.any())
+    if not exact and expected.dtype == actual.dtype:
+        expected, actual = type_.decode(expected), type_.decode(actual)
+    return difference(expected, actual, tolerance, spread)

@@ -1,0 +1,1 @@
+"""Reads input data in the forms that people have it in."""

@@ -1,0 +1,91 @@
+"""Tells what a model file is from its content, without loading it."""
+
+import zipfile
+from enum import Enum
+from pathlib import Path
+
+from tinsmith.errors import InputError
+
+TIN_MANIFEST = "model.json"
+
+_EXPORT = 'torch.export.save(torch.export.export(model.eval(), example_inputs), "model.pt2")'
+_FROM_SOURCE = f"Export the PyTorch module that it came from:\n    {_EXPORT}"
+
+
+class Format(Enum):
+    TIN = "a compiled .tin"
+    EXPORT = "a torch.export archive (.pt2)"
+    PICKLE = "a torch.save file, such as a state_dict or a checkpoint"
+    SAFETENSORS = "a safetensors file: a state_dict, with weights but no model"
+    TORCHSCRIPT = "a TorchScript model"
+    ONNX = "an ONNX model"
+    TFLITE = "a TFLite model"
+    EXECUTORCH = "an ExecuTorch program"
+    ARRAYS = "NumPy data"
+    GIT_LFS = "a Git LFS pointer"
+    EMPTY = "empty"
+    CUT_OFF = "cut off or damaged: it starts as a zip archive, and does not end as one"
+    UNKNOWN = "of no known format"
+
+
+_WITH_WEIGHTS = f"Build the module, load these weights into it, and export it:\n    {_EXPORT}"
+_ADVICE = {
+    Format.TIN: "Give it to run, inspect, profile or export, or to tinsmith.load.",
+    Format.EXPORT: "Compile it first: tinsmith compile MODEL.pt2 -o MODEL.tin",
+    Format.PICKLE: _WITH_WEIGHTS,
+    Format.SAFETENSORS: _WITH_WEIGHTS,
+    Format.TORCHSCRIPT: _FROM_SOURCE,
+    Format.ONNX: _FROM_SOURCE,
+    Format.TFLITE: _FROM_SOURCE,
+    Format.EXECUTORCH: _FROM_SOURCE,
+    Format.GIT_LFS: "Fetch the real file: git lfs pull",
+    Format.EMPTY: "Copy or download it again.",
+    Format.CUT_OFF: "Copy or download it again.",
+}
+
+
+def require(path: Path, expected: Format) -> None:
+    """Raises `InputError`, saying what the file is instead and what to do."""
+    found = recognise(path)
+    if found is not expected:
+        advice = f"\n  {_ADVICE[found]}" if found in _ADVICE else ""
+        raise InputError(f"{path} is {found.value}. Expected {expected.value}.{advice}")
+
+
+def recognise(path: Path) -> Format:
+    try:
+        with path.open("rb") as file:
+            head = file.read(64)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if head.startswith(b"PK"):
+        return _recognise_zip(path)
+    marks = {
+        Format.EMPTY: not head,
+        Format.TFLITE: head[4:8] == b"TFL3",
+        Format.EXECUTORCH: head[4:6] == b"ET" and head[6:8].isdigit(),
+        Format.ARRAYS: head.startswith(b"\x93NUMPY"),
+        Format.GIT_LFS: head.startswith(b"version https://git-lfs"),
+        Format.SAFETENSORS: head[5:9] == b"\0\0\0{",
+        Format.PICKLE: head[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"),
+        # A protobuf whose first field is the IR version, followed by a later field of ModelProto.
+        Format.ONNX: head[:1] == b"\x08" and head[2:3] != b"" and head[2] in b'\x12\x1a"(2:B',
+    }
+    return next((found for found, matches in marks.items() if matches), Format.UNKNOWN)
+
+
+def _recognise_zip(path: Path) -> Format:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+    except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError):
+        return Format.CUT_OFF
+    leaves = {name.rpartition("/")[2] for name in names}
+    marks = {
+        Format.TIN: TIN_MANIFEST in names,
+        Format.EXPORT: bool(leaves & {"archive_format", "serialized_exported_program.json"}),
+        Format.TORCHSCRIPT: "constants.pkl" in leaves,
+        Format.PICKLE: "data.pkl" in leaves,
+        Format.ARRAYS: any(name.endswith(".npy") for name in names),
+    }
+    return next((found for found, matches in marks.items() if matches), Format.UNKNOWN)

@@ -1,0 +1,1 @@
+"""Shows reports as text, JSON and HTML."""

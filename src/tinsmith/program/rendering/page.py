@@ -1,0 +1,63 @@
+"""Reports as HTML: a fragment for notebooks, and a whole page that needs no network or script."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jinja2
+
+from tinsmith.backends.interface import Measurement
+from tinsmith.program.rendering import charts, text
+from tinsmith.program.report import LEAST_GOOD_SQNR_DB, Report, lossiest
+
+_TOP_ROWS = 10
+
+
+def fragment(report: Report) -> str:
+    return _render("summary.html", report=report, facts=text.facts(report))
+
+
+def document(title: str, report: Report, measurement: Measurement | None) -> str:
+    """The verdict, then memory, error and cost by layer, then the regions."""
+    costs = measurement.layers if measurement else ()
+    total = sum(map(text.cost_of, costs))
+    return _render(
+        "report.html",
+        title=title,
+        report=report,
+        measurement=measurement,
+        least_db=LEAST_GOOD_SQNR_DB if report.min_sqnr_db is None else report.min_sqnr_db,
+        arena=charts.arena(report),
+        errors=charts.errors(report.layers),
+        lossiest=lossiest(report.layers, _TOP_ROWS),
+        costliest=sorted(costs, key=text.cost_of, reverse=True) if total else (),
+        total_cost=total,
+        top_rows=_TOP_ROWS,
+    )
+
+
+def _render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    formats: Sequence[Any] = (
+        text.cost_of,
+        text.cost_text,
+        text.decibels,
+        text.duration,
+        text.name_of,
+        text.operators,
+        text.size,
+        text.source_of,
+    )
+    environment.filters.update({function.__name__: function for function in formats})
+    return environment

@@ -1,0 +1,148 @@
+"""Reports as plain text, for a terminal."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from tinsmith.backends.interface import LayerCost, Measurement, Partition
+from tinsmith.ir import Origin
+from tinsmith.program.rendering.terminal import table
+from tinsmith.program.report import Report, TensorReport, lossiest
+
+_MOST_ROWS = 8
+
+
+def summary(report: Report) -> str:
+    """The short form: the verdict, the memory, and what to look at first."""
+    return f"{report.target}, {report.precision}\n{table(facts(report), indent=2)}"
+
+
+def facts(report: Report) -> list[tuple[str, str]]:
+    """The rows of the short form."""
+    rows = [("checked on", report.checked_on or "nothing: verification was off")]
+    if report.sqnr_db is not None:
+        rows.append(("SQNR", decibels(report.sqnr_db)))
+    rows += [("RAM", _ram(report)), ("flash", _flash(report))]
+    rows.append(("stack", size(report.stack_bytes)))
+    if report.estimated_cycles is not None:
+        rows.append(("cycles", f"{report.estimated_cycles:,}, as the vendor's compiler estimates"))
+    rows += _some("input", map(_tensor, report.inputs))
+    rows += _some("output", map(_tensor, report.outputs))
+    if len(report.partitions) > 1 or any(part.reason for part in report.partitions):
+        rows += _some("regions", map(_region, report.partitions))
+    losses = (
+        f"{decibels(layer.local_sqnr_db)} in {layer.origin}" for layer in lossiest(report.layers)
+    )
+    rows += _some("loses most", losses)
+    kept = (f"{name_of(layer.origin)}: {layer.note}" for layer in report.layers if layer.note)
+    return rows + _some("widened", kept) + _some("note", report.notes)
+
+
+def layers(report: Report) -> str:
+    header = ("layer", "operators", "precision", "own SQNR", "accumulated", "source")
+    rows = [
+        (
+            name_of(layer.origin),
+            operators(layer.ops),
+            layer.precision,
+            decibels(layer.local_sqnr_db),
+            decibels(layer.sqnr_db),
+            source_of(layer.origin),
+        )
+        for layer in report.layers
+    ]
+    return table([header, *rows], right=(3, 4))
+
+
+def profile(measurement: Measurement, most: int | None = None) -> str:
+    """The totals, then the layers with the costliest first."""
+    totals = []
+    if measurement.seconds is not None:
+        totals.append(("time", duration(measurement.seconds)))
+    if measurement.instructions is not None:
+        totals.append(("instructions", f"{measurement.instructions:,} executed (not cycles)"))
+    if measurement.stack_bytes is not None:
+        totals.append(("stack", f"{size(measurement.stack_bytes)}, measured"))
+    whole = sum(map(cost_of, measurement.layers))
+    if not whole:
+        return table(totals) or "This target's simulator measures nothing."
+    rows = [
+        (
+            f"{cost_of(layer) / whole:.1%}",
+            cost_text(layer),
+            name_of(layer.origin),
+            operators(layer.ops),
+            source_of(layer.origin),
+        )
+        for layer in sorted(measurement.layers, key=cost_of, reverse=True)[:most]
+    ]
+    header = ("share", "cost", "layer", "operators", "source")
+    return f"{table(totals)}\n\n{table([header, *rows], right=(0, 1))}"
+
+
+def size(count: int | None) -> str:
+    return "unknown" if count is None else f"{count:,} bytes"
+
+
+def decibels(figure: float | None) -> str:
+    return "-" if figure is None else "exact" if figure == math.inf else f"{figure:.1f} dB"
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:.2f} s"
+    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
+
+
+def cost_of(layer: LayerCost) -> float:
+    return layer.instructions or layer.seconds or 0
+
+
+def cost_text(layer: LayerCost) -> str:
+    return f"{layer.instructions:,}" if layer.instructions else duration(layer.seconds or 0)
+
+
+def name_of(origin: Origin) -> str:
+    return origin.module or "(top)"
+
+
+def source_of(origin: Origin) -> str:
+    return f"{origin.file}:{origin.line}" if origin.file else ""
+
+
+def operators(ops: Sequence[str], most: int = 4) -> str:
+    counts = [f"{op} x{n}" if n > 1 else op for op, n in Counter(ops).items()]
+    return ", ".join(counts[:most] + ["..."] * (len(counts) > most))
+
+
+def _ram(report: Report) -> str:
+    text = size(report.arena_bytes)
+    if report.max_ram_bytes:
+        text += f" of {report.max_ram_bytes:,} allowed"
+    if (peak := report.peak_step) is not None:
+        text += f", at its peak in {name_of(report.steps[peak].origin)}"
+    return text
+
+
+def _flash(report: Report) -> str:
+    if report.code_bytes is None:
+        return f"{size(report.weight_bytes)} of weights, and code of unknown size"
+    total = size(report.weight_bytes + report.code_bytes)
+    return f"{total}: {report.weight_bytes:,} of weights and {report.code_bytes:,} of code"
+
+
+def _tensor(tensor: TensorReport) -> str:
+    seen = f"{tensor.dtype}{list(tensor.shape)}"
+    stored = "" if tensor.stored == seen else f", stored as {tensor.stored}"
+    return f"{tensor.name}: {seen}{stored}"
+
+
+def _region(part: Partition) -> str:
+    return f"{part.target}: {operators(part.ops)}" + (f". {part.reason}" if part.reason else "")
+
+
+def _some(label: str, entries: Iterable[str]) -> list[tuple[str, str]]:
+    lines = list(entries)
+    if len(lines) > _MOST_ROWS:
+        lines[_MOST_ROWS - 1 :] = [f"and {len(lines) - _MOST_ROWS + 1} more"]
+    return [("" if index else label, line) for index, line in enumerate(lines)]
