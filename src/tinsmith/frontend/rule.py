@@ -93,6 +93,12 @@ class Site(Builder):
         """The operator's bare name, the same whether or not it works in place."""
         return str(self.target.overloadpacket.__name__).strip("_")
 
+    @property
+    def first_example(self) -> torch.Tensor:
+        """PyTorch's stand-in for the first operand, which has its strides."""
+        example: torch.Tensor = self.node.all_input_nodes[0].meta["val"]
+        return example
+
     def typed(self, x: Operand, dtype: DType | None = None) -> Value:
         """A tensor or a number in this dtype, or else in the result's. Integers wrap."""
         dtype = dtype or self.result.dtype

@@ -32,7 +32,7 @@ def _spread(b: Builder, gradient: Value, spans: Sequence[Sequence[range]], exten
 @aten("_adaptive_avg_pool2d_backward")
 def adaptive_average_pool(b: Site, gradient: Value, x: Value) -> Value:
     spans = list(map(adaptive_spans, x.shape[-2:], gradient.shape[-2:]))
-    areas = np.outer(*([len(span) for span in axis] for axis in spans))
+    areas = [[len(rows) * len(columns) for columns in spans[1]] for rows in spans[0]]
     return _spread(b, c.div(b, gradient, constant(areas, x.dtype)), spans, x.shape[-2:])
 
 

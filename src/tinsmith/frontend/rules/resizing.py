@@ -8,6 +8,7 @@ import numpy as np
 
 from tinsmith.errors import UnsupportedError
 from tinsmith.frontend.rule import Site, aten, to_channels_first, to_channels_last
+from tinsmith.frontend.tensors import is_channels_last
 from tinsmith.ir import Array, Builder, DType, Value, constant
 from tinsmith.ops import compose as c
 from tinsmith.ops.indexing import Take
@@ -41,7 +42,19 @@ def _resized(
 @aten("upsample_nearest1d upsample_nearest2d upsample_nearest3d")
 @aten("_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d")
 def nearest(b: Site, x: Value, _size: object, *scales: Scales) -> Value:
-    return _resized(b, x, Interpolation.NEAREST, _steps(b, x, scales), "exact" in b.operator)
+    steps, exact = _steps(b, x, scales), "exact" in b.operator
+    if not exact and _has_shortcuts(b, x):
+        axes = zip(steps, x.shape[2:], b.result.shape[2:], strict=True)
+        steps = [
+            {inputs: 1.0, 2 * inputs: 0.5}.get(outputs, step) for step, inputs, outputs in axes
+        ]
+    return _resized(b, x, Interpolation.NEAREST, steps, exact)
+
+
+def _has_shortcuts(b: Site, x: Value) -> bool:
+    """Whether PyTorch picks its kernel that ignores the scale of a kept or doubled extent."""
+    small = x.rank == 4 and sum(b.result.shape[2:]) <= 128
+    return small or (is_channels_last(b.first_example) and x.shape[1] > 3)
 
 
 @aten("upsample_linear1d upsample_bilinear2d upsample_trilinear3d")

@@ -1,7 +1,6 @@
 """Views that only strides can describe. Each becomes a table of the elements that it shows."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -53,15 +52,14 @@ def unfold(b: Site, x: Value, dim: int, size: int, step: int) -> Value:
 
 def _shown(b: Site, shape: Setting, strides: Setting, offset: int | None) -> Array:
     """Which element of the first operand each element of a view of its storage is."""
-    operand: Any = b.node.args[0]
-    example = operand.meta["val"]
+    example = b.first_example
 
     def addresses(extents: Setting, steps: Setting, start: int) -> Array:
         grids = np.indices(tuple(extents), sparse=True)
         return np.asarray(sum((grid * n for grid, n in zip(grids, steps, strict=True)), start))
 
-    own = addresses(example.shape, example.stride(), example.storage_offset()).ravel()
-    wanted = addresses(shape, strides, example.storage_offset() if offset is None else offset)
+    own = addresses(example.shape, example.stride(), int(example.storage_offset())).ravel()
+    wanted = addresses(shape, strides, int(example.storage_offset()) if offset is None else offset)
     elements = np.full(max(own.max(initial=0), wanted.max(initial=0)) + 1, -1)
     elements[own] = np.arange(own.size)
     if (elements[wanted] < 0).any():
