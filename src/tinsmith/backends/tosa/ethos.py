@@ -39,9 +39,13 @@ class EthosRegion(TosaRegion):
         module, nodes = module_of(self.compiled.peak_tensor), self.file.region.nodes
         return next((n.origin for n in nodes if n.origin.module == module), Origin(module))
 
-    def within(self, sram_bytes: int) -> "EthosRegion":
-        """Scheduled anew, for speed in this much SRAM. With 0, for the least SRAM."""
-        compiled = vela.compile_tosa(self.file.flatbuffer, self.system, sram_bytes)
+    def within(self, ram_bytes: int) -> "EthosRegion":
+        """Scheduled for speed in this much RAM, which it may exceed. With 0, for the least RAM."""
+        if self.footprint.arena_bytes <= ram_bytes:
+            return self
+        # Where there is a fast scratch, it alone is the SRAM that Vela is steered by.
+        outside = self.compiled.scratch_bytes if self.compiled.fast_scratch_bytes else 0
+        compiled = vela.compile_tosa(self.file.flatbuffer, self.system, max(ram_bytes - outside, 0))
         return EthosRegion(self.file, self.system, compiled)
 
     def export(self, name: str) -> Mapping[str, bytes]:

@@ -4,8 +4,6 @@ The limits are those of Vela's report, less those that Vela works around by spli
 Where Vela compiles what its report excludes, the report wins, but for the 16-bit table.
 """
 
-import math
-
 from tinsmith.backends.tosa.model import Element, Operator, expect
 from tinsmith.targets.arm import EthosFamily
 
@@ -46,12 +44,13 @@ def _lack_of_u55(operator: Operator) -> str | None:
         case "TRANSPOSE_CONV2D":
             height, width = operator.numbers("stride")
             is_row = x.shape[1] == result.shape[1] == 1
-            if (height, width) not in ((1, 1), (2, 2), (1, 2 if is_row else 1)):
-                return "transposed convolution with this stride"
+            strides = ((1, 1), (2, 2), (1, 2 if is_row else 1))
+            if (height, width) not in strides or x.element is Element.INT16:
+                return "transposed convolution but of int8, with a stride of 1 or 2"
         case "RESIZE":
             factors = {new // old for new, old in zip(result.shape[1:3], x.shape[1:3], strict=True)}
-            if not factors <= {2, 4, 8} or math.prod(x.shape[1:3]) == 1:
-                return "enlargement but by 2, 4 or 8"
+            if not factors <= {2, 4, 8} or x.shape[0] > 1 or x.shape[1:3] == (1, 1):
+                return "enlargement but of one image, by 2, 4 or 8"
         case "ARGMAX":
             fits = len(x.shape) == 2 and x.shape[1] <= 127 and x.shape[0] <= _LONGEST_AXIS
             if x.element is not Element.INT8 or not fits:

@@ -117,8 +117,18 @@ class Writer:
     """Collects operators. Its shorthands add nothing where there is nothing to do."""
 
     def __init__(self) -> None:
-        self.operators: list[Operator] = []
+        self._operators: list[Operator] = []
         self.module = ""
+        self._reshaped: dict[Tensor, Tensor] = {}
+
+    def finish(self, outputs: Sequence[Tensor]) -> tuple[Operator, ...]:
+        """The operators that the outputs depend on."""
+        needed, kept = set(outputs), []
+        for operator in reversed(self._operators):
+            if operator.result in needed:
+                kept.append(operator)
+                needed.update(operator.tensors)
+        return tuple(reversed(kept))
 
     def add(
         self,
@@ -132,17 +142,20 @@ class Writer:
         first = operands[0]
         assert isinstance(first, Tensor)
         result = Tensor(element or first.element, first.shape if shape is None else tuple(shape))
-        self.operators.append(Operator(name, operands, result, attributes, self.module))
+        self._operators.append(Operator(name, operands, result, attributes, self.module))
         return result
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         """A scalar becomes a vector of one, which every consumer of TOSA takes."""
         shape = tuple(shape) or (1,)
-        if shape == x.shape:
-            return x
+        source = x if shape == x.shape else self._reshaped.get(x, x)
+        if shape == source.shape:
+            return source
         if x.data is not None:
             return constant(x.data.reshape(shape), x.element)
-        return self.add("RESHAPE", x, shape, shape=shape)
+        result = self.add("RESHAPE", source, shape, shape=shape)
+        self._reshaped[result] = source
+        return result
 
     def transpose(self, x: Tensor, permutation: Sequence[int]) -> Tensor:
         shape = [x.shape[axis] for axis in permutation]

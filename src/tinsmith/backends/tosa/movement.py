@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tinsmith.backends.tosa.model import Element, Keyword, Tensor, Writer, expect
-from tinsmith.backends.tosa.profile import MOST_JOINED
+from tinsmith.backends.tosa.profile import MOST_AXES, MOST_JOINED
 from tinsmith.backends.tosa.spelling import spells
 from tinsmith.ir import DType, Node, Shape
 from tinsmith.ops.indexing import Combine, Gather, Put, Take
@@ -121,18 +121,26 @@ def _gather(w: Writer, node: Node[Gather], x: Tensor, indices: Tensor) -> Tensor
 def _reduce(w: Writer, node: Node[Reduce], x: Tensor) -> Tensor:
     reduction = node.op.reduction
     expect(reduction is not Reduction.MEAN, "TOSA has no mean")
+    shape = x.shape
     for axis in reversed(node.op.axes):
-        shape = replace_extent(x.shape, axis, 1)
-        if x.element is Element.BOOL:
-            name = "REDUCE_ANY" if reduction is Reduction.MAX else "REDUCE_ALL"
-            x = w.add(name, x, shape=shape, axis=axis)
-        elif reduction in (Reduction.MAX, Reduction.MIN):
-            name = f"REDUCE_{reduction.name}"
-            x = w.add(name, x, shape=shape, axis=axis, nan_mode=Keyword.PROPAGATE)
+        if len(shape) > MOST_AXES:
+            x = _reduce_axis(w, reduction, w.reshape(x, _around(shape, axis)), 1)
         else:
-            name = "REDUCE_SUM" if reduction is Reduction.SUM else "REDUCE_PRODUCT"
-            x = w.add(name, x, shape=shape, axis=axis)
+            x = _reduce_axis(w, reduction, x, axis)
+        shape = replace_extent(shape, axis, 1)
     return x
+
+
+def _reduce_axis(w: Writer, reduction: Reduction, x: Tensor, axis: int) -> Tensor:
+    shape = replace_extent(x.shape, axis, 1)
+    if x.element is Element.BOOL:
+        name = "REDUCE_ANY" if reduction is Reduction.MAX else "REDUCE_ALL"
+    elif reduction in (Reduction.MAX, Reduction.MIN):
+        name = f"REDUCE_{reduction.name}"
+        return w.add(name, x, shape=shape, axis=axis, nan_mode=Keyword.PROPAGATE)
+    else:
+        name = "REDUCE_SUM" if reduction is Reduction.SUM else "REDUCE_PRODUCT"
+    return w.add(name, x, shape=shape, axis=axis)
 
 
 @spells(ArgReduce)

@@ -17,7 +17,16 @@ from tinsmith.ir import (
 from tinsmith.ops.contraction import MatMul, Weighted
 from tinsmith.ops.quantized.primitives import Rescale
 from tinsmith.passes.layout import reshapes, transposes
-from tinsmith.passes.lower import general, products, ranks, resize, transposed
+from tinsmith.passes.lower import (
+    functions,
+    general,
+    products,
+    ranks,
+    resize,
+    substitutes,
+    transposed,
+    windows,
+)
 from tinsmith.passes.simplify import constants, identities, movement
 
 Takes: TypeAlias = Callable[[Node[Op]], bool]
@@ -30,8 +39,11 @@ RULES = (
     general.softmax_on_last_axis,
     *transposed.RULES,
     *resize.RULES,
+    *windows.RULES,
     *products.RULES,
     general.expand,
+    *substitutes.RULES,
+    *functions.RULES,
     *ranks.RULES,
 )
 _FOLDING = (constants.fold, constants.store_weights, movement.drop_identity)

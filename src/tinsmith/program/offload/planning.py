@@ -1,0 +1,103 @@
+"""Decides what an accelerator runs, and compiles that."""
+
+import bisect
+import functools
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+
+from tinsmith.backends.accelerator import Accelerator, CompiledRegion, Options, RegionRefusedError
+from tinsmith.ir import Graph, Node, Op
+from tinsmith.ops.nested import Region
+from tinsmith.passes.lower import lower
+from tinsmith.passes.narrow import is_wide, narrow
+from tinsmith.passes.partition import CpuModules, extract, is_sum, partition
+from tinsmith.passes.ranges import Ranges
+
+
+@dataclass(frozen=True)
+class Plan:
+    graph: Graph
+    """The model as `Region` nodes."""
+    compiled: Mapping[Node[Op], CompiledRegion]
+    """The accelerator's regions."""
+    tolerance_db: float | None
+
+
+def region_of(node: Node[Op]) -> Region:
+    assert isinstance(node.op, Region)
+    return node.op
+
+
+def make_plan(graph: Graph, accelerator: Accelerator, options: Options) -> Plan:
+    """Partitions anew whenever the vendor's compiler refuses a node that its rules let by."""
+    accelerator.check(graph, options.precision)
+    cpu_modules = CpuModules(options.cpu_modules)
+    cpu_modules.check(graph)
+    narrowed = narrow(graph)
+    discovered: dict[Hashable, str] = {}
+    while True:
+        refusal = functools.cache(functools.partial(_refusal, accelerator, Ranges(), discovered))
+        lowered = lower(narrowed, lambda node: node in cpu_modules or not refusal(node))  # noqa: B023
+        regions = partition(
+            lowered,
+            refusal,
+            accelerator.name,
+            accelerator.cpu.name,
+            strict=options.strict,
+            cpu_modules=cpu_modules,
+        )
+        compiled = {}
+        try:
+            for node in regions.nodes:
+                region = region_of(node)
+                if region.target == accelerator.name:
+                    compiled[node] = accelerator.compile(region.body)
+        except RegionRefusedError as error:
+            culprit, reason = _first_refused(region.body, accelerator, str(error))
+            discovered[_likeness(culprit)] = reason
+        else:
+            return Plan(regions, compiled, accelerator.tolerance_db(graph))
+
+
+def _refusal(
+    accelerator: Accelerator, ranges: Ranges, discovered: Mapping[Hashable, str], node: Node[Op]
+) -> str | None:
+    if reason := ranges.may_fail(node) or (discovered and discovered.get(_likeness(node))):
+        return reason
+    # Quantized operands make an int64 bias a part of a 48-bit sum.
+    is_quantized = any(map(is_sum, node.outputs))
+    if not is_quantized and any(map(is_wide, (*node.inputs, *node.outputs))):
+        return f"{accelerator.name} has no int64; where values fit, use int32"
+    return accelerator.refusal(node)
+
+
+def _likeness(node: Node[Op]) -> Hashable:
+    """What a refusal is taken to depend on, so that a repeated layer is searched for only once."""
+    return node.op, tuple((value.dtype, value.shape) for value in node.inputs)
+
+
+def _first_refused(region: Graph, accelerator: Accelerator, reason: str) -> tuple[Node[Op], str]:
+    """Bisects the region's beginnings for the first that is refused, as the whole region was."""
+    ends = _cuts(region)
+    reasons = {ends[-1]: reason}
+
+    def is_refused(end: int) -> bool:
+        try:
+            accelerator.compile(extract(region, region.nodes[:end])[0])
+        except RegionRefusedError as error:
+            reasons[end] = str(error)
+        return end in reasons
+
+    found = bisect.bisect_left(ends, True, hi=len(ends) - 1, key=is_refused)
+    return region.nodes[ends[found - 1] if found else 0], reasons[ends[found]]
+
+
+def _cuts(region: Graph) -> list[int]:
+    """The numbers of nodes after which no sum waits for its reader."""
+    cuts, waiting = [], 0
+    for count, node in enumerate(region.nodes, 1):
+        waiting += sum(len(region.users[value]) for value in node.outputs if is_sum(value))
+        waiting -= sum(is_sum(value) and value.producer is not None for value in node.inputs)
+        if not waiting:
+            cuts.append(count)
+    return cuts
