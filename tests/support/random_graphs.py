@@ -87,7 +87,7 @@ def layer(b, op, x, outputs):
     weight = constant(codes, None, Quantization(tuple(scales.tolist()), 0, 0))
     sums = sum_type(x.type, weight.type, (outputs,))
     bias = constant(weights(outputs, dtype=DType.INT8).data, sums.dtype, sums.quantization)
-    return b.add(Rescale.by(scales.tolist(), x.type), b.add(op, x, weight, bias))
+    return b.add(Rescale.by(scales.tolist(), x.type, sums.dtype), b.add(op, x, weight, bias))
 
 
 class _Grower:

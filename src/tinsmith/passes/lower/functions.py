@@ -56,6 +56,15 @@ def _sign(b: Builder, x: Value) -> Value:
     return c.sub(b, positive, negative)
 
 
+def _expm1(b: Builder, x: Value) -> Value:
+    """Near 0, where the difference would cancel, it is four terms of the series."""
+    series = x
+    for order in (4, 3, 2):
+        series = c.mul(b, x, c.add(b, c.mul(b, series, 1 / order), 1))
+    is_small = _less(b, c.unary(b, F.ABS, x), 1 / 16)
+    return c.select(b, is_small, series, c.sub(b, c.unary(b, F.EXP, x), 1))
+
+
 def _log1p(b: Builder, x: Value) -> Value:
     """Near 0 it adds back what the sum has rounded away."""
     total = c.add(b, x, 1)
@@ -80,16 +89,13 @@ def _mirrored(b: Builder, function: UnaryFunction, x: Value) -> tuple[Value, Val
 _FORMULAS: dict[UnaryFunction, Callable[[Builder, Value], Value]] = {
     F.ROUND: _round,
     F.SIGN: _sign,
+    F.EXPM1: _expm1,
     F.LOG1P: _log1p,
     F.GELU_TANH: _gelu_tanh,
     F.TRUNC: lambda b, x: c.select(
         b, _less(b, x, 0), c.unary(b, F.CEIL, x), c.unary(b, F.FLOOR, x)
     ),
     F.SQRT: lambda b, x: c.unary(b, F.RECIPROCAL, c.unary(b, F.RSQRT, x)),
-    # Unlike exp(x) - 1, this keeps its precision near 0.
-    F.EXPM1: lambda b, x: c.mul(
-        b, c.unary(b, F.TANH, c.mul(b, x, 0.5)), c.add(b, c.unary(b, F.EXP, x), 1)
-    ),
     F.LOG2: lambda b, x: c.mul(b, c.unary(b, F.LOG, x), 1 / math.log(2)),
     F.LOG10: lambda b, x: c.mul(b, c.unary(b, F.LOG, x), 1 / math.log(10)),
     F.TAN: lambda b, x: c.div(b, c.unary(b, F.SIN, x), c.unary(b, F.COS, x)),

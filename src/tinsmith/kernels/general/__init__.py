@@ -1,0 +1,1 @@
+"""Kernels for every element type and every target: indexing, ordering, reducing and recurring."""

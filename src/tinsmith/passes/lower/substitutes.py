@@ -1,0 +1,70 @@
+"""Operators in terms of their near relatives, for targets that have only those."""
+
+import math
+
+import numpy as np
+
+from tinsmith.ir import DType, Node, Replacement, Rewriter, constant, rule
+from tinsmith.ops import compose as c
+from tinsmith.ops.contraction import MatMul
+from tinsmith.ops.elementwise import Cast, Comparison
+from tinsmith.ops.indexing import Put, Scatter
+from tinsmith.ops.movement import replace_extent
+from tinsmith.ops.normalization import Attention, GroupNorm, LayerNorm, Softmax
+from tinsmith.ops.reduction import Reduction
+
+
+@rule(Cast)
+def truth_as_comparison(b: Rewriter, node: Node[Cast]) -> Replacement:
+    """Cast(x, bool) -> x != 0."""
+    is_truth = node.op.dtype is DType.BOOL
+    return c.compare(b, Comparison.NOT_EQUAL, node.inputs[0], 0) if is_truth else None
+
+
+@rule(Put)
+def put_as_scatter(b: Rewriter, node: Node[Put]) -> Replacement:
+    """Put(x, indices, updates) -> Scatter(x, Broadcast(indices), updates)."""
+    (x, indices, updates), op = node.inputs, node.op
+    if op.wrap:
+        return None
+    shape = replace_extent(x.shape, op.axis, indices.type.size)
+    along = c.reshape(b, indices, replace_extent((1,) * x.rank, op.axis, indices.type.size))
+    each = c.broadcast(b, along, shape)
+    return b.add(Scatter(op.axis, op.combine), x, each, c.reshape(b, updates, shape))
+
+
+@rule(GroupNorm)
+def group_norm_as_layer_norm(b: Rewriter, node: Node[GroupNorm]) -> Replacement:
+    """GroupNorm(x, w, bias) -> LayerNorm(each group of x as a row) * w + bias."""
+    (x, weight, bias), groups = node.inputs, node.op.groups
+    batch, positions, width = x.shape[0], math.prod(x.shape[1:-1]), x.shape[-1] // groups
+    grouped = c.move_axis(b, c.reshape(b, x, (batch, positions, groups, width)), 1, 2)
+    neutral = [constant(np.full(positions * width, fill), x.dtype) for fill in (1, 0)]
+    rows = c.reshape(b, grouped, (batch, groups, positions * width))
+    standard = c.reshape(b, b.add(LayerNorm(node.op.epsilon), rows, *neutral), grouped.shape)
+    return c.add(b, c.mul(b, c.reshape(b, c.move_axis(b, standard, 2, 1), x.shape), weight), bias)
+
+
+@rule(Attention)
+def attention_in_float16(b: Rewriter, node: Node[Attention]) -> Replacement:
+    """Attention(q, k, v, mask) -> softmax((scale * q) @ k.T + mask) @ v, without widening.
+
+    Blind queries are found in the mask, as such targets' maxima lose infinities.
+    """
+    q, k, v, *masks = node.inputs
+    if q.dtype is not DType.FLOAT16:
+        return None
+    (batch, heads, queries, depth), (shared, keys) = q.shape, k.shape[1:3]
+    stacked = (batch, shared, heads // shared * queries)
+    scaled = c.reshape(b, c.mul(b, q, node.op.scale), (*stacked, depth))
+    scores = c.reshape(b, b.add(MatMul(), scaled, c.move_axis(b, k, 2, 3)), (*q.shape[:3], keys))
+    weights = b.add(Softmax(3), c.add(b, scores, masks[0]) if masks else scores)
+    if masks:
+        seen = c.cast(b, c.compare(b, Comparison.NOT_EQUAL, masks[0], -math.inf), q.dtype)
+        blind = c.compare(b, Comparison.EQUAL, c.reduce(b, Reduction.MAX, seen, [3]), 0)
+        weights = c.select(b, blind, 0.0, weights)
+    mixed = b.add(MatMul(), c.reshape(b, weights, (*stacked, keys)), v)
+    return c.reshape(b, mixed, node.output.shape)
+
+
+RULES = (truth_as_comparison, put_as_scatter, group_norm_as_layer_norm, attention_in_float16)
