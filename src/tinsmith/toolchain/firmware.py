@@ -26,11 +26,9 @@ class Firmware:
     """An image, and what the model in it needs. The figures leave the harness out."""
 
     path: Path
-    stack_bytes: int | None
-    flash_bytes: int
+    stack_bytes: int | None = None
+    flash_bytes: int | None = None
     """Code, constants and the routines that they take from libraries."""
-    routines: Sequence[str]
-    """The name of every function in those bytes."""
 
 
 def board_files(*names: str) -> dict[str, bytes]:
@@ -41,7 +39,10 @@ def board_files(*names: str) -> dict[str, bytes]:
 def build_firmware(
     files: Mapping[str, bytes], target: CpuTarget, entries: Sequence[str], flags: Sequence[str]
 ) -> Firmware:
-    """Links the .c and .S files of a flat folder with the harness, which `flags` configure."""
+    """Links the .c and .S files of a flat folder with the harness, which `flags` configure.
+
+    The sizes are those of the model's functions `entries`. With none, there are no sizes.
+    """
     board = BOARDS[target]
     family = board.family
     tools.require([family.compiler], f"Building for {target.name}")
@@ -58,9 +59,7 @@ def build_firmware(
             apart = [*compiler, "-c", "-ffunction-sections"]
             model += compile_sources(apart, family.runtime, ".o", folder)
             link = [*compiler, *_link_flags(board), *model]
-            roots = [f"-Wl,-e,{entries[0]}", *(f"-Wl,-u,{entry}" for entry in entries)]
-            process.run([*link, *roots, "-lm", "-o", "model.elf"], folder=folder)
-            sizes = _sizes(folder / "model.elf", board, entries)
+            sizes = _sizes(link, folder, board, entries) if entries else ()
             process.run([*link, "-O2", *harness, "-lm", "-o", product / _IMAGE], folder=folder)
         (product / _SIZES).write_text(json.dumps(sizes))
 
@@ -81,9 +80,15 @@ def _link_flags(board: Board) -> list[str]:
     return ["-nostartfiles", "-Wl,--gc-sections", *defined, "-T", "board.ld"]
 
 
-def _sizes(image: Path, board: Board, entries: Sequence[str]) -> tuple[int | None, int, list[str]]:
+def _sizes(
+    link: Sequence[str], folder: Path, board: Board, entries: Sequence[str]
+) -> tuple[int | None, int]:
+    """Links the model by itself, so that only what it needs is counted."""
+    image = folder / "model.elf"
+    roots = [f"-Wl,-e,{entries[0]}", *(f"-Wl,-u,{entry}" for entry in entries)]
+    process.run([*link, *roots, "-lm", "-o", image], folder=folder)
     listing = process.run([f"{board.family.prefix}objdump", "-d", "--no-show-raw-insn", image])
-    frames = stack.compiler_frames(image.parent)
+    frames = stack.compiler_frames(folder)
     functions = disassembly.functions(listing.stdout, board.family.dialect, frames)
     with image.open("rb") as stream:
         flash_bytes = sum(
@@ -91,7 +96,7 @@ def _sizes(image: Path, board: Board, entries: Sequence[str]) -> tuple[int | Non
             for section in ELFFile(stream).iter_sections()
             if section["sh_flags"] & SH_FLAGS.SHF_ALLOC and section["sh_type"] != "SHT_NOBITS"
         )
-    return stack.bound(functions, entries), flash_bytes, sorted(functions)
+    return stack.bound(functions, entries), flash_bytes
 
 
 def routine_at(image: Path, address: int) -> str | None:

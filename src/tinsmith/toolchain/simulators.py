@@ -4,7 +4,7 @@ import itertools
 import os
 import struct
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,9 +13,6 @@ from tinsmith.targets import cpu, host
 from tinsmith.targets.cpu import CpuTarget
 from tinsmith.toolchain import firmware, hosted, process, tools
 from tinsmith.toolchain.boards import BOARDS, Board
-
-MARK = "harness_mark"
-"""A function without arguments that the model may call, to have the instruction count noted."""
 
 _DEFAULT_SECONDS = 600
 _GUARD = b"\xa5" * 64
@@ -47,8 +44,8 @@ class Outcome:
     stack_bytes: int
     """The painted peak."""
     instructions: int | None
-    between_marks: tuple[int, ...]
-    """The instructions from each mark to the next."""
+    layers: tuple[int, ...]
+    """With a hook: the instructions of each layer that finished. Zeros if none are counted."""
 
 
 def compiler_for(target: CpuTarget) -> tools.Tool:
@@ -82,9 +79,12 @@ def describe(target: CpuTarget) -> str:
 
 
 def build(
-    files: Mapping[str, bytes], target: CpuTarget, init: str, run: str, flags: Sequence[str] = ()
+    files: Mapping[str, bytes], target: CpuTarget, init: str, run: str, hook: str | None = None
 ) -> Image:
-    """An image of the model in a flat folder, whose functions `init` and `run` take the arena."""
+    """An image of the model in a flat folder, whose functions `init` and `run` take the arena.
+
+    `hook` is a macro that the model calls as each layer ends, to have layers counted apart.
+    """
     settings = {
         "MODEL_INIT": init,
         "MODEL_RUN": run,
@@ -92,9 +92,12 @@ def build(
         "POISON": _GUARD[0],
         "PAINTED_BYTES": _PAINTED_BYTES,
     }
-    flags = [*flags, *(f"-D{name}={value}" for name, value in settings.items())]
+    if hook:
+        mark = "do { void harness_mark(void); harness_mark(); } while (0)"
+        settings |= {"MARKED": 1, f"{hook}(layer)": mark}
+    flags = [f"-D{name}={value}" for name, value in settings.items()]
     if target in BOARDS:
-        built = firmware.build_firmware(files, target, [run, init], flags)
+        built = firmware.build_firmware(files, target, [] if hook else [run, init], flags)
         return Image(target, built.path, built.stack_bytes, flash_bytes=built.flash_bytes)
     compiler = compiler_for(target)
     tools.require([compiler], f"Building for {target.name}")
@@ -121,16 +124,16 @@ def run(image: Image, arena_bytes: int, patches: Sequence[tuple[int, bytes]]) ->
     if not (guarded.startswith(_GUARD) and guarded.endswith(_GUARD)):
         raise ToolchainError(f"The program wrote outside its arena on {describe(image.target)}.")
     arena = guarded[len(_GUARD) : -len(_GUARD)]
-    if board is None:
-        return Outcome(status, arena, stack_bytes, None, ())
+    rate = board.ticks_per_instruction if board else 1
+    instructions = round(ticks / rate) if board else None
+    return Outcome(status, arena, stack_bytes, instructions, _layers(marks, rate))
+
+
+def _layers(marks: bytes, ticks_per_instruction: float) -> tuple[int, ...]:
+    """The first two marks have nothing between them, and so give the cost of a mark."""
     stamps = [stamp for (stamp,) in struct.iter_unpack("<I", marks)]
-    spans = ((end - start) % _COUNTER_PERIOD for start, end in itertools.pairwise(stamps))
-    total, *between = _instructions([ticks, *spans], board)
-    return Outcome(status, arena, stack_bytes, total, tuple(between))
-
-
-def _instructions(ticks: Iterable[int], board: Board) -> list[int]:
-    return [round(count / board.ticks_per_instruction) for count in ticks]
+    spans = [(end - start) % _COUNTER_PERIOD for start, end in itertools.pairwise(stamps)]
+    return tuple(max(round((span - spans[0]) / ticks_per_instruction), 0) for span in spans[1:])
 
 
 def _check_fit(image: Image, board: Board, arena_bytes: int) -> None:

@@ -11,7 +11,8 @@ SECTIONS
 
     /* The stack comes first, so that an overflow leaves RAM. */
     board_stack_top = board_ram + board_stack_bytes;
-    .data board_stack_top : { *(.data .data.* .sdata .sdata.*) }
+    . = board_stack_top;
+    .data : { *(.data .data.* .sdata .sdata.*) }
     .bss : { *(.bss .bss.* .sbss .sbss.* COMMON) }
     .tbss : { board_thread_data = .; *(.tbss .tbss.*) }
     board_free = ALIGN(. + SIZEOF(.tbss), 64);

@@ -16,7 +16,7 @@ int MODEL_RUN(void *arena);
 
 static int marks;
 
-void harness_mark(void)
+__attribute__((noinline)) void harness_mark(void)
 {
     uint32_t ticks = board_ticks();
     board_write(marks, &ticks, sizeof ticks);
@@ -41,6 +41,10 @@ static __attribute__((noinline)) void measure(uint8_t *arena, uint32_t report[3]
     volatile uint32_t *word = top - PAINTED_BYTES / 4;
     for (volatile uint32_t *next = word; next < top; next++)
         *next = PAINT;
+#ifdef MARKED
+    harness_mark();
+    harness_mark();
+#endif
     uint32_t start = board_ticks();
     report[0] = (uint32_t)MODEL_RUN(arena);
     report[1] = board_ticks() - start;

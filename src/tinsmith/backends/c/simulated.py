@@ -1,0 +1,90 @@
+"""Runs generated C under QEMU. Each run boots afresh, and is handed the state of the last."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from tinsmith.backends.c.executable import CExecutable
+from tinsmith.backends.c.plan import Plan, Slot
+from tinsmith.backends.c.source import sources, weight_files
+from tinsmith.backends.interface import Measurement
+from tinsmith.ir import Array
+from tinsmith.toolchain import simulators, tools
+
+_SAFE_COUNT = 500_000_000
+"""No board's counter wraps within this many instructions."""
+
+
+class SimulatedExecutable(CExecutable):
+    """Without the cross compiler it can only be exported. Without QEMU it still knows its sizes."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self._target = target = plan.machine.target
+        self._state: list[tuple[int, bytes]] = []
+        if simulators.compiler_for(target).is_present:
+            image = self._image
+            in_flash = image.flash_bytes and image.flash_bytes - plan.weights.size
+            self.footprint = plan.footprint(image.stack_bytes, in_flash or image.code_bytes)
+        if tools.all_present(simulators.tools_for(target)):
+            self.runs_on = simulators.describe(target)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        arena = self._simulate(inputs).arena
+        self._state = [(slot.offset, _read(arena, slot).tobytes()) for slot in self.plan.states]
+        return [_read(arena, slot).copy() for slot in self.plan.outputs]
+
+    def reset(self) -> None:
+        self._state = []
+
+    def measure(self, inputs: Sequence[Array]) -> Measurement:
+        """The totals are those of the image without hooks, whose stack bound is reported."""
+        whole = self._simulate(inputs)
+        if whole.instructions is None:
+            return Measurement(None, None, whole.stack_bytes, self.footprint.layers)
+        counts = self._layer_counts(inputs)
+        pairs = zip(self.footprint.layers, counts, strict=True)
+        layers = tuple(replace(layer, instructions=count) for layer, count in pairs)
+        instructions = whole.instructions if sum(counts) < _SAFE_COUNT else sum(counts)
+        return Measurement(None, instructions, whole.stack_bytes, layers)
+
+    @cached_property
+    def _image(self) -> simulators.Image:
+        return self._build(hook=None)
+
+    def _build(self, hook: str | None) -> simulators.Image:
+        files = sources(self.plan, "model") | weight_files(self.plan, "model", as_array=False)
+        return simulators.build(files, self._target, "model_init", "model_run", hook)
+
+    def _simulate(self, inputs: Sequence[Array]) -> simulators.Outcome:
+        tools.require(simulators.tools_for(self._target), f"Running on {self._target.name}")
+        if not self._image.path.exists():  # The cache has been cleared since.
+            del self._image
+        outcome = simulators.run(self._image, self.plan.arena_bytes, self._patches(inputs))
+        if outcome.status:
+            raise self.failure(outcome.status, len(self._layer_counts(inputs)))
+        return outcome
+
+    def _layer_counts(self, inputs: Sequence[Array]) -> tuple[int, ...]:
+        image = self._build(hook="MODEL_LAYER_DONE")
+        return simulators.run(image, self.plan.arena_bytes, self._patches(inputs)).layers
+
+    def _patches(self, inputs: Sequence[Array]) -> list[tuple[int, bytes]]:
+        pairs = zip(self.plan.inputs, inputs, strict=True)
+        return [
+            *self._state,
+            *((slot.offset, stored(array, slot).tobytes()) for slot, array in pairs),
+        ]
+
+
+def stored(array: Array, slot: Slot) -> Array:
+    """An input as the arena holds it."""
+    is_real = array.dtype.kind == "f"
+    return slot.type.encode(array) if is_real else np.asarray(array, slot.type.dtype.numpy)
+
+
+def _read(arena: bytes, slot: Slot) -> Array:
+    flat = np.frombuffer(arena, slot.type.dtype.numpy, slot.type.size, slot.offset)
+    return flat.reshape(slot.type.shape)
