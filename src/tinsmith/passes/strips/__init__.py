@@ -1,0 +1,92 @@
+"""Fits a graph into a budget of RAM, by running chains of layers a few rows at a time.
+
+    y = Conv(Conv(x))   ->   y = Concat(Conv(Conv(Slice(x))), Conv(Conv(Slice(x))), ...)
+
+The tensor between the layers is never whole. Rows that two strips need are computed twice, by the
+same arithmetic, so the result does not change.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tinsmith.errors import BudgetError
+from tinsmith.ir import Builder, Graph, Origin, Value, verify
+from tinsmith.ops import compose as c
+from tinsmith.ops.contraction import MatMul, Weighted
+from tinsmith.passes.strips.rows import add_strip
+from tinsmith.passes.strips.search import Search, Stage, work
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a back end's plan for a graph needs, and the layer that runs when it is fullest."""
+
+    arena_bytes: int
+    peak: Origin
+
+
+@dataclass(frozen=True)
+class Fitted:
+    graph: Graph
+    notes: tuple[str, ...] = ()
+
+
+def fit(graph: Graph, budget: int, measure: Callable[[Graph], Usage]) -> Fitted:
+    """The graph with about the least extra work whose arena fits the budget, or `BudgetError`."""
+    whole = measure(graph)
+    if whole.arena_bytes <= budget:
+        return Fitted(graph)
+    search = Search(graph)
+    limits = search.limits()
+
+    @functools.cache
+    def usage(stages: tuple[Stage, ...]) -> Usage:
+        return measure(in_stages(graph, stages))
+
+    # The estimate knows nothing of scratch or overlaps, so the back end's plans steer the search.
+    least = usage(search.stages(limits[0])) if limits else whole
+    if least.arena_bytes > budget:
+        least = min(whole, least, key=lambda usage: usage.arena_bytes)
+        raise BudgetError(
+            f"the model does not fit {budget:,} bytes of RAM: the least possible is"
+            f" {least.arena_bytes:,}, at its peak\n  in {least.peak}\n"
+            "  Raise max_ram_bytes, or use a narrower precision or a smaller input."
+        )
+    low, high = 0, len(limits)
+    while high - low > 1:
+        middle = (low + high) // 2
+        fits = usage(search.stages(limits[middle])).arena_bytes <= budget
+        low, high = (middle, high) if fits else (low, middle)
+    stages = search.stages(limits[low])
+    fitted = in_stages(graph, stages)
+    extra = _multiply_adds(fitted) / max(_multiply_adds(graph), 1) - 1
+    count = sum(len(stage.layers) for stage in stages if stage.height)
+    note = (
+        f"To fit {budget:,} bytes instead of {whole.arena_bytes:,}, {count} layers run by strips"
+        f" of rows, at {max(extra, 0):.1%} more multiply-adds."
+    )
+    return Fitted(fitted, (note,))
+
+
+def in_stages(graph: Graph, stages: Sequence[Stage]) -> Graph:
+    b = Builder()
+    new: dict[Value, Value] = {}
+    for stage in stages:
+        if stage.height is None:
+            for node in stage.nodes:
+                b.origin = node.origin
+                outputs = b.add_multiple(node.op, *(new.get(x, x) for x in node.inputs))
+                new.update(zip(node.outputs, outputs, strict=True))
+            continue
+        (result,) = stage.layers[-1].outputs
+        rows = range(result.shape[1])
+        cuts = [rows[start : start + stage.height] for start in rows[:: stage.height]]
+        new[result] = c.concat(b, [add_strip(b, stage.nodes, cut, new) for cut in cuts], 1)
+    staged = b.finish_like(graph, new)
+    verify(staged)
+    return staged
+
+
+def _multiply_adds(graph: Graph) -> int:
+    return sum(work(node) for node in graph.nodes if isinstance(node.op, Weighted | MatMul))
