@@ -4,7 +4,7 @@ import difflib
 from typing import Protocol
 
 from tinsmith.errors import InputError
-from tinsmith.targets import arm, cpu, host
+from tinsmith.targets import arm, cpu, host, pto, qnn
 
 HOST = "host"
 
@@ -22,6 +22,8 @@ class Target(Protocol):
 ALL: tuple[Target, ...] = (
     *cpu.TARGETS,
     *arm.TARGETS,
+    *qnn.TARGETS,
+    *pto.TARGETS,
 )
 
 

@@ -12,7 +12,7 @@ from tinsmith.ir import Array, DType, Shape
 from tinsmith.tile.counts import Counts
 from tinsmith.tile.definition import Kernel, launch, programs, with_options
 from tinsmith.tile.index import Variable
-from tinsmith.tile.launch import Launch
+from tinsmith.tile.launch import Launch, by
 from tinsmith.tile.precision import Errors, measure
 from tinsmith.tile.program import Local, Loop, Opcode, Program, Statement, extent_of, instructions
 from tinsmith.tile.source import KernelError
@@ -36,10 +36,19 @@ class Trial:
     def passed(self) -> bool:
         return self.fault is None and all(errors.passed for errors in self.errors)
 
+    def __str__(self) -> str:
+        lines = [f"shape {by(self.shape)}, tile {by(self.tile)}, scale {self.scale:g}"]
+        lines += [f"  {self.fault}"] if self.fault else map(str, self.errors)
+        if counts := self.counts:
+            lines.append(
+                f"  {counts.bytes_moved:,} bytes moved, {counts.instructions:,} instructions, "
+                f"{counts.operations:,} vector operations, {counts.multiply_adds:,} multiply-adds"
+            )
+        return "\n".join(lines)
+
 
 @dataclass(frozen=True)
 class Report:
-    kernel: str
     trials: tuple[Trial, ...]
 
     @property
@@ -59,6 +68,11 @@ class Report:
 
     def __bool__(self) -> bool:
         return self.passed
+
+    def __str__(self) -> str:
+        failed, count = sum(not trial.passed for trial in self.trials), len(self.trials)
+        verdict = f"FAILED {failed} of {count}" if failed else f"passed {count} of {count}"
+        return f"{verdict} runs on the tile simulator\n  worst run: {self.worst}"
 
 
 def make_inputs(settled: Launch, scale: float, seed: int = 0) -> list[Array]:
@@ -172,7 +186,7 @@ def check(
         raise InputError("a check needs at least one scale")
     launches = sweep(kernel, tile) if shape is None else [launch(kernel, shape, tile)]
     trials = (_trial(kernel, one, scale, seed) for one in launches for scale in scales)
-    return Report(kernel.name, tuple(trials))
+    return Report(tuple(trials))
 
 
 def _trial(kernel: Kernel, settled: Launch, scale: float, seed: int) -> Trial:

@@ -1,6 +1,6 @@
 """Gives each tile its bytes in its buffer, and refuses a kernel that does not fit on the chip."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from tinsmith.memory import Buffer, Overlap, place
 from tinsmith.tile.program import (
@@ -50,53 +50,27 @@ def _lifetimes(body: Sequence[Statement]) -> dict[Local, tuple[int, int]]:
     return lives
 
 
-def pack(
-    body: Sequence[Statement], shapes: Mapping[Local, tuple[int, int]], alignment: int
-) -> tuple[dict[Local, int], int]:
-    """The byte offsets of tiles that are stored in these shapes, and the size of it all."""
-    lives = {tile: life for tile, life in _lifetimes(body).items() if tile in shapes}
-    numbers = {tile: number for number, tile in enumerate(lives)}
-    buffers = [
-        Buffer(shapes[tile][0] * shapes[tile][1] * tile.dtype.itemsize, *life)
-        for tile, life in lives.items()
-    ]
-    in_place = [
-        Overlap(numbers[instruction.tile], numbers[operand])
-        for instruction in instructions(body)
-        if instruction.opcode in UNARY | ARITHMETIC and instruction.tile in shapes
-        for operand in dict.fromkeys(instruction.reads)
-        if operand is not instruction.tile
-        and shapes.get(operand) == shapes[instruction.tile]
-        and not instruction.repeats(operand)
-    ]
-    placement = place(buffers, in_place, alignment)
-    return dict(zip(lives, placement.offsets, strict=True)), placement.size
-
-
 def place_on_chip(body: Sequence[Statement]) -> dict[Local, int]:
     """The offset of each tile that an instruction touches, in the buffer of its place."""
-    tiles = [tile for instruction in instructions(body) for tile in instruction.tiles]
+    lifetimes = _lifetimes(body)
     offsets: dict[Local, int] = {}
     for where, room in BUFFER_BYTES.items():
-        shapes = {t: (t.rows.capacity, t.stored_columns) for t in tiles if t.place is where}
-        placed, size = pack(body, shapes, BLOCK_BYTES)
-        if size > room:
+        lives = {tile: life for tile, life in lifetimes.items() if tile.place is where}
+        numbers = {tile: number for number, tile in enumerate(lives)}
+        in_place = [
+            Overlap(numbers[instruction.tile], numbers[operand])
+            for instruction in instructions(body)
+            if instruction.opcode in UNARY | ARITHMETIC and instruction.tile in lives
+            for operand in dict.fromkeys(instruction.reads)
+            if operand is not instruction.tile and not instruction.repeats(operand)
+        ]
+        placement = place([Buffer(t.nbytes, *lives[t]) for t in lives], in_place, BLOCK_BYTES)
+        if placement.size > room:
+            born = [tile for tile, (first, _) in lives.items() if first <= placement.peak_step]
             raise KernelError(
-                f"the tiles need {size} bytes of the {where.value} buffer, which has {room}\n"
-                "Lower the capacity, or keep fewer tiles alive.",
-                _fullest(body, where).source,
+                f"the tiles need {placement.size} bytes of the {where.value} buffer, which has "
+                f"{room}\nLower the capacity, or keep fewer tiles alive.",
+                max(born, key=lambda tile: lives[tile][0]).source,
             )
-        offsets |= placed
+        offsets.update(zip(lives, placement.offsets, strict=True))
     return offsets
-
-
-def _fullest(body: Sequence[Statement], where: Place) -> Local:
-    """The tile at whose birth a buffer holds the most."""
-    lives = {tile: life for tile, life in _lifetimes(body).items() if tile.place is where}
-
-    def load(tile: Local) -> int:
-        return sum(
-            t.nbytes for t, (first, last) in lives.items() if first <= lives[tile][0] <= last
-        )
-
-    return max(lives, key=load)

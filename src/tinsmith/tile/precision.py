@@ -33,6 +33,14 @@ class Errors:
     def passed(self) -> bool:
         return self.allowance_used <= 1
 
+    def __str__(self) -> str:
+        return (
+            f"  {self.output}: largest error {self.absolute:.3g} absolute, {self.relative:.3g} "
+            f"relative, {self.ulps:.3g} ULP; MSE {self.mse:.3g}\n"
+            f"  worst element: {self.output}{list(self.worst)} is {self.actual:.7g} and should be "
+            f"{self.golden:.7g}, which uses {self.allowance_used:.3g} of its tolerance"
+        )
+
 
 def measure(name: str, actual: Array, golden: Array, tolerance: float | None = None) -> Errors:
     got, wanted = actual.astype(np.float64), golden.astype(np.float64)

@@ -1,6 +1,7 @@
 """Ties every mistake in a kernel to the Python line that made it."""
 
 import linecache
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,11 @@ from traceback import walk_tb
 from types import FrameType
 
 from tinsmith.errors import InputError
+
+
+def commented(text: str) -> str:
+    """Any text, made harmless after `//`."""
+    return re.sub(r"[^ -~]|\\|\?(?=\?)", "_", text)
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,10 @@ class Source:
     @property
     def code(self) -> str:
         return linecache.getline(self.file, self.line).strip()
+
+    @property
+    def comment(self) -> str:
+        return commented(self.code)
 
     def __str__(self) -> str:
         place = f"{Path(self.file).name}:{self.line}"

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tinsmith.backends.accelerator import Accelerator, Options
 from tinsmith.backends.interface import Executable
+from tinsmith.backends.pto.accelerator import Pto
 from tinsmith.backends.tosa.ethos import EthosU
 from tinsmith.backends.tosa.reference import Tosa
 from tinsmith.backends.tosa.vgf import Vgf, driver
@@ -14,6 +15,7 @@ from tinsmith.program.offload.executable import Offloaded
 from tinsmith.program.offload.planning import make_plan
 from tinsmith.targets import Target, cpu
 from tinsmith.targets.arm import EthosTarget, TosaTarget, VgfTarget
+from tinsmith.targets.pto import PtoTarget
 from tinsmith.toolchain import tools, tosa, vela, vgf
 
 
@@ -38,6 +40,8 @@ def _accelerator(target: Target, options: Options) -> Accelerator:
     match target:
         case TosaTarget():
             return Tosa(target.name, cpu.PORTABLE)
+        case PtoTarget():
+            return Pto(target.name, cpu.PORTABLE)
         case VgfTarget():
             return Vgf(target.name, cpu.PORTABLE)
         case EthosTarget():
@@ -49,6 +53,8 @@ def _tools(target: Target) -> Sequence[tools.Tool]:
     match target:
         case TosaTarget():
             return tosa.tools_needed()
+        case PtoTarget():
+            return ()
         case VgfTarget():
             packages = (*tosa.tools_needed(), *vgf.converter_tools(), *vgf.runner_tools())
             return (*packages, driver()) if tools.all_present(packages) else packages

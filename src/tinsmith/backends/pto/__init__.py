@@ -1,0 +1,1 @@
+"""Tile NPUs that speak PTO: C++ in the pto-isa dialect, and graphs as runs of tile kernels."""

@@ -1,0 +1,116 @@
+"""Derives the synchronization between pipes from the bytes that instructions touch.
+
+Pipes run concurrently, and even one pipe overlaps its own instructions. A flag from one pipe to
+another, or a barrier on one, orders all that came before it.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import TypeAlias
+
+from tinsmith.tile.program import Branch, Instruction, Loop, Opcode, Place, Program, Statement
+
+
+class Pipe(Enum):
+    LOAD = "PIPE_MTE2"
+    STAGE = "PIPE_MTE1"
+    MATRIX = "PIPE_M"
+    DRAIN = "PIPE_FIX"
+    SCALAR = "PIPE_S"
+    STORE = "PIPE_MTE3"
+    VECTOR = "PIPE_V"
+
+
+def pipe_of(instruction: Instruction) -> Pipe:
+    places = {tile.place for tile in instruction.tiles}
+    match instruction.opcode:
+        case Opcode.LOAD:
+            return Pipe.LOAD
+        case Opcode.MATMUL:
+            return Pipe.MATRIX
+        case Opcode.ARANGE:
+            return Pipe.SCALAR
+        case Opcode.STORE if places == {Place.VECTOR}:
+            return Pipe.STORE
+    if places & {Place.LEFT, Place.RIGHT}:
+        return Pipe.STAGE
+    return Pipe.VECTOR if places == {Place.VECTOR} else Pipe.DRAIN
+
+
+@dataclass(frozen=True)
+class _Access:
+    pipe: Pipe
+    place: Place
+    begin: int
+    end: int
+    writes: bool
+
+    def conflicts(self, other: "_Access") -> bool:
+        overlaps = self.place is other.place and self.begin < other.end and other.begin < self.end
+        return overlaps and (self.writes or other.writes)
+
+
+_Unordered: TypeAlias = Mapping[Pipe, frozenset[_Access]]
+"""For each pipe, the earlier accesses that it cannot yet count on being finished."""
+
+
+def _merged(a: _Unordered, b: _Unordered) -> _Unordered:
+    return {pipe: a[pipe] | b[pipe] for pipe in Pipe}
+
+
+def _after_waits(unordered: _Unordered, sources: Sequence[Pipe], waiter: Pipe) -> _Unordered:
+    """The waiter learns of each source's own accesses, and of all that the source had learnt."""
+    left = unordered[waiter]
+    for source in sources:
+        left = frozenset(access for access in left & unordered[source] if access.pipe is not source)
+    return {**unordered, waiter: left}
+
+
+def _fewest_waits(unordered: _Unordered, accesses: frozenset[_Access], pipe: Pipe) -> list[Pipe]:
+    hazards = {old for old in unordered[pipe] if any(map(old.conflicts, accesses))}
+    sources = [source for source in Pipe if any(access.pipe is source for access in hazards)]
+    for source in list(sources):
+        others = [other for other in sources if other is not source]
+        if hazards.isdisjoint(_after_waits(unordered, others, pipe)[pipe]):
+            sources = others
+    return sources
+
+
+def synchronize(program: Program) -> Mapping[Instruction, Sequence[Pipe]]:
+    """The pipes that each instruction first waits for. Its own pipe means a barrier.
+
+    Global memory needs none: inputs are only read, and each output element is written once.
+    """
+    waits: dict[Instruction, list[Pipe]] = defaultdict(list)
+    offsets = program.offsets
+
+    def issue(instruction: Instruction, unordered: _Unordered) -> _Unordered:
+        pipe = pipe_of(instruction)
+        accesses = frozenset(
+            _Access(pipe, tile.place, offsets[tile], offsets[tile] + tile.nbytes, writes)
+            for tiles, writes in ((instruction.reads, False), (instruction.writes, True))
+            for tile in tiles
+        )
+        unordered = _after_waits(unordered, waits[instruction], pipe)
+        needed = _fewest_waits(unordered, accesses, pipe)
+        waits[instruction] += needed
+        unordered = _after_waits(unordered, needed, pipe)
+        # The scalar pipe never overlaps its own instructions.
+        own = {pipe: unordered[pipe]} if pipe is Pipe.SCALAR else {}
+        return {other: unordered[other] | accesses for other in Pipe} | own
+
+    def visit(block: Sequence[Statement], unordered: _Unordered) -> _Unordered:
+        for statement in block:
+            if isinstance(statement, Instruction):
+                unordered = issue(statement, unordered)
+            elif isinstance(statement, Branch):
+                unordered = _merged(unordered, visit(statement.body, unordered))
+            elif isinstance(statement, Loop):
+                while (more := _merged(unordered, visit(statement.body, unordered))) != unordered:
+                    unordered = more
+        return unordered
+
+    visit(program.body, dict.fromkeys(Pipe, frozenset()))
+    return waits

@@ -1,0 +1,78 @@
+"""A graph as a run of kernel launches, with each tensor placed in global memory."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tinsmith.backends.pto.selection import Call, select
+from tinsmith.ir import Graph, Node, Op, Value
+from tinsmith.kernels.code import round_up
+from tinsmith.memory import Buffer, Placement, place
+from tinsmith.ops.custom import Custom
+from tinsmith.tile.definition import programs
+from tinsmith.tile.launch import Launch
+
+ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class Step:
+    node: Node[Op]
+    launch: Launch
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Its values are storage: a reshaped tensor is the value that it was reshaped from."""
+
+    steps: tuple[Step, ...]
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    arena: Mapping[Value, int]
+    placement: Placement
+    weights: Mapping[Value, int]
+    weight_bytes: int
+
+
+def cheapest(call: Call) -> Launch:
+    """The tiling that moves the fewest bytes, and then takes the fewest instructions.
+
+    A tile below its capacity never counts less, so the capacities are the only candidates.
+    """
+    launches = [Launch(program, call.shape, program.capacity) for program in programs(call.kernel)]
+    return min(launches, key=lambda one: (one.counts.bytes_moved, one.counts.instructions))
+
+
+def _launches(node: Node[Op]) -> list[tuple[Launch, tuple[Value, ...]]]:
+    if isinstance(node.op, Custom) and isinstance(node.op.implementation, Launch):
+        return [(node.op.implementation, ())]
+    return [(cheapest(call), call.constants) for call in select(node)]
+
+
+def schedule(graph: Graph) -> Schedule:
+    steps = []
+    storage: dict[Value, Value] = {}
+    for node in graph.nodes:
+        operands = tuple(storage.get(value, value) for value in node.inputs)
+        for launch, constants in _launches(node):
+            results = tuple(map(Value, launch.outputs))
+            steps.append(Step(node, launch, (*operands, *constants), results))
+            operands = results
+        storage.update(zip(node.outputs, operands, strict=True))
+    outputs = tuple(storage.get(value, value) for value in graph.outputs)
+
+    uses = [graph.inputs, *((*step.inputs, *step.outputs) for step in steps), outputs]
+    lives: dict[Value, tuple[int, int]] = {}
+    weights: dict[Value, int] = {}
+    weight_bytes = 0
+    for time, values in enumerate(uses):
+        for value in values:
+            if value.data is None:
+                lives[value] = lives.get(value, (time,))[0], time
+            elif value not in weights:
+                weights[value] = round_up(weight_bytes, ALIGNMENT)
+                weight_bytes = weights[value] + value.type.nbytes
+    placement = place([Buffer(v.type.nbytes, *life) for v, life in lives.items()], (), ALIGNMENT)
+    arena = dict(zip(lives, placement.offsets, strict=True))
+    return Schedule(tuple(steps), graph.inputs, outputs, arena, placement, weights, weight_bytes)
