@@ -1,0 +1,95 @@
+"""What an export holds beside the model's sources: a README, build files and a self-test."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tinsmith.backends.c.plan import Plan
+from tinsmith.backends.c.source import TEMPLATES, accessors
+from tinsmith.backends.interface import Footprint
+from tinsmith.ir import Array, Interpreter
+from tinsmith.ir.signature import Signature
+from tinsmith.kernels.element import Element
+from tinsmith.toolchain.boards import BOARDS
+
+_LARGEST_SELF_TEST = 4 << 20
+"""Beyond this many bytes, the arrays would take a compiler minutes."""
+_FLOAT_TOLERANCE = 2.0**-6
+"""Of an output's largest magnitude. The self-test looks for a broken build, not for rounding."""
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """One input or output of the self-test."""
+
+    name: str
+    c_type: str
+    values: Sequence[str]
+    is_half: bool = False
+    tolerance: str | None = None
+    """None if the bytes must be equal."""
+
+
+def project_files(
+    plan: Plan,
+    name: str,
+    sources: Mapping[str, bytes],
+    footprint: Footprint,
+    sample: Sequence[Array] | None = None,
+    signature: Signature | None = None,
+) -> dict[str, bytes]:
+    """`sources`, and all that goes with them. `sample` is the graph's inputs for the self-test."""
+    target = plan.machine.target
+    family = BOARDS[target].family if target in BOARDS else None
+    sample_bytes = sum(slot.type.nbytes for slot in (*plan.inputs, *plan.outputs))
+    templates = {
+        "README.md": "README.md",
+        "CMakeLists.txt": "CMakeLists.txt",
+        "zephyr/module.yml": "module.yml",
+    }
+    context = {
+        "name": name,
+        "NAME": name.upper(),
+        "target": target,
+        "footprint": footprint,
+        "ports": accessors(plan, signature),
+        "compiler": [family.compiler.name, *target.flags, *family.flags] if family else ["cc"],
+        "sources": sorted(file for file in sources if file.endswith((".c", ".S"))),
+        "needs_libm": b"<math.h>" in sources[f"{name}.c"],
+        "self_test": None,
+    }
+    if sample is not None and sample_bytes <= _LARGEST_SELF_TEST:
+        context["self_test"] = _samples(plan, sample)
+        templates[f"{name}_self_test.c"] = "self_test.c"
+    rendered = {
+        file: TEMPLATES.get_template(f"project/{template}.jinja").render(context).encode()
+        for file, template in templates.items()
+    }
+    return {**sources, **rendered}
+
+
+def _samples(plan: Plan, inputs: Sequence[Array]) -> dict[str, list[_Sample]]:
+    stored = [
+        slot.type.encode(x) if x.dtype.kind == "f" else x
+        for slot, x in zip(plan.inputs, inputs, strict=True)
+    ]
+    outputs = Interpreter(plan.graph).run(stored)
+    return {
+        "inputs": [_as_bytes(f"input_{i}", x) for i, x in enumerate(stored) if x.size],
+        "outputs": [_expected(f"output_{i}", y) for i, y in enumerate(outputs) if y.size],
+    }
+
+
+def _as_bytes(name: str, data: Array) -> _Sample:
+    return _Sample(name, "uint8_t", [str(byte) for byte in data.tobytes()])
+
+
+def _expected(name: str, data: Array) -> _Sample:
+    if data.dtype.kind != "f":
+        return _as_bytes(name, data)
+    element = Element.FLOAT64 if data.itemsize == 8 else Element.FLOAT32
+    largest = float(np.abs(data[np.isfinite(data)]).max(initial=0))
+    tolerance = element.literal(max(largest * _FLOAT_TOLERANCE, 1e-6))
+    values = [element.literal(value) for value in data.reshape(-1).tolist()]
+    return _Sample(name, element.held, values, data.itemsize == 2, tolerance)
