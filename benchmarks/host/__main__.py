@@ -43,7 +43,7 @@ def _arguments() -> argparse.Namespace:
     add("--threads", nargs="+", type=int, default=[1, 2])
     add("--runtimes", nargs="+", choices=_RUNTIMES, default=_RUNTIMES)
     add("--target", default="host", help="Tinsmith's target")
-    add("--rounds", type=int, default=9, help="turns that each runtime gets on each case")
+    add("--rounds", type=int, default=7, help="turns that each runtime gets on each case")
     add("--cache", type=Path, default=user_cache_path("tinsmith-benchmarks"), help="for models")
     add("--keep-tin", action="store_true", help="build from the last run's .tin files")
     add("--time-lowering", action="store_true", help="time ExecuTorch's float32 export afresh")

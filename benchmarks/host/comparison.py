@@ -17,6 +17,8 @@ from benchmarks.host.worker import Worker
 from benchmarks.models import sqnr_db
 
 _ROUND_SECONDS = 0.05
+_SPOT_CHECKS = 2
+"""The samples that every thread count but the first is judged on."""
 
 
 @dataclass(frozen=True)
@@ -76,10 +78,13 @@ class Comparison(ExitStack):
             try:
                 folder = case.folder / f"{case.precision}-{runtime.name}-{version(runtime.name)}"
                 compile_seconds[runtime] = self._convert(runtime, case, folder)
+                samples = case.samples.held_out
                 for threads in self.settings.threads:
-                    checks[runtime, threads] = self._runners[runtime, threads].call(
-                        tasks.load, runtime, folder, threads, case.samples.held_out
+                    runner = self._runners[runtime, threads]
+                    checks[runtime, threads] = runner.call(
+                        tasks.load, runtime, folder, threads, samples
                     )
+                    samples = samples[:_SPOT_CHECKS]
             except Exception as error:
                 self.failures.append(f"{label}: {type(error).__name__}: {error}")
                 print(error.__cause__ or error, file=sys.stderr)
@@ -91,7 +96,7 @@ class Comparison(ExitStack):
                 runtime.name,
                 threads,
                 1000 * seconds[runtime, threads],
-                sqnr_db(expected, check.outputs),
+                sqnr_db(expected[: len(check.outputs)], check.outputs),
                 compile_seconds[runtime],
                 check.arena_bytes,
                 check.arena_lower_bound,

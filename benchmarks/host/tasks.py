@@ -15,7 +15,6 @@ from benchmarks.host.case import Case
 from benchmarks.host.runtimes import Runtime
 from benchmarks.models import Array, Sample, first_output
 
-_WARM_UP_CALLS = 2
 _LEAST_CALLS = 3
 
 _calls: list[Callable[[], Any]] = []
@@ -52,8 +51,7 @@ def load(runtime: Runtime, folder: Path, threads: int, samples: Sequence[Sample]
 def time_round(seconds: float) -> float:
     """The median time of a call, over about this long."""
     (call,) = _calls
-    for _ in range(_WARM_UP_CALLS):
-        call()
+    call()  # Wakes the threads, and fills the caches.
     stamps = [time.perf_counter()]
     while len(stamps) <= _LEAST_CALLS or stamps[-1] - stamps[0] < seconds:
         call()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tinsmith.backends.accelerator import Accelerator, Options
 from tinsmith.backends.interface import Executable
 from tinsmith.backends.pto.accelerator import Pto
+from tinsmith.backends.qnn import Qnn
 from tinsmith.backends.tosa.ethos import EthosU
 from tinsmith.backends.tosa.reference import Tosa
 from tinsmith.backends.tosa.vgf import Vgf, driver
@@ -16,7 +17,8 @@ from tinsmith.program.offload.planning import make_plan
 from tinsmith.targets import Target, cpu
 from tinsmith.targets.arm import EthosTarget, TosaTarget, VgfTarget
 from tinsmith.targets.pto import PtoTarget
-from tinsmith.toolchain import tools, tosa, vela, vgf
+from tinsmith.targets.qnn import QnnTarget
+from tinsmith.toolchain import qnn, tools, tosa, vela, vgf
 
 
 def compile_graph(graph: Graph, target: Target, options: Options) -> Executable:
@@ -42,6 +44,8 @@ def _accelerator(target: Target, options: Options) -> Accelerator:
             return Tosa(target.name, cpu.PORTABLE)
         case PtoTarget():
             return Pto(target.name, cpu.PORTABLE)
+        case QnnTarget():
+            return Qnn(target.name, cpu.PORTABLE, target)
         case VgfTarget():
             return Vgf(target.name, cpu.PORTABLE)
         case EthosTarget():
@@ -55,6 +59,8 @@ def _tools(target: Target) -> Sequence[tools.Tool]:
             return tosa.tools_needed()
         case PtoTarget():
             return ()
+        case QnnTarget():
+            return qnn.tools_needed()
         case VgfTarget():
             packages = (*tosa.tools_needed(), *vgf.converter_tools(), *vgf.runner_tools())
             return (*packages, driver()) if tools.all_present(packages) else packages

@@ -1,0 +1,57 @@
+"""Qualcomm's NPUs. Each region becomes an ONNX model, and then a QNN context binary."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import resources
+
+from tinsmith.backends.accelerator import Accelerator, CompiledRegion
+from tinsmith.backends.qnn import support
+from tinsmith.errors import UnsupportedError
+from tinsmith.ir import DType, Graph, Node, Op
+from tinsmith.passes.ranges import Ranges
+from tinsmith.targets.qnn import QnnTarget
+from tinsmith.toolchain import qnn, tools
+
+TOLERANCE_DB = {DType.INT8: 15.0, DType.INT16: 30.0, DType.FLOAT16: 35.0}
+"""The least SQNR against the interpreter, by the coarsest type that a model computes in."""
+
+
+@dataclass(frozen=True)
+class Qnn(Accelerator):
+    target: QnnTarget
+    _ranges: Ranges = field(default_factory=Ranges, init=False, compare=False)
+
+    def check(self, graph: Graph, precision: str) -> None:
+        if precision not in self.target.precisions:
+            raise UnsupportedError(self._lacks(precision))
+        tools.require(qnn.tools_needed(), f"Compiling for {self.name}")
+
+    def _lacks(self, precision: str) -> str:
+        first, *others = self.target.precisions
+        advice = " or ".join([f'precision="{first}"', *(f'"{other}"' for other in others)])
+        if precision == "float32":
+            return f"{self.name} would compute float32 at half precision.\n  Ask for {advice}."
+        return f"{self.name} has no {precision}.\n  Ask for {advice}."
+
+    def refusal(self, node: Node[Op]) -> str | None:
+        for value in (*node.inputs, *node.outputs):
+            if (needed := _PRECISIONS.get(value.dtype)) and needed not in self.target.precisions:
+                return f"{self.name} has no {needed}"
+        return support.refusal(node, self._ranges)
+
+    def compile(self, region: Graph) -> CompiledRegion:
+        # This imports onnx, which only the qnn extra brings.
+        from tinsmith.backends.qnn.region import compile_region
+
+        return compile_region(region, self.target)
+
+    def tolerance_db(self, graph: Graph) -> float:
+        values = (value for node in graph.nodes for value in (*node.inputs[:1], *node.outputs))
+        dtypes = {value.dtype for value in values if value.type.quantization}
+        return min(TOLERANCE_DB[dtype] for dtype in {*dtypes, DType.FLOAT16} & TOLERANCE_DB.keys())
+
+    def glue(self, name: str, plan: Graph) -> Mapping[str, bytes]:
+        return {f"{name}_run.py": resources.files(__name__).joinpath("run.py.txt").read_bytes()}
+
+
+_PRECISIONS = {DType.FLOAT16: "float16", DType.INT16: "a16w8"}

@@ -1,0 +1,68 @@
+"""A region as a context binary: compiled, run on the simulator, and exported."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from tinsmith.backends.accelerator import RegionRefusedError
+from tinsmith.backends.interface import Footprint, Measurement
+from tinsmith.backends.qnn import spell_layers, spell_plain, spell_quantized
+from tinsmith.backends.qnn.translation import Translation, port_type
+from tinsmith.ir import Array, Graph
+from tinsmith.passes.partition import is_sum
+from tinsmith.targets.qnn import QnnTarget
+from tinsmith.toolchain import qnn
+
+SPELLINGS = spell_plain.SPELLINGS | spell_layers.SPELLINGS | spell_quantized.SPELLINGS
+
+_OWN_MEMORY = "QNN allocates its own working memory on the device, which is not counted here."
+
+
+def compile_region(region: Graph, target: QnnTarget) -> "QnnRegion":
+    if any(map(is_sum, region.outputs)):
+        raise RegionRefusedError("QNN gives no sum of products without its rescale")
+    context = qnn.compile_context(Translation().translate(region, SPELLINGS), target)
+    if isinstance(context, str):
+        raise RegionRefusedError(context)
+    return QnnRegion(region, target, context)
+
+
+@dataclass(frozen=True)
+class QnnRegion:
+    graph: Graph
+    target: QnnTarget
+    context: qnn.Context
+
+    @property
+    def footprint(self) -> Footprint:
+        ports = (*self.graph.inputs, *self.graph.outputs)
+        port_bytes = sum(port_type(value.type).nbytes for value in ports)
+        return Footprint(port_bytes, len(self.context.binary), notes=(_OWN_MEMORY,))
+
+    @property
+    def runs_on(self) -> str:
+        return f"Qualcomm's HTP simulator of the {self.target.soc}"
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        with np.errstate(over="ignore"):
+            ports = [
+                np.asarray(array, port_type(value.type).dtype.numpy, order="C")
+                for array, value in zip(inputs, self.graph.inputs, strict=True)
+            ]
+        results = qnn.simulate(self.context, self.target, ports)
+        pairs = zip(results, self.graph.outputs, strict=True)
+        return [array.astype(value.dtype.numpy) for array, value in pairs]
+
+    def measure(self, inputs: Sequence[Array]) -> Measurement:
+        """The simulator's own time says nothing of a device's."""
+        return Measurement()
+
+    def export(self, name: str) -> Mapping[str, bytes]:
+        wrapper, binary = onnx.load_from_string(self.context.wrapper), f"{name}_qnn.bin"
+        for node in wrapper.graph.node:
+            for attribute in node.attribute:
+                if attribute.name == "ep_cache_context":
+                    attribute.s = binary.encode()
+        return {f"{name}.onnx": wrapper.SerializeToString(), binary: self.context.binary}

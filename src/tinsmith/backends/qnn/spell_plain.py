@@ -1,0 +1,181 @@
+"""How ONNX spells the operators that mean the same on floats, plain integers and codes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tinsmith.backends.qnn.functions import BINARY, COMPARISONS, REDUCTIONS, UNARY
+from tinsmith.backends.qnn.translation import Spellings, Translation
+from tinsmith.backends.qnn.writer import Encoding, Term
+from tinsmith.ir import Node, Value
+from tinsmith.ops.elementwise import (
+    Binary,
+    Cast,
+    Clamp,
+    Compare,
+    Comparison,
+    Select,
+    Unary,
+    UnaryFunction,
+)
+from tinsmith.ops.indexing import Gather, Scatter, Take
+from tinsmith.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
+from tinsmith.ops.normalization import LayerNorm, RmsNorm, Softmax
+from tinsmith.ops.reduction import ArgReduce, Reduce, Scan, TopK
+
+SPELLINGS = Spellings()
+
+_BEFORE_THE_FIRST = np.iinfo(np.int32).min
+_EXPONENTS = (-18, 11.08)
+"""QNN's Exp gives NaN, or even 0, where the result leaves float16."""
+
+
+def apply_unary(t: Translation, function: UnaryFunction, x: Term, result: Encoding | None) -> Term:
+    match function:
+        case UnaryFunction.SILU:
+            return t.apply("Mul", [x, t.apply("Sigmoid", [x], _unit_interval(x))], result)
+        case UnaryFunction.EXP if x.encoding is None:
+            bounds = (t.constant(np.float16(bound)) for bound in _EXPONENTS)
+            return t.move("Exp", t.move("Clip", x, *bounds))
+        case UnaryFunction.RSQRT:
+            return t.move("Reciprocal", t.move("Sqrt", x))
+        case UnaryFunction.GELU_TANH:
+            return t.apply("Gelu", [x], result, approximate="tanh")
+        case UnaryFunction.HARDSIGMOID:
+            return t.apply("HardSigmoid", [x], result, alpha=1 / 6, beta=0.5)
+    return t.apply(UNARY[function], [x], result)
+
+
+def _unit_interval(x: Term) -> Encoding | None:
+    if x.encoding is None:
+        return None
+    dtype = x.encoding.dtype
+    return Encoding.of(1 / (np.iinfo(dtype).max + 1), 0, dtype)
+
+
+@SPELLINGS.of(Unary)
+def _unary(t: Translation, node: Node[Unary]) -> Term:
+    return apply_unary(t, node.op.function, t.term(node.inputs[0]), None)
+
+
+@SPELLINGS.of(Binary)
+def _binary(t: Translation, node: Node[Binary]) -> Term:
+    return t.move(BINARY[node.op.function], *t.terms(node))
+
+
+@SPELLINGS.of(Compare)
+def _compare(t: Translation, node: Node[Compare]) -> Term:
+    holds = t.apply(COMPARISONS[node.op.comparison], t.terms(node), None)
+    return t.move("Not", holds) if node.op.comparison is Comparison.NOT_EQUAL else holds
+
+
+@SPELLINGS.of(Select)
+def _select(t: Translation, node: Node[Select]) -> Term:
+    return t.apply("Where", t.terms(node), Encoding.unsigned(node.output.type))
+
+
+@SPELLINGS.of(Clamp)
+def _clamp(t: Translation, node: Node[Clamp]) -> Term:
+    (x,) = node.inputs
+    bounds = [
+        None if bound is None else _real_scalar(t, x, bound)
+        for bound in (node.op.low, node.op.high)
+    ]
+    return t.move("Clip", t.term(x), *bounds)
+
+
+def _real_scalar(t: Translation, like: Value, stored: float) -> Term:
+    with np.errstate(over="ignore"):
+        return t.constant(like.type.decode(np.array(stored, like.dtype.numpy)).reshape(()))
+
+
+@SPELLINGS.of(Cast)
+def _cast(t: Translation, node: Node[Cast]) -> Term:
+    (x,) = node.inputs
+    # The port converts float32.
+    is_port = x.dtype.is_float and node.op.dtype.is_float
+    return t.term(x) if is_port else t.cast(t.term(x), node.op.dtype.numpy)
+
+
+@SPELLINGS.of(Reshape)
+def _reshape(t: Translation, node: Node[Reshape]) -> Term:
+    return t.reshape(t.term(node.inputs[0]), node.op.shape)
+
+
+@SPELLINGS.of(Transpose)
+def _transpose(t: Translation, node: Node[Transpose]) -> Term:
+    return t.transpose(t.term(node.inputs[0]), node.op.permutation)
+
+
+@SPELLINGS.of(Broadcast)
+def _broadcast(t: Translation, node: Node[Broadcast]) -> Term:
+    return t.move("Expand", t.term(node.inputs[0]), t.integers(node.op.shape))
+
+
+@SPELLINGS.of(Slice)
+def _slice(t: Translation, node: Node[Slice]) -> Term:
+    op = node.op
+    stops = np.add(op.start, np.multiply(op.shape, op.step))
+    ends = [int(stop) if stop >= 0 else _BEFORE_THE_FIRST for stop in stops]
+    operands = map(t.integers, (op.start, ends, range(len(ends)), op.step))
+    return t.move("Slice", t.term(node.inputs[0]), *operands)
+
+
+@SPELLINGS.of(Concat)
+def _concat(t: Translation, node: Node[Concat]) -> Term:
+    return t.move("Concat", *t.terms(node), axis=node.op.axis)
+
+
+@SPELLINGS.of(Pad)
+def _pad(t: Translation, node: Node[Pad]) -> Term:
+    (x,) = node.inputs
+    filling = _real_scalar(t, x, node.op.value)
+    return t.move("Pad", t.term(x), t.integers(pads(node.op.padding)), filling)
+
+
+def pads(padding: Sequence[tuple[int, int]]) -> list[int]:
+    """All that goes before, then all that goes after."""
+    return [pair[side] for side in (0, 1) for pair in padding]
+
+
+@SPELLINGS.of(Take, Gather, Scatter)
+def _index(t: Translation, node: Node[Take | Gather | Scatter]) -> Term:
+    kind = {Take: "Gather", Gather: "GatherElements", Scatter: "ScatterElements"}[type(node.op)]
+    return t.move(kind, *t.terms(node), axis=node.op.axis)
+
+
+@SPELLINGS.of(Reduce)
+def _reduce(t: Translation, node: Node[Reduce]) -> Term:
+    return t.move(REDUCTIONS[node.op.reduction], t.term(node.inputs[0]), t.integers(node.op.axes))
+
+
+@SPELLINGS.of(Scan)
+def _scan(t: Translation, node: Node[Scan]) -> Term:
+    return t.move("CumSum", t.term(node.inputs[0]), t.constant(np.int32(node.op.axis)))
+
+
+@SPELLINGS.of(ArgReduce)
+def _arg_reduce(t: Translation, node: Node[ArgReduce]) -> Term:
+    kind = "ArgMax" if node.op.largest else "ArgMin"
+    # ONNX declares int64 here and QNN writes int32, which the Cast makes the declared type.
+    return t.cast(t.apply(kind, t.terms(node), None, axis=node.op.axis), np.int32)
+
+
+@SPELLINGS.of(TopK)
+def _top_k(t: Translation, node: Node[TopK]) -> list[Term]:
+    op, x = node.op, t.term(node.inputs[0])
+    values, indices = t.apply_multiple(
+        "TopK", [x, t.integers([op.k])], [x.encoding, None], axis=op.axis, largest=op.largest
+    )
+    return [values, t.cast(indices, np.int32)]
+
+
+@SPELLINGS.of(Softmax)
+def _softmax(t: Translation, node: Node[Softmax]) -> Term:
+    return t.move("Softmax", *t.terms(node), axis=node.op.axis)
+
+
+@SPELLINGS.of(LayerNorm, RmsNorm)
+def _norm(t: Translation, node: Node[LayerNorm | RmsNorm]) -> Term:
+    kind = "LayerNormalization" if isinstance(node.op, LayerNorm) else "RMSNormalization"
+    return t.move(kind, *t.terms(node), epsilon=float(node.op.epsilon))

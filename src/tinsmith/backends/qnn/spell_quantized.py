@@ -1,0 +1,148 @@
+"""How ONNX spells the operators that only codes have."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tinsmith.backends.qnn import patterns
+from tinsmith.backends.qnn.spell_layers import weighted, whole_window_mean
+from tinsmith.backends.qnn.spell_plain import apply_unary
+from tinsmith.backends.qnn.translation import Spellings, Translation, data_of
+from tinsmith.backends.qnn.writer import Encoding, Term
+from tinsmith.ir import Array, Node, Op
+from tinsmith.ops.contraction import MatMul, Weighted
+from tinsmith.ops.quantized.binary import QuantizedAdd, QuantizedMultiply
+from tinsmith.ops.quantized.normalization import (
+    QuantizedLayerNorm,
+    QuantizedRmsNorm,
+    QuantizedSoftmax,
+    standard_scale,
+)
+from tinsmith.ops.quantized.pooling import QuantizedAveragePool, QuantizedSum
+from tinsmith.ops.quantized.primitives import Reinterpret, Rescale, Table, scale_of
+from tinsmith.passes.partition import is_sum
+
+SPELLINGS = Spellings()
+
+_MULTIPLIER_ERROR = 2.0**-13
+
+
+def _result(node: Node[Op]) -> Encoding:
+    encoding = Encoding.unsigned(node.output.type)
+    assert encoding is not None
+    return encoding
+
+
+def _parameter(t: Translation, real: Array, dtype: DTypeLike) -> Term:
+    """Real numbers as a constant of unsigned codes that span them."""
+    top = 256 ** np.dtype(dtype).itemsize - 1
+    low, high = real.min(initial=0), real.max(initial=0)
+    scale = (high - low) / top or 1.0
+    zero_point = round(-low / scale)
+    codes = np.clip(np.rint(real / scale) + zero_point, 0, top).astype(dtype)
+    return t.constant(codes, Encoding.of(scale, zero_point, dtype))
+
+
+def _is_one(gains: Array) -> bool:
+    return np.allclose(gains, 1, rtol=_MULTIPLIER_ERROR, atol=0)
+
+
+def _times(t: Translation, x: Term, gains: Array, result: Encoding) -> Term:
+    """QNN gives a tensor one scale for good, so even the same codes at another take a Mul."""
+    assert x.encoding is not None
+    if _is_one(gains):
+        return t.convert(x, result)
+    return t.apply("Mul", [x, _parameter(t, gains, x.encoding.dtype)], result)
+
+
+def _then_times(
+    t: Translation, spell: Callable[[Encoding], Term], gains: Array, result: Encoding
+) -> Term:
+    """What `spell` gives, times gains that are nearly always 1."""
+    if _is_one(gains):
+        return spell(result)
+    before = replace(result, scales=np.asarray(result.scales / np.abs(gains).min(), np.float32))
+    return _times(t, spell(before), gains, result)
+
+
+@SPELLINGS.of(Rescale)
+def _rescale(t: Translation, node: Node[Rescale]) -> Term:
+    (x,) = node.inputs
+    steps, result = patterns.real_steps(node.op), _result(node)
+    if layer := x.made_by(Weighted):
+        return weighted(t, layer, result, steps / scale_of(layer.inputs[0].type))
+    if product := x.made_by(MatMul):
+        spell = partial(t.apply, "MatMul", t.terms(product))
+        return _then_times(t, spell, steps / scale_of(x.type), result)
+    if is_sum(x) and (table := x.made_by(Table)):
+        function = patterns.function_of(table.inputs, node.op)
+        assert function is not None
+        return apply_unary(t, function, t.term(table.inputs[0]), result)
+    return _times(t, t.term(x), steps / scale_of(x.type), result)
+
+
+@SPELLINGS.of(Reinterpret)
+def _reinterpret(t: Translation, node: Node[Reinterpret]) -> Term:
+    (x,) = node.inputs
+    gain = scale_of(node.output.type) / scale_of(x.type)
+    return _times(t, t.term(x), np.array([gain]), _result(node))
+
+
+@SPELLINGS.of(Table)
+def _table(t: Translation, node: Node[Table]) -> Term:
+    x, entries = node.inputs
+    if function := patterns.function_of(node.inputs):
+        return apply_unary(t, function, t.term(x), _result(node))
+    # At a scale of 1, and only then, a Cast reads the unsigned codes themselves.
+    whole = Encoding.of(1, x.type.zero_point + 128, np.uint8)
+    codes = _times(t, t.term(x), np.array([1 / scale_of(x.type)]), whole)
+    return t.move("Gather", t.term(entries), t.cast(Term(codes.name), np.int32))
+
+
+@SPELLINGS.of(QuantizedAdd)
+def _add(t: Translation, node: Node[QuantizedAdd]) -> Term:
+    return t.apply("Sub" if node.op.multipliers[1] < 0 else "Add", t.terms(node), _result(node))
+
+
+@SPELLINGS.of(QuantizedMultiply)
+def _multiply(t: Translation, node: Node[QuantizedMultiply]) -> Term:
+    gains = patterns.real_steps(node.op.rescale) / math.prod(scale_of(x.type) for x in node.inputs)
+    return _then_times(t, partial(t.apply, "Mul", t.terms(node)), gains, _result(node))
+
+
+@SPELLINGS.of(QuantizedSum)
+def _sum(t: Translation, node: Node[QuantizedSum]) -> Term:
+    (x,) = node.inputs
+    count = math.prod(x.shape[axis] for axis in node.op.axes)
+    gains = patterns.real_steps(node.op.rescale) * count / scale_of(x.type)
+    mean = partial(t.apply, "ReduceMean", [t.term(x), t.integers(node.op.axes)])
+    return _then_times(t, mean, gains, _result(node))
+
+
+@SPELLINGS.of(QuantizedAveragePool)
+def _average_pool(t: Translation, node: Node[QuantizedAveragePool]) -> Term:
+    x, *factors = node.inputs
+    op = node.op
+    gains = patterns.real_steps(op.rescale) * math.prod(op.window.size) / scale_of(x.type)
+    gains = gains * data_of(factors[0]) if factors else gains
+    return _then_times(t, partial(whole_window_mean, t, x, op.window), gains, _result(node))
+
+
+@SPELLINGS.of(QuantizedSoftmax)
+def _softmax(t: Translation, node: Node[QuantizedSoftmax]) -> Term:
+    return t.apply("Softmax", t.terms(node), _result(node), axis=node.op.axis)
+
+
+@SPELLINGS.of(QuantizedLayerNorm, QuantizedRmsNorm)
+def _norm(t: Translation, node: Node[QuantizedLayerNorm | QuantizedRmsNorm]) -> Term:
+    x, weight, *biases = node.inputs
+    steps, result = patterns.real_steps(node.op.rescale), _result(node)
+    reals = [data_of(weight) * steps / standard_scale(x.shape[-1])]
+    reals += [data_of(bias) * steps for bias in biases]
+    operands = [t.term(x), *(_parameter(t, real.ravel(), result.dtype) for real in reals)]
+    kind = "LayerNormalization" if biases else "RMSNormalization"
+    return t.apply(kind, operands, result, epsilon=float(node.op.epsilon))

@@ -1,0 +1,193 @@
+"""What QNN takes and computes rightly, as found by trial on its simulator.
+
+Several of these refusals are of things that QNN accepts, and then gets wrong.
+"""
+
+from tinsmith.backends.qnn import patterns
+from tinsmith.backends.qnn.functions import BINARY, REDUCTIONS, UNARY, UNARY_IN_PARTS
+from tinsmith.ir import DType, Node, Op, Value
+from tinsmith.ops.contraction import Conv, ConvTranspose, Linear, MatMul, Weighted
+from tinsmith.ops.elementwise import (
+    Binary,
+    BinaryFunction,
+    Cast,
+    Clamp,
+    Compare,
+    Select,
+    Unary,
+    UnaryFunction,
+)
+from tinsmith.ops.indexing import Combine, Gather, Scatter, Take
+from tinsmith.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
+from tinsmith.ops.normalization import GroupNorm, LayerNorm, RmsNorm, Softmax
+from tinsmith.ops.pooling import AveragePool, MaxPool, Resize
+from tinsmith.ops.quantized.binary import QuantizedAdd, QuantizedMultiply
+from tinsmith.ops.quantized.normalization import (
+    QuantizedLayerNorm,
+    QuantizedRmsNorm,
+    QuantizedSoftmax,
+)
+from tinsmith.ops.quantized.pooling import QuantizedAveragePool, QuantizedResize, QuantizedSum
+from tinsmith.ops.quantized.primitives import CODES, Reinterpret, Rescale, Table
+from tinsmith.ops.reduction import ArgReduce, Reduce, Reduction, Scan, TopK
+from tinsmith.passes.partition import is_sum
+from tinsmith.passes.ranges import Interval, Ranges
+
+_GREATEST_RANK = 5
+_NO_SUMS = "QNN keeps its 32-bit sums inside its operators"
+_EXACT_IN_FLOAT32 = Interval(-(2**24), 2**24)
+_FINITE_IN_FLOAT16 = Interval(-65504, 65504)
+
+_MOVEMENT = (Reshape, Transpose, Broadcast, Slice, Concat, Take, Gather)
+_SUMMING = (Weighted, MatMul, Table)
+_WITH_PARAMETERS = (Weighted, LayerNorm, RmsNorm, GroupNorm, Table)
+_WITH_QUANTIZED_PARAMETERS = (QuantizedLayerNorm, QuantizedRmsNorm, QuantizedAveragePool)
+
+
+def refusal(node: Node[Op], ranges: Ranges) -> str | None:
+    """Why QNN cannot run a node, or None if it can."""
+    values = (*node.inputs, *node.outputs)
+    if not all(value.type.size for value in values):
+        return "QNN has no empty tensors"
+    if max(value.rank for value in values) > _GREATEST_RANK:
+        return f"QNN takes tensors of up to {_GREATEST_RANK} axes"
+    if isinstance(node.op, Cast):
+        return _of_cast(node.inputs[0], node.op.dtype, ranges)
+    if any(value.dtype is DType.FLOAT32 for value in values):
+        return "it is float32, which QNN would compute at half precision"
+    if isinstance(node.op, Take) and node.op.wrap:
+        return "its indices may be negative"
+    return _of_geometry(node) or _of_element(node, ranges)
+
+
+def _lacks(node: Node[Op], elements: str) -> str:
+    kind = getattr(node.op, "function", None) or getattr(node.op, "reduction", None)
+    return f"QNN has no {kind.value if kind else node.op.name} of {elements}"
+
+
+def _of_cast(x: Value, result: DType, ranges: Ranges) -> str | None:
+    match x.dtype, result:
+        case DType.INT32, DType.FLOAT16 if not ranges[x].within(_FINITE_IN_FLOAT16):
+            return "QNN gives NaN for an integer beyond float16"
+        case (DType.BOOL | DType.INT32 | DType.FLOAT32, DType.FLOAT16):
+            return None
+        case (DType.BOOL | DType.FLOAT16, DType.INT32) | (DType.FLOAT16, DType.FLOAT32):
+            return None
+    return f"QNN has no exact cast from {x.dtype.value} to {result.value}"
+
+
+def _of_geometry(node: Node[Op]) -> str | None:
+    x, *parameters = node.inputs
+    fixed = isinstance(node.op, _WITH_PARAMETERS + _WITH_QUANTIZED_PARAMETERS)
+    if fixed and any(value.data is None for value in parameters):
+        return "its weights are computed at run time"
+    match node.op:
+        case ConvTranspose(window) | MaxPool(window) if max(window.dilation) > 1:
+            return f"QNN has no dilated {node.op.name}"
+        case ConvTranspose(groups=groups) if groups > 1:
+            return "QNN has no grouped ConvTranspose"
+        case MaxPool(window) if window.rank > 2:
+            return "QNN has no MaxPool in three dimensions"
+        case Resize() | QuantizedResize() if not patterns.coordinates(node.op, x.shape):
+            return "QNN's resize samples at other places"
+        case Scatter(combine=combine) if combine is not Combine.REPLACE:
+            return "QNN's scatter only replaces"
+    return None
+
+
+def _of_element(node: Node[Op], ranges: Ranges) -> str | None:
+    x = node.inputs[1 if isinstance(node.op, Select) else 0]
+    if x.type.quantization is not None:
+        return _of_codes(node)
+    match x.dtype:
+        case DType.FLOAT16:
+            return _of_floats(node)
+        case DType.INT32:
+            return _of_integers(node, ranges)
+        case DType.BOOL if isinstance(node.op, (*_MOVEMENT, Unary, Binary)):
+            return None
+    return _lacks(node, x.dtype.value)
+
+
+def _of_floats(node: Node[Op]) -> str | None:
+    match node.op:
+        case Binary(BinaryFunction.POW) if not _is_never_zero(node.inputs[1]):
+            return "QNN gives 0 for 0 to the power of 0"
+        case Softmax(log=True):
+            return "QNN's log softmax is wrong on rows with a wide range"
+        case Scan():
+            return "QNN rounds every step of a running total to float16"
+        case Unary(function) if function in UNARY or function in UNARY_IN_PARTS:
+            return None
+        case Binary(function) if function in BINARY:
+            return None
+        case Reduce(reduction) if reduction in REDUCTIONS:
+            return None
+        case AveragePool() | Softmax() | LayerNorm() | RmsNorm() | GroupNorm() | Compare():
+            return None
+    return None if _suits_floats_and_codes(node.op) else _lacks(node, "float16")
+
+
+def _is_never_zero(value: Value) -> bool:
+    return value.data is not None and bool(value.data.all())
+
+
+def _suits_floats_and_codes(op: Op) -> bool:
+    layers = (Conv, ConvTranspose, Linear, MatMul, MaxPool, Resize)
+    return isinstance(op, (*_MOVEMENT, *layers, Pad, Scatter, Select, Clamp, ArgReduce, TopK))
+
+
+def _of_integers(node: Node[Op], ranges: Ranges) -> str | None:
+    match node.op:
+        case Transpose() if node.output.rank == _GREATEST_RANK:
+            return "QNN transposes integers of up to 4 axes"
+        case Binary(BinaryFunction.ADD | BinaryFunction.SUB | BinaryFunction.MUL):
+            fits = ranges[node.output] != Interval.of_type(DType.INT32)
+            return None if fits else "the result may leave int32, where QNN saturates"
+        case (
+            Clamp() | TopK() | ArgReduce(largest=True) | Reduce(Reduction.SUM) | Scan(Reduction.SUM)
+        ):
+            exact = all(ranges[v].within(_EXACT_IN_FLOAT32) for v in (*node.inputs, *node.outputs))
+            return None if exact else "values may pass 2**24, and QNN takes them through float32"
+        case Binary(BinaryFunction.DIV | BinaryFunction.MAX | BinaryFunction.MIN):
+            return None
+        case Unary(UnaryFunction.ABS) | Reduce(Reduction.MAX | Reduction.MIN):
+            return None
+    takes = isinstance(node.op, (*_MOVEMENT, Compare, Select, Scatter))
+    return None if takes else _lacks(node, "int32")
+
+
+def _of_codes(node: Node[Op]) -> str | None:
+    result = node.outputs[0]
+    if is_sum(node.inputs[0]):
+        return _of_sum(node)
+    if result.type.quantization is None and not isinstance(node.op, ArgReduce):
+        return "QNN keeps the stored integers of a quantized tensor to itself"
+    if is_sum(result) and not isinstance(node.op, _SUMMING):
+        return _NO_SUMS
+    match node.op:
+        case Weighted() if node.inputs[1].dtype is not DType.INT8:
+            return "QNN takes 8-bit weights"
+        case QuantizedAdd() if not patterns.adds_reals(node.op, node.inputs):
+            return "QNN's add has no multipliers"
+        case Reinterpret() if result.type.zero_point != node.inputs[0].type.zero_point:
+            return "QNN cannot move a zero point"
+        case Rescale() | Reinterpret() | Table() | QuantizedAdd() | QuantizedMultiply():
+            return None
+        case QuantizedSum() | QuantizedAveragePool() | QuantizedResize() | Reduce():
+            return None
+        case QuantizedSoftmax() | QuantizedLayerNorm() | QuantizedRmsNorm():
+            return None
+    return None if _suits_floats_and_codes(node.op) else _lacks(node, "codes")
+
+
+def _of_sum(node: Node[Op]) -> str | None:
+    """Only a rescale to codes reads a sum, as the last step of the operator that makes it."""
+    op, source = node.op, node.inputs[0].producer
+    if not (isinstance(op, Rescale) and op.dtype in CODES and op.quantization):
+        return _NO_SUMS
+    if not (source and isinstance(source.op, _SUMMING)):
+        return _NO_SUMS
+    if isinstance(source.op, Table) and not patterns.function_of(source.inputs, op):
+        return "QNN has no 16-bit table, and no operator for this function"
+    return None

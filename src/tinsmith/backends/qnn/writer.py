@@ -1,0 +1,169 @@
+"""Writes an ONNX graph in the form that QNN reads.
+
+A quantized operator is a float one between DequantizeLinear and QuantizeLinear nodes, which QNN
+fuses into one integer operator. Its activations are unsigned, so codes are stored with an offset.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+from tinsmith.ir import Array, TensorType
+
+_OPSET = 23
+_IR_VERSION = 11
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """`real = (stored - zero_point) * scale`, with one scale, or one for each index of `axis`."""
+
+    scales: Array
+    zero_point: Array
+    axis: int = 0
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.zero_point.dtype
+
+    @staticmethod
+    def of(scales: ArrayLike, zero_point: int, dtype: DTypeLike, axis: int = 0) -> "Encoding":
+        squeezed = np.squeeze(np.asarray(scales, np.float32))
+        return Encoding(squeezed, np.full(squeezed.shape, zero_point, dtype), axis)
+
+    @staticmethod
+    def signed(type_: TensorType) -> "Encoding | None":
+        """Codes as Tinsmith stores them. None for a plain type."""
+        if type_.quantization is None:
+            return None
+        return Encoding.of(type_.quantization.scale, type_.zero_point, type_.dtype.numpy)
+
+    @staticmethod
+    def unsigned(type_: TensorType) -> "Encoding | None":
+        """Codes as QNN's operators want them. None for a plain type."""
+        if type_.quantization is None:
+            return None
+        zero_point = unsigned_codes(np.array(type_.zero_point, type_.dtype.numpy))
+        return Encoding.of(type_.quantization.scale, int(zero_point), zero_point.dtype)
+
+
+def _widened(encoding: Encoding | None, finer: int) -> Encoding | None:
+    """Activations of 8 bits in 16, with steps that are this much finer. Others as they are."""
+    if encoding is None or encoding.dtype != np.uint8:
+        return encoding
+    return Encoding.of(encoding.scales / finer, int(encoding.zero_point) * finer, np.uint16)
+
+
+def unsigned_codes(codes: Array) -> Array:
+    offset = codes.astype(np.int32) - np.iinfo(codes.dtype).min
+    return np.asarray(offset, f"u{codes.itemsize}")
+
+
+@dataclass(frozen=True)
+class Term:
+    """A tensor of the ONNX graph."""
+
+    name: str
+    encoding: Encoding | None = None
+
+
+def _element_type(dtype: DTypeLike) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+class Writer:
+    def __init__(self) -> None:
+        self._nodes: list[NodeProto] = []
+        self._constants: list[TensorProto] = []
+        self._inputs: list[ValueInfoProto] = []
+        self._outputs: list[ValueInfoProto] = []
+        self._names = (f"t{number}" for number in itertools.count())
+
+    def input(self, type_: TensorType) -> Term:
+        """Adds `input_0`, then `input_1` and so on."""
+        self._inputs.append(_port(f"input_{len(self._inputs)}", type_))
+        return Term(self._inputs[-1].name, Encoding.signed(type_))
+
+    def output(self, x: Term, type_: TensorType) -> None:
+        """Adds `output_0`, then `output_1` and so on."""
+        name = f"output_{len(self._outputs)}"
+        self._nodes.append(helper.make_node("Identity", [x.name], [name], name))
+        self._outputs.append(_port(name, type_))
+
+    def constant(self, data: ArrayLike, encoding: Encoding | None = None) -> Term:
+        name = next(self._names)
+        self._constants.append(numpy_helper.from_array(np.asarray(data), name))
+        return Term(name, encoding)
+
+    def integers(self, numbers: Sequence[int]) -> Term:
+        """A shape, axes or the like."""
+        return self.constant(np.array(numbers, np.int64))
+
+    def move(self, kind: str, x: Term, *others: Term | None, **attributes: Any) -> Term:
+        """An operator whose result is encoded as its first operand is."""
+        return self.apply(kind, [x, *others], x.encoding, **attributes)
+
+    def reshape(self, x: Term, shape: Sequence[int]) -> Term:
+        return self.move("Reshape", x, self.integers(shape))
+
+    def transpose(self, x: Term, permutation: Sequence[int]) -> Term:
+        return self.move("Transpose", x, perm=list(permutation))
+
+    def cast(self, x: Term, dtype: DTypeLike) -> Term:
+        return self.apply("Cast", [x], None, to=_element_type(dtype))
+
+    def apply(
+        self, kind: str, operands: Sequence[Term | None], result: Encoding | None, **attributes: Any
+    ) -> Term:
+        return self.apply_multiple(kind, operands, [result], **attributes)[0]
+
+    def apply_multiple(
+        self,
+        kind: str,
+        operands: Sequence[Term | None],
+        results: Sequence[Encoding | None],
+        **attributes: Any,
+    ) -> list[Term]:
+        """Adds an operator on real numbers. None stands for an optional operand that is absent."""
+        encodings = [*(term.encoding for term in operands if term), *results]
+        if {np.dtype(np.uint8), np.dtype(np.uint16)} <= {e.dtype for e in encodings if e}:
+            # QNN's operators have one width, and only its conversions change that.
+            wide = [term and self.convert(term, _widened(term.encoding, 1)) for term in operands]
+            fine = [_widened(result, 256) for result in results]
+            computed = self.apply_multiple(kind, wide, fine, **attributes)
+            return list(map(self.convert, computed, results))
+        inputs = [self._decoded(term) if term else "" for term in operands]
+        outputs = [next(self._names) for _ in results]
+        self._nodes.append(helper.make_node(kind, inputs, outputs, outputs[0], **attributes))
+        return list(map(self._encoded, outputs, results))
+
+    def convert(self, x: Term, result: Encoding | None) -> Term:
+        """The same real numbers in another encoding."""
+        return x if result is x.encoding else self._encoded(self._decoded(x), result)
+
+    def _decoded(self, x: Term) -> str:
+        return self._recode("DequantizeLinear", x.name, x.encoding) if x.encoding else x.name
+
+    def _encoded(self, name: str, encoding: Encoding | None) -> Term:
+        return Term(self._recode("QuantizeLinear", name, encoding) if encoding else name, encoding)
+
+    def _recode(self, kind: str, name: str, encoding: Encoding) -> str:
+        operands = [Term(name), self.constant(encoding.scales), self.constant(encoding.zero_point)]
+        return self.apply(kind, operands, None, axis=encoding.axis).name
+
+    def finish(self) -> bytes:
+        graph = helper.make_graph(
+            self._nodes, "region", self._inputs, self._outputs, self._constants
+        )
+        opsets = [helper.make_opsetid("", _OPSET)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+        return bytes(model.SerializeToString())
+
+
+def _port(name: str, type_: TensorType) -> ValueInfoProto:
+    return helper.make_tensor_value_info(name, _element_type(type_.dtype.numpy), type_.shape)
