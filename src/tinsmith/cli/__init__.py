@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from tinsmith.cli import checking, compiling, demo, running, targets
+from tinsmith.cli import checking, compiling, demo, running, sweep, targets, tile
 from tinsmith.errors import Error
 from tinsmith.program.rendering.terminal import printable
 
@@ -25,10 +25,12 @@ for command in (
     checking.inspect,
     running.profile,
     compiling.export,
+    sweep.sweep,
     targets.targets,
     demo.demo,
 ):
     app.command()(command)
+app.add_typer(tile.app, name="tile")
 
 
 def main() -> None:

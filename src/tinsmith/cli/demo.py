@@ -56,7 +56,8 @@ def demo(
         program.save(folder / f"{precision}.tin")
         report = program.report
         figures = report.sqnr_db, report.arena_bytes, report.weight_bytes, report.stack_bytes
-        rows.append(Row(f"Tinsmith, {precision}", *_judged(program, pictures, labels), *figures))
+        accuracy, seconds = _judged(program, pictures, labels)
+        rows.append(Row(f"Tinsmith, {precision}", accuracy, seconds, *figures))
     saved = folder / "int8.tin"
     show(
         f"A reader of seven-segment digits, trained just now, on {_TEST_PICTURES:,} new pictures.\n"

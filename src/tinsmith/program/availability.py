@@ -27,10 +27,8 @@ def survey() -> list[Availability]:
 def _availability(target: targets.Target, name: str, description: str) -> Availability:
     if isinstance(target, CpuTarget):
         missing = [tool for tool in simulators.tools_for(target) if not tool.is_present]
-        if host.can_run(target):
-            way = "runs"
-        else:
-            way = "simulated" if simulators.simulator_for(target) else None
+        simulated = "simulated" if simulators.simulator_for(target) else None
+        way = "runs" if host.can_run(target) else simulated
     else:
         missing, way = offload.missing_tools(target), "ready"
     needs = f"needs {missing[0].name}{' and more' if missing[1:] else ''}" if missing else None

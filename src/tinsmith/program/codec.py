@@ -47,7 +47,8 @@ def encode(value: Any, kind: Any) -> Any:
     if typing.get_origin(kind) is tuple:
         return [encode(*pair) for pair in zip(value, _item_kinds(kind, len(value)), strict=True)]
     if dataclasses.is_dataclass(kind):
-        return {name: encode(getattr(value, name), hint) for name, hint in _fields(kind).items()}
+        hints = _fields(typing.cast("type", kind))
+        return {name: encode(getattr(value, name), hint) for name, hint in hints.items()}
     if isinstance(value, Enum):
         return value.value
     if kind not in _SCALARS:

@@ -147,12 +147,10 @@ class Checker:
     def _sqnr_db(self, output: int, eager: Steps, actual: Steps) -> float | None:
         if not self.model.signature.outputs[output].dtype.is_float:
             return None
-        expected, given = (
-            np.concatenate([step[output].ravel() for step in run]) for run in (eager, actual)
-        )
-        if expected.shape != given.shape:
-            return -np.inf
-        return sqnr_db(expected, self.model.graph.outputs[output].type.decode(given))
+        decode = self.model.graph.outputs[output].type.decode
+        expected = np.stack([step[output] for step in eager])
+        given = np.stack([decode(step[output]) for step in actual])
+        return sqnr_db(expected, given) if expected.shape == given.shape else -np.inf
 
 
 def _interpreted(graph: Graph, steps: Steps) -> Steps:

@@ -42,7 +42,8 @@ def _at_limits(model: Model, steps: Steps) -> dict[Value, list[float]]:
     shares: dict[Value, list[float]] = {}
 
     def observe(value: Value, codes: Array) -> None:
-        if value.type.quantization and (value.made_by(Rescale) or value.made_by(Quantize)):
+        made_by = value.producer and value.producer.op
+        if value.type.quantization and isinstance(made_by, Rescale | Quantize):
             limits = [code for code in value.dtype.limits if code != value.type.zero_point]
             share = np.count_nonzero(np.isin(codes, limits)) / max(codes.size, 1)
             shares.setdefault(value, []).append(share)

@@ -30,7 +30,8 @@ def calls(program: Program, data: Any) -> Iterator[tuple[tuple[Any, ...], dict[s
 
 def run_all(program: Program, data: Any, reference: bool) -> dict[str, Array]:
     """Each output by name, for all the samples."""
-    signature, runs, filling = model_of(program).signature, [], 0
+    signature, filling = model_of(program).signature, 0
+    runs: list[list[Array]] = []
     with progress() as show:
         for args, kwargs, filling in calls(program, data):  # noqa: B007 (only the last has any)
             show("Running sample", len(runs))

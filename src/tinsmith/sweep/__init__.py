@@ -1,0 +1,1 @@
+"""Compares the compiler with PyTorch on random models, and shrinks those that fail."""

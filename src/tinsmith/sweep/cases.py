@@ -1,0 +1,165 @@
+"""Random models as Python source. A case is only numbers, so that it can be made simpler."""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+from tinsmith.frontend.scripts import Sample, instantiate
+from tinsmith.ir import Shape
+from tinsmith.sweep.steps import EXTENTS, ROUGH, STEPS, Line
+
+Choices: TypeAlias = tuple[int, ...]
+"""Which option each `pick` takes. The first, once they run out."""
+
+_CHOICES = 24
+_MOST_STEPS = 5
+_MOST_ELEMENTS = 6_000
+_SOURCE = """\
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__(){layers}
+
+    def forward(self, x):{lines}
+        return x
+
+
+torch.manual_seed({seed})
+model = Model().eval().requires_grad_(False)
+for name, tensor in model.state_dict().items():
+    if tensor.ndim == 1:  # Norms start as the identity, which would hide faults.
+        tensor += torch.rand(tensor.shape) / 2
+inputs = [torch.randn({shape}){layout} for _ in range(4)]
+"""
+
+
+class _Replay:
+    """Takes the options that the choices name, and notes which those were."""
+
+    def __init__(self, choices: Choices) -> None:
+        self._choices = iter(choices)
+        self.taken: list[int] = []
+
+    def __call__(self, *options: Any) -> Any:
+        self.taken.append(next(self._choices, 0) % len(options))
+        return options[self.taken[-1]]
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    choices: Choices
+
+
+@dataclass(frozen=True)
+class Case:
+    """A model that PyTorch runs. `of` makes one."""
+
+    seed: int
+    input_choices: Choices
+    steps: tuple[Step, ...]
+    shape: Shape
+    channels_last: bool
+    lines: tuple[Line, ...]
+
+    @staticmethod
+    def of(seed: int, input_choices: Choices, steps: Sequence[Step]) -> "Case":
+        """Leaves out the steps that PyTorch refuses, and those after one that gives no floats."""
+        pick = _Replay(input_choices)
+        spatial = pick(0, 1, 2, 2, 2, 2, 3)
+        shape: Shape = (pick(1, 1, 1, 2), pick(*EXTENTS))
+        shape += tuple(pick(*EXTENTS[: 20 - 5 * spatial]) for _ in range(spatial))
+        channels_last = spatial == 2 and pick(False, False, True)
+        case = Case(seed, tuple(pick.taken), (), shape, channels_last, ())
+        for step in steps:
+            pick = _Replay(step.choices)
+            lines = (*case.lines, STEPS[step.name](pick, shape))
+            longer = replace(
+                case, steps=(*case.steps, Step(step.name, tuple(pick.taken))), lines=lines
+            )
+            sample = instantiate(longer.source())
+            if sample and 0 < sample.outputs[0].size <= _MOST_ELEMENTS and sample.is_ordinary:
+                case, shape = longer, sample.outputs[0].shape
+                if sample.outputs.dtype.kind != "f" or len(shape) < 2:
+                    break
+        return case
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(step.name for step in self.steps)
+
+    @property
+    def is_smooth(self) -> bool:
+        return ROUGH.isdisjoint(self.names)
+
+    def source(self, bits: int | None = None) -> str:
+        """Defines `model` and `inputs`. With `bits`, each step works on numbers rounded to that
+        many, which shows how well quantization could do."""
+        layers, lines = [], []
+        for index, (name, line) in enumerate(zip(self.names, self.lines, strict=True)):
+            if bits:
+                step = f"(x.abs().max() / {2 ** (bits - 1)}).clamp(min=1e-9)"
+                lines.append(f"x = x + (torch.rand_like(x) - 0.5) * {step}")
+            layers += [f"self.{name}{index} = {line.layer}"] if line.layer else []
+            lines.append("x = " + line.expression.replace("{layer}", f"self.{name}{index}"))
+        return _SOURCE.format(
+            layers="".join(f"\n        {layer}" for layer in layers),
+            lines="".join(f"\n        {line}" for line in lines),
+            seed=self.seed,
+            shape=self.shape,
+            layout=".to(memory_format=torch.channels_last)" if self.channels_last else "",
+        )
+
+    def sample(self, bits: int | None = None) -> Sample:
+        sample = instantiate(self.source(bits))
+        assert sample is not None
+        return sample
+
+    def simpler(self) -> Iterator["Case"]:
+        """Cases like this one: with one step alone, without one, or with a simpler setting."""
+        steps, given = self.steps, self.input_choices
+        variants = [(given, (step,)) for step in steps]
+        variants += [(given, steps[:i] + steps[i + 1 :]) for i in reversed(range(len(steps)))]
+        for index, step in enumerate(steps):
+            for choices in _lowered(step.choices):
+                variants.append(
+                    (given, (*steps[:index], Step(step.name, choices), *steps[index + 1 :]))
+                )
+        variants += [(choices, steps) for choices in _lowered(given)]
+        for variant in variants:
+            case = Case.of(self.seed, *variant)
+            if case.steps and case._complexity < self._complexity:
+                yield case
+
+    @property
+    def _complexity(self) -> tuple[int, int]:
+        settings = sum(sum(step.choices) for step in self.steps)
+        return len(self.steps), settings + sum(self.input_choices)
+
+
+def random_cases(seed: int, names: Sequence[str]) -> Iterator[Case]:
+    """Half try the settings of one operator, and half are small graphs."""
+    source = random.Random(seed)
+
+    def choices() -> Choices:
+        return tuple(source.randrange(1 << 16) for _ in range(_CHOICES))
+
+    while True:
+        count = source.choice((1, source.randint(2, _MOST_STEPS)))
+        steps = [Step(source.choice(names), choices()) for _ in range(count)]
+        case = Case.of(source.randrange(1 << 31), choices(), steps)
+        if case.steps and math.prod(case.shape) <= _MOST_ELEMENTS:
+            yield case
+
+
+def _lowered(choices: Choices) -> Iterator[Choices]:
+    yield (0,) * len(choices)
+    for index, choice in enumerate(choices):
+        for lower in dict.fromkeys((0, choice // 2)) if choice else ():
+            yield (*choices[:index], lower, *choices[index + 1 :])
