@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tinsmith.ir import Array, Origin
+from tinsmith.ir.signature import Signature
 
 
 @dataclass(frozen=True)
@@ -89,5 +90,10 @@ class Executable(Protocol):
     def measure(self, inputs: Sequence[Array]) -> Measurement:
         """Profiles a run, and leaves the state as it was."""
 
-    def export(self, name: str, sample: Sequence[Array] | None = None) -> Mapping[str, bytes]:
-        """The files of a flat export folder, by name. `sample` is the inputs of a self-test."""
+    def export(
+        self, name: str, sample: Sequence[Array] | None = None, signature: Signature | None = None
+    ) -> Mapping[str, bytes]:
+        """The files of a flat export folder, by name.
+
+        `sample` is the inputs of a self-test. `signature` lets the files name tensors and layouts.
+        """

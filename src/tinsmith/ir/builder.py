@@ -1,6 +1,7 @@
 """Builds a graph a node at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from tinsmith.ir.graph import Graph, Node, Op, Origin, State, Value
 
@@ -44,3 +45,9 @@ class Builder:
                 kept.append(node)
                 needed.update(node.inputs)
         return Graph(tuple(inputs), tuple(reversed(kept)), tuple(outputs), tuple(states))
+
+    def finish_like(self, graph: Graph, new: Mapping[Value, Value]) -> Graph:
+        """A graph with the interface of another, whose results are replaced as `new` says."""
+        outputs = [new.get(value, value) for value in graph.outputs]
+        states = [replace(s, update=new.get(s.update, s.update)) for s in graph.states]
+        return self.finish(graph.inputs, outputs, states)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from tinsmith.ir.builder import Builder
@@ -70,9 +70,7 @@ class Rewriter(Builder):
                 if value is not old:
                     new[old] = value
                     self._uses[value] += uses[old]
-        outputs = [new.get(value, value) for value in graph.outputs]
-        states = [replace(s, update=new.get(s.update, s.update)) for s in graph.states]
-        return self.finish(graph.inputs, outputs, states)
+        return self.finish_like(graph, new)
 
 
 def rewrite(graph: Graph, rules: Iterable[Rule]) -> Graph:

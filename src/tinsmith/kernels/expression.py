@@ -4,7 +4,7 @@
 
     select(condition, a, b)     at_least(x, bound)    at_most(x, bound)    (NaN passes both)
     cast(x)                     wraps integers, and truncates floats
-    saturate(x)                 an int32 or int64, clamped to the result's range
+    saturate(x)                 an int32, clamped to the result's range
     nearest(x)                  a float32 that fits int32, rounded half to even
     whole(x)                    a float32 that is an int32 already
 """
@@ -78,7 +78,7 @@ class Apply(Expression):
 class Scale(Expression):
     """`((x * multiplier + (1 << (shift - 1))) >> shift) + zero_point`, of those three operands.
 
-    The result is int32 where that is proved to hold it, and otherwise int64.
+    `x` is int32 or int64, and the result is int32.
     """
 
     zero_point: int
@@ -90,9 +90,10 @@ class Scale(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Lookup(Expression):
-    """The entry of a table at an int32 index, which is known to be inside it."""
+    """Entry `first + index` of a table, which is known to be inside it."""
 
     table: Array
+    first: int = 0
 
 
 def load(view: View) -> Expression:

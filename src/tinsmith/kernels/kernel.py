@@ -84,7 +84,7 @@ class KernelBuilder(Code):
     def __init__(self, kind: str) -> None:
         super().__init__()
         self._kind = kind
-        self._arguments: dict[tuple[View, bool], Argument] = {}
+        self._arguments: dict[tuple[View, str, bool], Argument] = {}
         self._helpers: dict[str, Helper] = {}
         self._overlaps: list[Overlap] = []
         self._work: int | None = None
@@ -98,6 +98,14 @@ class KernelBuilder(Code):
 
     def constant(self, data: Array, hint: str = "weights") -> str:
         """A pointer to `data`, stored row-major among the weights. Equal data is stored once."""
+        for argument in self._arguments.values():
+            known = argument.view.data if argument.view.fills_storage else None
+            if (
+                known is not None
+                and (known.dtype, known.shape) == (data.dtype, data.shape)
+                and known.tobytes() == data.tobytes()
+            ):
+                return argument.name
         return self.reads(View.constant(data), hint)
 
     def scratch(self, element: Element, shape: Sequence[int], hint: str = "scratch") -> str:
@@ -143,7 +151,7 @@ class KernelBuilder(Code):
         )
 
     def _pointer(self, view: View, hint: str, is_written: bool) -> str:
-        key = (view, is_written)
+        key = (view, hint, is_written)
         if key not in self._arguments:
             self._arguments[key] = Argument(self.name(hint), view, is_written)
         return self._arguments[key].name

@@ -41,11 +41,19 @@ class Lanes(ABC):
 
     @abstractmethod
     def fold(self, function: str, value: str) -> str:
-        """The float32 lanes combined into a scalar, by `add` or `max`."""
+        """The float32 lanes combined into a scalar, by `add`, `max` or `min`."""
+
+    @abstractmethod
+    def filled(self, value: str, width: int, fill: float) -> str:
+        """The float32 value with `fill` in its unused lanes."""
 
     @abstractmethod
     def call(self, function: str, element: Element, *operands: str) -> str:
-        """A function of the expression language, on operands that are names."""
+        """A function of the expression language, on operands that are names.
+
+        There is also `exp_negative`, for operands up to zero, and `larger` and `smaller`, which
+        need not pass NaN on.
+        """
 
     @abstractmethod
     def supports(self, expression: Expression) -> bool: ...
@@ -86,7 +94,7 @@ class Lanes(ABC):
             if isinstance(part, Accumulator):
                 text = accumulator
             elif isinstance(part, Load):
-                text = self._read(k, part.view, locate(part.view), width)
+                text = self.read(k, part.view, locate(part.view), width)
             else:
                 text = self._compute(k, part, [values[operand] for operand in part.operands])
             is_named = text.isidentifier()
@@ -107,7 +115,7 @@ class Lanes(ABC):
         value = self.evaluate(k, self._left_to_store(expression), locate, width, accumulator)
         k.line(self.store(output.element, k.writes(output), locate(output), value, width))
 
-    def _read(self, k: KernelBuilder, view: View, index: Index, width: int | None) -> str:
+    def read(self, k: KernelBuilder, view: View, index: Index, width: int | None) -> str:
         pointer = k.reads(view, "operand" if view.storage.data is None else "constants")
         if view.rank and view.strides[-1] == 0:
             return self.load_splat(view.element, pointer, index)

@@ -82,9 +82,6 @@ def _for_integers(bits: int) -> Iterator[Helper]:
         yield function(f"{t} {name}_int{bits}({t} a, {t} b)", body)
     for name, symbol in COMPARISONS.items():
         yield function(f"uint8_t {name}_int{bits}({t} a, {t} b)", f"a {symbol} b")
-    yield function(
-        f"{t} clamp_int{bits}({t} x, {t} low, {t} high)", "x < low ? low : x > high ? high : x"
-    )
 
 
 SCALAR_HELPERS = (
@@ -92,6 +89,10 @@ SCALAR_HELPERS = (
     *_for_floats("double", ""),
     *_for_integers(32),
     *_for_integers(64),
+    function(
+        "int32_t clamp_int32(int32_t x, int32_t low, int32_t high)",
+        "x < low ? low : x > high ? high : x",
+    ),
     function(
         "int64_t scale_by(int64_t x, int32_t multiplier, int shift)",
         "(int64_t)((uint64_t)x * (uint64_t)multiplier + ((uint64_t)1 << (shift - 1))) >> shift",

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tinsmith.kernels.code import Index
+from tinsmith.kernels.code import Index, total
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Apply, Expression, Literal, Load, Lookup, Scale
 from tinsmith.kernels.kernel import Failure, KernelBuilder
@@ -50,6 +50,9 @@ _FLOAT = {
     "remainder": "remainder_{t}({0}, {1})",
     "max": "{0} > {1} || isnan({0}) ? {0} : {1}",
     "min": "{0} < {1} || isnan({0}) ? {0} : {1}",
+    "exp_negative": "exp{f}({0})",
+    "larger": "{0} > {1} ? {0} : {1}",
+    "smaller": "{0} < {1} ? {0} : {1}",
     "nearest": "(int32_t)rint{f}({0})",
     "whole": "(int32_t){0}",
 }
@@ -107,6 +110,9 @@ class ScalarLanes(Lanes):
     def fold(self, function: str, value: str) -> str:
         return value
 
+    def filled(self, value: str, width: int, fill: float) -> str:
+        return value
+
     def call(self, function: str, element: Element, *operands: str) -> str:
         if element is Element.BOOL and function == "not":
             return f"!{operands[0]}"
@@ -122,16 +128,16 @@ class ScalarLanes(Lanes):
 
     def _compute(self, k: KernelBuilder, part: Expression, operands: Sequence[str]) -> str:
         if isinstance(part, Lookup):
-            return f"{k.constant(part.table, 'table')}[{operands[0]}]"
+            return f"{k.constant(part.table, 'table')}[{total(operands[0], part.first)}]"
         if isinstance(part, Scale):
-            return f"({part.element.held})(scale_by({', '.join(operands)}) + {part.zero_point})"
+            return f"(int32_t)(scale_by({', '.join(operands)}) + {part.zero_point})"
         assert isinstance(part, Apply)
         source = part.operands[-1].element
         if part.function == "cast":
             return _cast(source, part.element, operands[0])
         if part.function == "saturate":
             low, high = (part.element.literal(limit) for limit in part.element.limits)
-            return f"({part.element.held})clamp_{source.value}({operands[0]}, {low}, {high})"
+            return f"({part.element.held})clamp_int32({operands[0]}, {low}, {high})"
         if part.function in _DIVISIONS and not source.is_float and _may_be_zero(part.operands[1]):
             k.fail_if(f"{operands[1]} == 0", Failure.DIVISION_BY_ZERO)
         return self.call(part.function, source, *operands)

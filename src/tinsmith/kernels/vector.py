@@ -25,6 +25,9 @@ _FLOAT = {
         name: f"v_{name}({{0}}, {{1}})" if "y[i]" in call else f"v_{name}({{0}})"
         for name, call in LANE_BY_LANE.items()
     },
+    "exp_negative": "v_exp_negative({0})",
+    "larger": "v_max({0}, {1})",
+    "smaller": "v_min({0}, {1})",
     "whole": "v_nearest({0})",
     "neg": "-{0}",
     "sign": "v_to_float(({0} < 0.0f) - ({0} > 0.0f))",
@@ -95,6 +98,13 @@ class VectorLanes(Lanes):
     def fold(self, function: str, value: str) -> str:
         return f"v_fold_{function}({value})"
 
+    def filled(self, value: str, width: int, fill: float) -> str:
+        if width == self.count:
+            return value
+        return (
+            f"v_select(v_lane_numbers() < {width}, {value}, {self.literal(Element.FLOAT32, fill)})"
+        )
+
     def call(self, function: str, element: Element, *operands: str) -> str:
         if element.is_float:
             return _FLOAT[function].format(*operands)
@@ -127,7 +137,8 @@ class VectorLanes(Lanes):
 
     def _compute(self, k: KernelBuilder, part: Expression, operands: Sequence[str]) -> str:
         if isinstance(part, Lookup):
-            return f"v_lookup({k.constant(part.table.astype(np.int32), 'table')}, {operands[0]})"
+            table = k.constant(part.table.astype(np.int32), "table")
+            return f"v_lookup({total(table, part.first)}, {operands[0]})"
         if isinstance(part, Scale):
             return self._scale(part, *operands)
         assert isinstance(part, Apply)

@@ -119,3 +119,8 @@ class View:
             axes.append((extent, stride))
             left, stride = left // extent, stride * extent
         return self.with_axes(axes[::-1])
+
+    def coincides(self, other: "View") -> bool:
+        """Whether both name the same elements in the same order."""
+        here, there = ((v.storage, v.offset, coalesce(v.axes)) for v in (self, other))
+        return here == there

@@ -173,7 +173,7 @@ def _moves(lanes: int) -> Iterator[Helper]:
 
 def _across_lanes(lanes: int) -> Iterator[Helper]:
     yield function("vi v_lane_numbers(void)", f"(vi){{{', '.join(map(str, range(lanes)))}}}")
-    for name, combined in (("add", "x + {}"), ("max", "v_max(x, {})")):
+    for name, combined in (("add", "x + {}"), ("max", "v_max(x, {})"), ("min", "v_min(x, {})")):
         steps, distance = [], lanes
         while distance := distance // 2:
             swapped = ", ".join(f"x[{lane ^ distance}]" for lane in range(lanes))

@@ -1,0 +1,79 @@
+"""The C back end: lower, fuse, choose kernels, plan memory, and build."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tinsmith.backends.c import custom, general, micro, tuned
+from tinsmith.backends.c.executable import CExecutable
+from tinsmith.backends.c.layer import Selector
+from tinsmith.backends.c.native import NativeExecutable
+from tinsmith.backends.c.plan import Plan, place
+from tinsmith.backends.c.schedule import is_vectorized, schedule, takes
+from tinsmith.backends.c.simulated import SimulatedExecutable
+from tinsmith.errors import UnsupportedError
+from tinsmith.ir import Graph, Origin
+from tinsmith.kernels.machine import Machine
+from tinsmith.passes import strips
+from tinsmith.passes.fuse import fuse
+from tinsmith.passes.lower import lower
+from tinsmith.passes.order import order
+from tinsmith.targets import host
+from tinsmith.targets.cpu import CpuTarget
+from tinsmith.toolchain.simulators import simulator_for
+
+
+def compile_graph(
+    graph: Graph, target: CpuTarget, threads: int = 1, max_ram_bytes: int | None = None
+) -> CExecutable:
+    plan = plan_graph(graph, target, threads, max_ram_bytes)
+    if host.can_run(target):
+        return NativeExecutable(plan)
+    return SimulatedExecutable(plan) if simulator_for(target) else CExecutable(plan)
+
+
+def plan_graph(
+    graph: Graph,
+    target: CpuTarget,
+    threads: int = 1,
+    max_ram_bytes: int | None = None,
+    selectors: Sequence[Selector] = (),
+) -> Plan:
+    """`selectors` are tried before the back end's own."""
+    machine = Machine(target, threads)
+    selectors = (*selectors, *_selectors(target))
+    graph = lower(graph, lambda node: takes(node, selectors))
+    refused = [node for node in graph.nodes if not takes(node, selectors)]
+    if refused:
+        raise UnsupportedError(
+            "\n".join(
+                f"{node.op.name} of {', '.join(str(value.type) for value in node.inputs)} has no"
+                f" kernel for {target.name}.\n  in {node.origin}"
+                for node in refused
+            )
+        )
+    planned = functools.cache(lambda graph: _plan_lowered(graph, machine, selectors))
+    graph = min((graph, order(graph)), key=lambda graph: planned(graph).arena_bytes)
+    if max_ram_bytes is None:
+        return planned(graph)
+    fitted = strips.fit(graph, max_ram_bytes, lambda graph: _usage(planned(graph)))
+    return replace(planned(fitted.graph), notes=fitted.notes)
+
+
+def _usage(plan: Plan) -> strips.Usage:
+    layer = plan.layer_at(plan.placement.peak_step)
+    return strips.Usage(plan.arena_bytes, layer.origin if layer else Origin())
+
+
+def _selectors(target: CpuTarget) -> tuple[Selector, ...]:
+    special = micro.SELECTORS if target.is_microcontroller else ()
+    return (*special, *tuned.SELECTORS, *general.SELECTORS, *custom.SELECTORS)
+
+
+def _plan_lowered(graph: Graph, machine: Machine, selectors: Sequence[Selector]) -> Plan:
+    fused = fuse(
+        graph,
+        lambda node: any(s.has_epilogue and s.takes(node) for s in selectors),
+        lambda node: is_vectorized(node, machine),
+    )
+    return place(fused, schedule(fused, machine, selectors), machine)

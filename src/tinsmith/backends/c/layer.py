@@ -1,0 +1,109 @@
+"""What a selector sees when it chooses the kernels of one node."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeAlias
+
+from tinsmith.backends.c.epilogue import Translator
+from tinsmith.backends.c.tensors import Accepts, Tensors, anything, dense, dense_rows
+from tinsmith.ir import Node, Op, Value
+from tinsmith.ir.graph import OpT
+from tinsmith.kernels.expression import Expression
+from tinsmith.kernels.kernel import Kernel
+from tinsmith.kernels.machine import Machine
+from tinsmith.kernels.view import Array, View
+from tinsmith.ops.elementwise import Elementwise
+from tinsmith.ops.nested import Fused
+
+
+def members(node: Node[Op]) -> tuple[Node[Op], ...]:
+    return node.op.body.nodes if isinstance(node.op, Fused) else (node,)
+
+
+def lead_node(node: Node[Op]) -> Node[Op]:
+    """The one member that is not elementwise, or else the last."""
+    inside = members(node)
+    return next((n for n in inside if not isinstance(n.op, Elementwise)), inside[-1])
+
+
+class Layer(Generic[OpT]):
+    """A node and the elementwise nodes fused after it, in reach of the tensors made so far."""
+
+    def __init__(self, outer: Node[Op], node: Node[OpT], tensors: Tensors) -> None:
+        self.node = node
+        self.op = node.op
+        self.machine: Machine = tensors.machine
+        self.target = tensors.machine.target
+        self.followers = tuple(n for n in members(outer) if isinstance(n.op, Elementwise))
+        self.results = outer.outputs
+        self._tensors = tensors
+        inner = outer.op.body.inputs if isinstance(outer.op, Fused) else outer.inputs
+        self._outside = dict(zip(inner, outer.inputs, strict=True))
+
+    def view(self, value: Value, accepts: Accepts = dense) -> View:
+        """An operand of the node or of a follower. If `accepts` refuses it, it is a dense copy."""
+        return self._tensors.read(self._outside.get(value, value), accepts)
+
+    def input(self, index: int, accepts: Accepts = dense) -> View:
+        return self.view(self.node.inputs[index], accepts)
+
+    def constant(self, index: int) -> Array:
+        data = self.node.inputs[index].data
+        assert data is not None
+        return data
+
+    def output(self, index: int = 0, accepts: Accepts = dense) -> View:
+        """Where to write a result of the layer: part of a later tensor, if that is accepted."""
+        return self._tensors.write(self.results[index], accepts)
+
+    def place_output(self, index: int, view: View) -> None:
+        """Says that a result will be found in this view."""
+        self._tensors.bind(self.results[index], view)
+
+    def place_input(self, index: int, view: View) -> bool:
+        """Moves an operand to this view, if it is a graph input that only this node reads."""
+        return self._tensors.move_input(self.node.inputs[index], view)
+
+    def translator(self, accepts: Accepts = anything) -> Translator:
+        shape = self.results[0].shape
+        return Translator(lambda value: self.view(value, accepts).broadcast(shape), shape)
+
+    def epilogue(self, result: Expression | None = None, bound: float | None = None) -> Expression:
+        """The followers, applied to the node's result: by default an `Accumulator` of its type.
+
+        `bound` limits that result's magnitude. Each load has dense rows, or repeats along them.
+        """
+        translator = self.translator(lambda view: dense_rows(view) or view.strides[-1] == 0)
+        translator.seed(self.node.output, result, bound)
+        return (
+            translator.translate(self.followers)
+            if self.followers
+            else translator.of(self.node.output)
+        )
+
+
+Select: TypeAlias = Callable[[Layer[Any]], Sequence[Kernel] | None]
+
+
+@dataclass(frozen=True)
+class Selector:
+    """Gives a layer's kernels, in order. Or None, before it asks for any view, to leave the layer
+    to the next selector."""
+
+    kinds: tuple[type[Op], ...]
+    select: Select
+    when: Callable[[Node[Any]], bool]
+    has_epilogue: bool
+
+    def takes(self, node: Node[Op]) -> bool:
+        return isinstance(node.op, self.kinds) and self.when(node)
+
+
+def selects(
+    *kinds: type[Op], when: Callable[[Node[Any]], bool] = lambda node: True, epilogue: bool = False
+) -> Callable[[Select], Selector]:
+    """Makes a function the selector for some nodes. A node that none takes is lowered.
+
+    With `epilogue`, it must apply the layer's followers.
+    """
+    return lambda select: Selector(kinds, select, when, epilogue)

@@ -1,0 +1,149 @@
+"""Turns a lowered graph into a list of kernel calls."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tinsmith.backends.c.epilogue import TRANSLATED, Translator
+from tinsmith.backends.c.layer import Layer, Selector, lead_node, members
+from tinsmith.backends.c.tensors import Tensors, anything, dense, dense_rows, fresh, parts
+from tinsmith.ir import DType, Graph, Node, Op, Origin, Value
+from tinsmith.kernels.expression import Literal
+from tinsmith.kernels.kernel import Kernel
+from tinsmith.kernels.machine import Machine
+from tinsmith.kernels.map import elementwise
+from tinsmith.kernels.view import View
+from tinsmith.ops.elementwise import Elementwise
+from tinsmith.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose, replace_extent
+from tinsmith.ops.quantized.primitives import Table
+
+_MOVEMENT = (Reshape, Transpose, Broadcast, Slice, Concat, Pad)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One kernel call. The steps of one layer are consecutive, and share its `layer`."""
+
+    kernel: Kernel
+    layer: "LayerName"
+
+
+@dataclass(frozen=True, eq=False)
+class LayerName:
+    origin: Origin
+    ops: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: tuple[Step, ...]
+    inputs: tuple[View, ...]
+    outputs: tuple[View, ...]
+    states: tuple[View, ...]
+    updates: tuple[View, ...]
+
+
+def takes(node: Node[Op], selectors: Sequence[Selector]) -> bool:
+    if isinstance(node.op, _MOVEMENT) or not any(value.type.size for value in node.outputs):
+        return True
+    if isinstance(node.op, TRANSLATED):
+        return not isinstance(node.op, Table) or node.inputs[1].data is not None
+    return any(selector.takes(node) for selector in selectors)
+
+
+def is_vectorized(node: Node[Op], machine: Machine) -> bool:
+    """Whether this node's part of an epilogue runs on the machine's widest lanes."""
+    if not isinstance(node.op, Elementwise):
+        return machine.table is None or node.output.dtype not in (DType.INT64, DType.FLOAT64)
+    shape = node.output.shape
+
+    def fetch(value: Value) -> View:
+        return (fresh(value) if value.data is None else View.constant(value.data)).broadcast(shape)
+
+    return machine.lanes.supports(Translator(fetch, shape).translate([node]))
+
+
+def schedule(graph: Graph, machine: Machine, selectors: Sequence[Selector]) -> Schedule:
+    steps: list[Step] = []
+    name = LayerName(Origin(), ())
+    tensors = Tensors(graph, machine, lambda kernel: steps.append(Step(kernel, name)))
+    for node in graph.nodes:
+        name = LayerName(node.origin, tuple(map(_label, members(node))))
+        steps += [Step(kernel, name) for kernel in _kernels(node, tensors, selectors)]
+    name = LayerName(Origin(), ("Output",))
+    states = tuple(tensors.read(state.value) for state in graph.states)
+    kept = {view.storage for view in states}
+
+    def in_arena(value: Value) -> View:
+        """Dense, and in no state, which is about to be overwritten."""
+        view = tensors.read(value, anything if value.data is not None else dense)
+        is_ready = view.storage.data is None and view.storage not in kept
+        return view if is_ready else tensors.copied(view)
+
+    outputs = tuple(map(in_arena, graph.outputs))
+    updates = tuple(
+        view if state.update is state.value else in_arena(state.update)
+        for state, view in zip(graph.states, states, strict=True)
+    )
+    return Schedule(tuple(steps), tuple(map(tensors.read, graph.inputs)), outputs, states, updates)
+
+
+def _label(node: Node[Op]) -> str:
+    """The operator's name or, where it has one, its function's."""
+    function = getattr(node.op, "function", None)
+    return node.op.name if function is None else str(function.value).title().replace("_", "")
+
+
+def _kernels(node: Node[Op], tensors: Tensors, selectors: Sequence[Selector]) -> Sequence[Kernel]:
+    if not any(value.type.size for value in node.outputs):
+        for value in node.outputs:
+            tensors.bind(value, fresh(value))
+        return ()
+    if isinstance(node.op, _MOVEMENT):
+        return _move(node, tensors)
+    layer = Layer(node, lead_node(node), tensors)
+    for selector in selectors:
+        if selector.takes(layer.node) and (kernels := selector.select(layer)) is not None:
+            return kernels
+    expression = layer.translator().translate(layer.followers)
+    return [elementwise(tensors.machine, layer.output(0, dense_rows), expression)]
+
+
+def _move(node: Node[Op], tensors: Tensors) -> Sequence[Kernel]:
+    op, x = node.op, node.inputs[0]
+    match op:
+        case Reshape():
+            view = tensors.read(x, lambda view: view.reshaped(op.shape) is not None)
+            reshaped = view.reshaped(op.shape)
+            assert reshaped is not None
+            tensors.bind(node.output, reshaped)
+        case Transpose():
+            tensors.bind(node.output, tensors.read(x).transposed(op.permutation))
+        case Broadcast():
+            tensors.bind(node.output, tensors.read(x).broadcast(op.shape))
+        case Slice():
+            tensors.bind(node.output, tensors.read(x).sliced(op.start, op.shape, op.step))
+        case _:
+            whole = tensors.write(node.output, anything)
+            for value, part in zip(node.inputs, parts(node, whole), strict=True):
+                tensors.copy(tensors.read(value), part)
+            if isinstance(op, Pad):
+                fill = Literal(whole.element, op.value)
+                return [elementwise(tensors.machine, side, fill) for side in _borders(whole, op)]
+    return ()
+
+
+def _borders(whole: View, pad: Pad) -> list[View]:
+    sides = []
+    for axis, (before, after) in enumerate(pad.padding):
+        extent = whole.shape[axis]
+        low, inside, high = (
+            whole.sliced(
+                replace_extent((0,) * whole.rank, axis, start),
+                replace_extent(whole.shape, axis, stop - start),
+            )
+            for start, stop in itertools.pairwise((0, before, extent - after, extent))
+        )
+        sides += [side for side in (low, high) if side.size]
+        whole = inside
+    return sides

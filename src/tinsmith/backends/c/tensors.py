@@ -1,0 +1,121 @@
+"""Where each value of a graph lies, while its kernels are being chosen.
+
+Movement is a change of view. A copy is made only for a kernel that cannot take the view, and a
+producer writes straight into a concatenation, a padding or a transposition if it can.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from tinsmith.ir import DType, Graph, Node, Op, Value
+from tinsmith.kernels.element import Element
+from tinsmith.kernels.expression import load
+from tinsmith.kernels.kernel import Kernel
+from tinsmith.kernels.machine import Machine
+from tinsmith.kernels.map import elementwise
+from tinsmith.kernels.view import View
+from tinsmith.ops.movement import Concat, Pad, Reshape, Transpose, replace_extent
+
+Accepts: TypeAlias = Callable[[View], bool]
+
+
+def anything(view: View) -> bool:
+    return True
+
+
+def dense(view: View) -> bool:
+    return view.is_dense
+
+
+def dense_rows(view: View) -> bool:
+    return view.has_dense_rows
+
+
+def element_of(dtype: DType) -> Element:
+    return Element(dtype.value)
+
+
+def fresh(value: Value) -> View:
+    return View.fresh(element_of(value.dtype), value.shape)
+
+
+def parts(node: Node[Op], whole: View) -> list[View]:
+    """Where each operand of a `Concat` or a `Pad` lies in its result."""
+    if isinstance(node.op, Pad):
+        return [whole.sliced([before for before, _ in node.op.padding], node.inputs[0].shape)]
+    assert isinstance(node.op, Concat)
+    axis, start, views = node.op.axis, 0, []
+    for part in node.inputs:
+        views.append(whole.sliced(replace_extent((0,) * whole.rank, axis, start), part.shape))
+        start += part.shape[axis]
+    return views
+
+
+class Tensors:
+    def __init__(self, graph: Graph, machine: Machine, emit: Callable[[Kernel], None]) -> None:
+        self.machine = machine
+        self._graph = graph
+        self._results = set(graph.results)
+        self._emit = emit
+        self._views = {value: fresh(value) for value in graph.sources}
+        self._copies: dict[View, View] = {}
+        self._homes: dict[Value, View] = {}
+        for node in reversed(graph.nodes):
+            self._offer_homes(node)
+
+    def read(self, value: Value, accepts: Accepts = anything) -> View:
+        if value not in self._views and value.data is not None:
+            self._views[value] = View.constant(value.data)
+        view = self._views[value]
+        if view.is_dense or accepts(view):
+            return view
+        if view not in self._copies:
+            self._copies[view] = (
+                self.copied(view) if view.data is None else View.constant(view.data)
+            )
+        return self._copies[view]
+
+    def write(self, value: Value, accepts: Accepts) -> View:
+        home = self._homes.get(value)
+        self.bind(value, home if home and (home.is_dense or accepts(home)) else fresh(value))
+        return self._views[value]
+
+    def bind(self, value: Value, view: View) -> None:
+        self._views[value] = view
+
+    def move_input(self, value: Value, view: View) -> bool:
+        is_free = value in self._graph.inputs and self._has_one_reader(value)
+        if is_free:
+            self.bind(value, view)
+        return is_free
+
+    def copy(self, source: View, destination: View) -> None:
+        """Emits a copy, unless the two are the same elements."""
+        if source.size and not source.coincides(destination):
+            self._emit(elementwise(self.machine, destination, load(source)))
+
+    def copied(self, view: View) -> View:
+        """A dense copy in the arena."""
+        destination = View.fresh(view.element, view.shape)
+        self.copy(view, destination)
+        return destination
+
+    def _has_one_reader(self, value: Value) -> bool:
+        return len(self._graph.users[value]) == 1 and value not in self._results
+
+    def _offer_homes(self, node: Node[Op]) -> None:
+        """Tells the producers of a node's operands where it would like them."""
+        op = node.op
+        wanted: list[View | None] = []
+        if isinstance(op, Concat | Pad):
+            wanted += parts(node, self._homes.setdefault(node.output, fresh(node.output)))
+        elif isinstance(op, Transpose) and op.permutation[-1:] == (node.output.rank - 1,):
+            home = self._homes.get(node.output) or fresh(node.output)
+            wanted.append(home.transposed(np.argsort(op.permutation).tolist()))
+        elif isinstance(op, Reshape) and node.output in self._homes:
+            wanted.append(self._homes[node.output].reshaped(node.inputs[0].shape))
+        for value, view in zip(node.inputs, wanted, strict=False):
+            if view and value.producer and self._has_one_reader(value):
+                self._homes[value] = view

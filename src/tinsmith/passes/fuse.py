@@ -1,0 +1,112 @@
+"""Groups elementwise operators into one kernel, with the operator whose epilogue they can be."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+
+from tinsmith.ir import Builder, Graph, Node, Op, Shape, Value, verify
+from tinsmith.ops.elementwise import Elementwise
+from tinsmith.ops.nested import Fused
+
+# These bound a kernel's arguments and temporaries, and so its stack frame.
+_MOST_NODES = 24
+_MOST_OPERANDS = 6
+
+
+@dataclass(eq=False)
+class _Group:
+    root: Node[Op]
+    kind: Hashable
+    nodes: list[Node[Op]] = field(default_factory=list)
+    operands: set[Value] = field(default_factory=set)
+    anchors: list[Node[Op]] = field(default_factory=list)
+    """Those of which one may still join: the operands of the first member to read any."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.root.output.shape
+
+    def admits(self, anchor: Node[Op]) -> bool:
+        return anchor in self.anchors
+
+    def has_room(self, node: Node[Op], anchors: list[Node[Op]]) -> bool:
+        """A node that could be another anchor's epilogue is left to be that."""
+        is_elsewhere = anchors and self.anchors and not any(map(self.admits, anchors))
+        is_full = len(self.nodes) == _MOST_NODES or len(self._with(node)) > _MOST_OPERANDS
+        return not is_elsewhere and not is_full
+
+    def add(self, node: Node[Op], anchors: list[Node[Op]]) -> None:
+        self.nodes.append(node)
+        self.operands = self._with(node)
+        self.anchors = self.anchors or anchors
+
+    def _with(self, node: Node[Op]) -> set[Value]:
+        tensors = {value for value in node.inputs if value.data is None or value.type.size > 1}
+        return (self.operands - {node.output}) | tensors
+
+
+def fuse(
+    graph: Graph, is_anchor: Callable[[Node[Op]], bool], kind: Callable[[Node[Op]], Hashable]
+) -> Graph:
+    """Replaces each group by a `Fused` node. Only nodes of one `kind` join.
+
+    Before: `y = Conv(x); z = Binary(y, skip); Clamp(z)`. After: `Fused(x, skip)`.
+
+    A node joins its users if they are all in one group that has its shape, so nothing is computed
+    twice and a group has one result.
+    """
+    groups: dict[Node[Op], _Group] = {}
+    results = set(graph.results)
+
+    def home(node: Node[Op]) -> _Group | None:
+        homes = {groups.get(user) for user in graph.users[node.output]}
+        group = homes.pop() if len(homes) == 1 and node.output not in results else None
+        is_alike = group and (group.kind, group.shape) == (kind(node), node.output.shape)
+        return group if is_alike else None
+
+    for node in reversed(graph.nodes):
+        if isinstance(node.op, Elementwise):
+            producers = (value.producer for value in node.inputs if value not in results)
+            anchors = [
+                p for p in producers if p and is_anchor(p) and p.output.shape == node.output.shape
+            ]
+            group = home(node)
+            if group is None or not group.has_room(node, anchors):
+                group = _Group(node, kind(node))
+            group.add(node, anchors)
+            groups[node] = group
+        elif is_anchor(node) and (group := home(node)) and group.admits(node):
+            group.nodes.append(node)
+            group.anchors = [node]
+    return _rebuilt(graph, [group for group in dict.fromkeys(groups.values()) if group.nodes[1:]])
+
+
+def _rebuilt(graph: Graph, groups: list[_Group]) -> Graph:
+    by_root = {group.root: group for group in groups}
+    inside = {node for group in groups for node in group.nodes}
+    builder = Builder()
+    nodes = [node for node in graph.nodes if node in by_root or node not in inside]
+    new: dict[Value, Value] = {}
+    for node in nodes:
+        op, inputs, builder.origin = node.op, node.inputs, node.origin
+        if node in by_root:
+            members = by_root[node].nodes[::-1]
+            inputs, body = extract(members, node.outputs)
+            anchors = [member for member in members if not isinstance(member.op, Elementwise)]
+            op, builder.origin = Fused(body), (anchors or members)[0].origin
+        outputs = builder.add_multiple(op, *(new.get(value, value) for value in inputs))
+        new.update(zip(node.outputs, outputs, strict=True))
+    fused = builder.finish_like(graph, new)
+    verify(fused)
+    return fused
+
+
+def extract(nodes: list[Node[Op]], outputs: tuple[Value, ...]) -> tuple[tuple[Value, ...], Graph]:
+    """What these nodes read from outside, constants apart, and a graph of them that takes it."""
+    made = {value for node in nodes for value in node.outputs}
+    read = (value for node in nodes for value in node.inputs)
+    outside = tuple(dict.fromkeys(v for v in read if v not in made and v.data is None))
+    inputs = [Value(value.type) for value in outside]
+    builder = Builder()
+    return outside, builder.finish(
+        inputs, builder.inline(Graph(outside, tuple(nodes), outputs), *inputs)
+    )
