@@ -12,7 +12,7 @@ def function(signature: str, body: str, *, inline: bool = True) -> Helper:
     """A helper from its signature, and its statements or the one expression that it returns."""
     name = re.findall(r"(\w+)\(", signature)[0]
     statements = textwrap.dedent(body).strip()
-    if not statements.endswith((";", "}")):
+    if ";" not in statements:
         statements = f"{'' if signature.startswith('void ') else 'return '}{statements};"
     indented = textwrap.indent(statements, "    ")
     return Helper(name, f"{'HELPER' if inline else 'KERNEL'} {signature} {{\n{indented}\n}}")
