@@ -52,6 +52,7 @@ def _specialize(
     for tensor, own, type_ in zip(tensors, (*settled.inputs, *settled.outputs), types, strict=True):
         if own != type_:
             raise InputError(f"{tensor.name} is {own} in {kernel.name}, and {type_} in the call")
+    settled.prove()
     return settled
 
 

@@ -15,7 +15,7 @@ from tinsmith.tile.index import Variable
 from tinsmith.tile.launch import Launch, by
 from tinsmith.tile.program import Program, extent_of
 from tinsmith.tile.simulator import Simulation
-from tinsmith.tile.source import require
+from tinsmith.tile.source import Source, blaming, require
 from tinsmith.tile.trace import require_name, trace_kernel
 
 Capacities: TypeAlias = Shape | list[Shape]
@@ -108,7 +108,8 @@ def with_options(kernel: Kernel, function: Callable[..., Result], *arguments: Ar
     if inspect.isfunction(function):
         specification = inspect.getfullargspec(function)
         names = specification.args[len(arguments) :] + specification.kwonlyargs
-    return function(*arguments, **{k: v for k, v in kernel.options.items() if k in names})
+    with blaming(Source.of(kernel.function)):
+        return function(*arguments, **{k: v for k, v in kernel.options.items() if k in names})
 
 
 def launch(kernel: Kernel, shape: Sequence[int], tile: Sequence[int] | None = None) -> Launch:

@@ -90,8 +90,9 @@ def make_inputs(settled: Launch, scale: float, seed: int = 0) -> list[Array]:
             rows = values.reshape(-1, type_.shape[-1])
             rows[1:2] = 0
             rows[2:-1][:1] = 1
-            with np.errstate(over="ignore"):
-                arrays.append((values * scale).astype(type_.dtype.numpy))
+            if np.abs(values).max() * scale > float(np.finfo(type_.dtype.numpy).max):
+                raise InputError(f"an input of scale {scale:g} overflows {type_.dtype.value}")
+            arrays.append((values * scale).astype(type_.dtype.numpy))
         else:
             low, high = _integers(settled, type_.dtype)
             arrays.append(random.integers(low, high, type_.shape, type_.dtype.numpy, endpoint=True))
@@ -112,12 +113,8 @@ def golden_outputs(kernel: Kernel, settled: Launch, inputs: Sequence[Array]) -> 
     if kernel.reference is None:
         raise InputError(f"{kernel.name} has no reference: give `tile.kernel` one, in NumPy")
     wide = [x.astype(np.float64 if x.dtype.kind == "f" else np.int64) for x in inputs]
-    try:
-        with np.errstate(all="ignore"):
-            results = with_options(kernel, kernel.reference, *wide)
-    except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
-        raise InputError(f"the reference of {kernel.name} failed with {cause}") from error
+    with np.errstate(all="ignore"):
+        results = with_options(kernel, kernel.reference, *wide)
     golden = [np.asarray(x) for x in (results if isinstance(results, tuple) else (results,))]
     given, expected = [x.shape for x in golden], [type_.shape for type_ in settled.outputs]
     if given != expected:

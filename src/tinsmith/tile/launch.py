@@ -1,14 +1,16 @@
 """A kernel with its tiling settled."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+
+import numpy as np
 
 from tinsmith.errors import InputError
 from tinsmith.ir import Array, Shape, TensorType
 from tinsmith.tile.counts import Counts, predict
 from tinsmith.tile.index import Environment
-from tinsmith.tile.program import Global, Program, extent_of, tile_of
+from tinsmith.tile.program import Global, Local, Program, extent_of, tile_of
 from tinsmith.tile.simulator import Simulation, Simulator
 from tinsmith.tile.source import KernelError
 
@@ -51,6 +53,20 @@ class Launch:
     @cached_property
     def counts(self) -> Counts:
         return predict(self.program.body, self.environment)
+
+    def prove(self) -> Mapping[Local, tuple[int, int]]:
+        """The largest valid region of each tile, from a run on zeros that raises any fault.
+
+        No address depends on data but a gather's, so that one run stands for all.
+        """
+        return self._largest
+
+    @cached_property
+    def _largest(self) -> Mapping[Local, tuple[int, int]]:
+        zeros = [np.zeros(type_.shape, type_.dtype.numpy) for type_ in self.inputs]
+        simulator = Simulator(self.program, self.environment, zeros)
+        simulator.run()
+        return simulator.largest
 
     def _types(self, tensors: Sequence[Global]) -> tuple[TensorType, ...]:
         return tuple(TensorType(t.dtype, t.extents(self.environment)) for t in tensors)

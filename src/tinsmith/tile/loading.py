@@ -5,10 +5,10 @@ import runpy
 from collections.abc import Sequence
 from pathlib import Path
 
-from tinsmith.errors import Error, InputError
+from tinsmith.errors import InputError
 from tinsmith.tile.definition import Kernel
 from tinsmith.tile.library import KERNELS
-from tinsmith.tile.source import KernelError, Source, source_of
+from tinsmith.tile.source import Source, blaming
 
 
 def find(name: str, options: Sequence[str] = ()) -> tuple[str, Kernel]:
@@ -27,16 +27,8 @@ def find(name: str, options: Sequence[str] = ()) -> tuple[str, Kernel]:
 def _kernels_in(path: Path) -> dict[str, Kernel]:
     if not path.is_file():
         raise InputError(f"there is no file {path}")
-    try:
+    with blaming(Source(str(path), 1)):
         names = runpy.run_path(str(path))
-    except Error:
-        raise
-    except SyntaxError as error:
-        source = Source(error.filename or str(path), error.lineno or 1)
-        raise KernelError(f"SyntaxError: {error.msg}", source) from error
-    except Exception as error:
-        source = source_of(error, str(path)) or Source(str(path), 1)
-        raise KernelError(f"{type(error).__name__}: {error}", source) from error
     return {name: value for name, value in names.items() if isinstance(value, Kernel)}
 
 

@@ -14,7 +14,7 @@ class Errors:
     """How far one output is from its golden values.
 
     An element passes within `tolerance * (|golden| + the golden tensor's RMS)`, so the absolute
-    part scales with the data. Integers must be exact.
+    part scales with the data. Integers, and floats at a tolerance of 0, must be exact.
     """
 
     output: str
@@ -54,7 +54,8 @@ def measure(name: str, actual: Array, golden: Array, tolerance: float | None = N
             magnitude = np.minimum(magnitude, greatest)
             place = 2.0 ** np.floor(np.log2(np.maximum(magnitude, tiny))) * float(limits.eps)
             share = _TOLERANCES[actual.dtype.name] if tolerance is None else tolerance
-            allowed = np.maximum(share * (magnitude + np.sqrt(np.mean(magnitude**2))), place)
+            allowed = share * (magnitude + np.sqrt(np.mean(magnitude**2)))
+            allowed = np.maximum(allowed, place if share else place / 4)
         else:
             place, allowed = np.ones(()), np.full((), 0.5)
         error = np.where(same, 0, np.abs(got - wanted))

@@ -3,12 +3,14 @@
 import linecache
 import re
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from traceback import walk_tb
 from types import FrameType
 
-from tinsmith.errors import InputError
+from tinsmith.errors import Error, InputError
 
 
 def commented(text: str) -> str:
@@ -20,6 +22,10 @@ def commented(text: str) -> str:
 class Source:
     file: str
     line: int
+
+    @staticmethod
+    def of(function: Callable[..., object]) -> "Source":
+        return Source(function.__code__.co_filename, function.__code__.co_firstlineno)
 
     @property
     def code(self) -> str:
@@ -61,9 +67,17 @@ def current_source() -> Source:
     return Source(frame.f_code.co_filename, frame.f_lineno)
 
 
-def source_of(error: BaseException, file: str) -> Source | None:
-    """The last line of a file that an exception passed through."""
-    lines = [
-        line for frame, line in walk_tb(error.__traceback__) if frame.f_code.co_filename == file
-    ]
-    return Source(file, lines[-1]) if lines else None
+@contextmanager
+def blaming(home: Source) -> Iterator[None]:
+    """Reports what the user's Python raises at the last line of its file that it passed."""
+    try:
+        yield
+    except (Error, MemoryError):
+        raise
+    except Exception as error:
+        frames = walk_tb(error.__traceback__)
+        lines = [home.line, *(line for f, line in frames if f.f_code.co_filename == home.file)]
+        if isinstance(error, SyntaxError) and error.filename == home.file and error.lineno:
+            lines.append(error.lineno)
+        cause = f"{type(error).__name__}: {error}"
+        raise KernelError(cause, Source(home.file, lines[-1])) from error

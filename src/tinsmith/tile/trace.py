@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from tinsmith.errors import Error
 from tinsmith.ir import Shape
 from tinsmith.tile.index import Index, Integer, Span, Variable, variables
 from tinsmith.tile.placement import place_on_chip
@@ -25,10 +24,10 @@ from tinsmith.tile.program import (
 from tinsmith.tile.source import (
     KernelError,
     Source,
+    blaming,
     current_frame,
     current_source,
     require,
-    source_of,
 )
 
 
@@ -188,19 +187,14 @@ def trace_kernel(
     capacity: Shape,
     options: Mapping[str, object],
 ) -> Program:
-    code = function.__code__
-    source = Source(code.co_filename, code.co_firstlineno)
+    source = Source.of(function)
     axes = [Axis(name, room) for name, room in zip(names, capacity, strict=True)]
     outermost = _Scope(source, {f(name).name for name in names for f in (extent_of, tile_of)})
     trace = Trace(outermost)
     token = _ACTIVE.set(trace)
     try:
-        function(*axes, **options)
-    except Error:
-        raise
-    except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
-        raise KernelError(cause, source_of(error, source.file) or source) from error
+        with blaming(source):
+            function(*axes, **options)
     finally:
         _ACTIVE.reset(token)
     trace.close(outermost, None)

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-import numpy as np
-
 from tinsmith.kernels import code
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.machine import Machine
@@ -29,21 +27,16 @@ from tinsmith.tile.program import (
     instructions,
     walk,
 )
-from tinsmith.tile.simulator import Simulator
 
 _SWEPT = {*ELEMENTWISE, *ROW_REDUCTIONS, Opcode.LOAD, Opcode.STORE, Opcode.ARANGE}
 
 
 def c_kernel(machine: Machine, launch: Launch, views: Sequence[View]) -> Kernel:
     """`views` are the dense inputs, then the outputs."""
-    program = launch.program
-    # No address depends on data but a gather's, so one simulated run proves all the others.
-    zeros = [np.zeros(type_.shape, type_.dtype.numpy) for type_ in launch.inputs]
-    simulator = Simulator(program, launch.environment, zeros)
-    counts = simulator.run().counts
+    program, counts = launch.program, launch.counts
     k = KernelBuilder(program.name)
     tensors = dict(zip((*program.inputs, *program.outputs), views, strict=True))
-    memory = Memory(k, launch.environment, tensors, simulator.largest)
+    memory = Memory(k, launch.environment, tensors, launch.prove())
     body = _decided(program.body, launch.environment)
     _Writer(k, machine, memory, body).block(body)
     return k.finish(cost=counts.operations + counts.multiply_adds + counts.bytes_moved)

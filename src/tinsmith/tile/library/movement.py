@@ -16,7 +16,7 @@ _NO_POSITION = 2.0**24
 """Positions are compared as float32, which is exact below this."""
 
 
-@tile.kernel(capacity=(128, 128), reference=lambda x: x.mT)
+@tile.kernel(capacity=(128, 128), tolerance=0, reference=lambda x: x.mT)
 def transpose(
     rows: Axis, columns: Axis, *, dtype: DTypeLike = np.float16, batch: Shape = ()
 ) -> None:
@@ -29,7 +29,7 @@ def transpose(
                 y[*leading, c, r] = x[*leading, r, c].transpose()
 
 
-@tile.kernel(capacity=_COPYING, reference=lambda x: x.swapaxes(-3, -2))
+@tile.kernel(capacity=_COPYING, tolerance=0, reference=lambda x: x.swapaxes(-3, -2))
 def split_heads(
     rows: Axis, columns: Axis, *, heads: int = 3, dtype: DTypeLike = np.float16, batch: Shape = ()
 ) -> None:
@@ -43,7 +43,9 @@ def split_heads(
 
 
 @tile.kernel(
-    capacity=_COPYING, reference=lambda x, before, after: x[:, before : x.shape[1] - after]
+    capacity=_COPYING,
+    tolerance=0,
+    reference=lambda x, before, after: x[:, before : x.shape[1] - after],
 )
 def crop(
     rows: Axis, columns: Axis, *, before: int = 3, after: int = 2, dtype: DTypeLike = np.float16
@@ -56,7 +58,7 @@ def crop(
             y[r, c] = x[r, c + before]
 
 
-@tile.kernel(capacity=_COPYING, reference=lambda *parts: np.concatenate(parts, -1))
+@tile.kernel(capacity=_COPYING, tolerance=0, reference=lambda *parts: np.concatenate(parts, -1))
 def concat(
     rows: Axis, columns: Axis, *, others: Shape = (37,), dtype: DTypeLike = np.float16
 ) -> None:
@@ -72,7 +74,7 @@ def concat(
             start += width
 
 
-@tile.kernel(capacity=(32, 1024), reference=lambda table, indices: table[indices])
+@tile.kernel(capacity=(32, 1024), tolerance=0, reference=lambda table, indices: table[indices])
 def gather(rows: Axis, columns: Axis, *, entries: int = 50, dtype: DTypeLike = np.float16) -> None:
     """Picks rows of a table, as an embedding does."""
     table = tile.input("table", dtype, entries, columns)
@@ -90,7 +92,7 @@ def _top_k(x: Array, *, k: int) -> tuple[Array, Array]:
     return np.take_along_axis(padded, order, -1), np.where(order < x.shape[1], order, -1)
 
 
-@tile.kernel(capacity=(16, 256), reference=_top_k)
+@tile.kernel(capacity=(16, 256), tolerance=0, reference=_top_k)
 def top_k(rows: Axis, columns: Axis, *, k: int = 4, dtype: DTypeLike = np.float16) -> None:
     """The `k` largest of each row in order, and their positions. Equal values keep their order.
 
