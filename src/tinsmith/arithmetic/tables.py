@@ -27,12 +27,16 @@ def interpolate(codes: NDArray[Any], table: NDArray[Any]) -> NDArray[np.int32]:
     return np.asarray((base << FRACTION_BITS) + (entries[index + 1] - base) * fraction, np.int32)
 
 
-def word_table(values: NDArray[Any]) -> tuple[NDArray[np.int16], float]:
+def word_table(values: NDArray[Any], preferred_scale: float) -> tuple[NDArray[np.int16], float]:
     """The entries and the scale of a 16-bit table, from finite values at `WORD_KNOTS`.
 
-    The table has a scale of its own that fills its bits, whatever the range of the output that
-    it is rescaled to. TOSA also wants the step between neighbours to fit int16.
+    The preferred scale is kept only if it fills 14 bits. Otherwise the table has one of its own,
+    so a narrow output loses nothing. TOSA wants the step between neighbours to fit int16 too.
     """
-    extent = max(np.abs(values).max(), np.abs(np.diff(values)).max())
-    scale = float(extent) / (_LARGEST_ENTRY - 1) or 1.0
+    steepest = np.abs(np.diff(values)).max() / (_LARGEST_ENTRY - 1)
+    scale = float(
+        max(values.max() / _LARGEST_ENTRY, values.min() / -(_LARGEST_ENTRY + 1), steepest)
+    )
+    if scale == 0 or preferred_scale / 4 <= scale <= preferred_scale * (1 + 1e-9):
+        scale = preferred_scale
     return np.rint(values / scale).astype(np.int16), scale

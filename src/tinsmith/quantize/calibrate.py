@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from tinsmith.ir import Array, Graph, Node, Op, Value
 from tinsmith.ops.contraction import Conv, Linear
 from tinsmith.quantize.forms import carried, refusal
-from tinsmith.quantize.histogram import Histogram
+from tinsmith.quantize.histogram import Histogram, Lattice
 from tinsmith.quantize.rounding import InputMoments
 from tinsmith.quantize.samples import Progress, Reservoir, Sample, run
 
@@ -17,12 +17,15 @@ class Statistics:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.histograms: dict[Value, Histogram] = defaultdict(Histogram)
+        self.lattices = {value: Lattice() for value in graph.inputs if value.dtype.is_float}
         self.moments: dict[Value, InputMoments] = {}
         self.kept = Reservoir()
 
     def observe(self, value: Value, array: Array) -> None:
         if not value.dtype.is_float:
             return
+        if value in self.lattices:
+            self.lattices[value].add(array)
         users = self.graph.users[value]
         only_passes = users and all(carried(user) == (value,) for user in users)
         if not only_passes or value in self.graph.results:

@@ -67,8 +67,9 @@ class HalfScheme:
         for node in graph.nodes:
             b.origin = node.origin
             note = self._reasons.get(node) or (WIDENED if node in widened else "")
+            # Moving floats between widened layers must not narrow them.
             held = any(b.stored(value).dtype is DType.FLOAT16 for value in node.inputs)
-            if note or not (is_layer(node) or held):
+            if note or not (is_layer(node) or (carried(node) and (held or not widened))):
                 b.record(node, b.unchanged(node), Precision.FLOAT32, note)
             else:
                 operands = [

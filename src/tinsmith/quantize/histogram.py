@@ -18,6 +18,7 @@ _TAIL_ELEMENTS = 4
 _CANDIDATES = np.geomspace(2.0**-6, 1, 193)
 _CLIPPING_WEIGHT = 2.0
 _WORD_HEADROOM = 1.25
+_LEAST_LEVELS = 16
 _LEAST_SCALE = 2.0**-60
 
 
@@ -62,6 +63,33 @@ class Histogram:
         tails = (self.low - below * _TAIL_POINTS, self.high + above * _TAIL_POINTS)
         odds = np.exp(-_TAIL_POINTS)
         return np.concatenate([points, *tails]), np.concatenate([counts, odds, odds])
+
+
+class Lattice:
+    """Finds out whether all values are whole steps from 0, few enough for int8, as pixels are."""
+
+    def __init__(self) -> None:
+        self._levels: Array | None = np.zeros(1)
+
+    def add(self, array: Array) -> None:
+        if self._levels is not None:
+            levels = np.union1d(self._levels, array)
+            self._levels = levels if len(levels) <= 256 and np.isfinite(levels).all() else None
+
+    def snapped(self, low: float, high: float) -> tuple[float, float]:
+        """A range near this one in which int8 holds every level exactly, if there is one."""
+        levels = self._levels
+        if levels is None or len(levels) < _LEAST_LEVELS:
+            return low, high
+        span = levels[-1] - levels[0]
+        count = round(span / np.diff(levels).min())
+        steps = levels * count / span
+        if count > 255 or np.abs(steps - np.rint(steps)).max() > 0.01:
+            return low, high
+        scale = span / count / max(int(255 * span / count / (high - low)), 1)
+        spare = max(255 * scale - span, 0)
+        start = levels[0] - scale * int(min(max(levels[0] - low, 0), spare) / scale)
+        return float(start), float(start + 255 * scale)
 
 
 def _mean_excess(points: Array, counts: Array) -> float:

@@ -18,6 +18,7 @@ from tinsmith.quantize.precision import Precision
 from tinsmith.quantize.prepare import respell
 from tinsmith.quantize.report import Quantized
 from tinsmith.quantize.samples import Progress, Sample, affordable, checked, with_state
+from tinsmith.quantize.smooth import smooth
 from tinsmith.quantize.static import StaticScheme
 from tinsmith.quantize.widen import widen
 
@@ -97,9 +98,11 @@ def _study_half(graph: Graph, samples: Iterator[Sample], progress: Progress) -> 
 def _study_dynamic(
     graph: Graph, samples: Iterator[Sample], calibrated: bool, progress: Progress
 ) -> _Study:
+    """An example only judges: its values change nothing."""
+    pilot = list(itertools.islice(samples, _PILOT_SAMPLES))
+    graph, gains = smooth(graph, pilot if calibrated else [])
+    reference = Reference(graph, gains=gains)
     if not calibrated:
-        return _Study(Reference(graph), DynamicScheme(graph, {}), list(samples))
-    statistics = calibrate(graph, samples, progress)
-    return _Study(
-        Reference(graph), DynamicScheme(graph, statistics.moments), statistics.kept.samples
-    )
+        return _Study(reference, DynamicScheme(graph, {}), pilot)
+    statistics = calibrate(graph, itertools.chain(pilot, samples), progress)
+    return _Study(reference, DynamicScheme(graph, statistics.moments), statistics.kept.samples)

@@ -15,10 +15,11 @@ from tinsmith.ops.elementwise import Clamp
 from tinsmith.ops.movement import Reshape, Slice, Transpose
 from tinsmith.ops.normalization import Softmax
 from tinsmith.ops.pooling import MaxPool
+from tinsmith.quantize.calibrate import Statistics
 from tinsmith.quantize.curves import EVERYTHING, Interval, active_interval
 from tinsmith.quantize.forms import Curve, Floor, carried
 from tinsmith.quantize.graphs import connected
-from tinsmith.quantize.histogram import Histogram, best_range, spanning
+from tinsmith.quantize.histogram import best_range, spanning
 
 # A function counts as flat where it moves by less than this share of its range.
 _FLATNESS = {DType.INT8: 2.0**-11, DType.INT16: 2.0**-19}
@@ -27,9 +28,10 @@ _FLATNESS = {DType.INT8: 2.0**-11, DType.INT16: 2.0**-19}
 class Ranges:
     """The groups of a graph's values that share a quantization, and that quantization."""
 
-    def __init__(self, graph: Graph, histograms: Mapping[Value, Histogram]) -> None:
+    def __init__(self, graph: Graph, statistics: Statistics) -> None:
         self._graph = graph
-        self._histograms = histograms
+        self._histograms = statistics.histograms
+        self._lattices = statistics.lattices
         self.ends = self._find_ends()
         """For each value, where its elements are finally computed with or handed out."""
         self._groups = connected(self._shared())
@@ -118,6 +120,13 @@ class Ranges:
             points, weights = self._histograms[value].weighted_points()
             parts.append((np.clip(points, *needed[value]), weights))
         low, high = best_range(parts, dtype)
+        if dtype is DType.INT8 and len(inputs := self._lattices.keys() & members) == 1:
+            only_moved = all(len(carried(v.producer)) == 1 for v in members if v.producer)
+            low, high = (
+                self._lattices[inputs.pop()].snapped(low, high)
+                if only_moved and low < high
+                else (low, high)
+            )
         least, greatest = _hull([_possible(value, needed) for value in deciding])
         floors = [
             v.producer.op.low for v in members if v.producer and isinstance(v.producer.op, Floor)

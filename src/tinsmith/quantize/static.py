@@ -29,7 +29,7 @@ class StaticScheme:
     def __init__(self, graph: Graph, precision: Precision, statistics: Statistics) -> None:
         self.graph = graph
         self.ladder = _LADDER[_LADDER.index(precision) :]
-        self.ranges = Ranges(graph, statistics.histograms)
+        self.ranges = Ranges(graph, statistics)
         self._moments = statistics.moments
         self._weights: dict[tuple[Value, bytes], RoundedWeight] = {}
         self.coded_sources = {value for value in graph.sources if self._takes_codes(value)}

@@ -8,21 +8,17 @@ from tinsmith.ops.quantized.primitives import Rescale, Table, scale_of, step_lim
 from tinsmith.quantize.curves import trace
 from tinsmith.quantize.forms import Curve
 
-# A 16-bit table follows the function this far past the output's range, so that the segment where
-# the output saturates keeps its slope.
-_OVERSHOOT = 1.25
-
 
 def tabulated(b: Builder, curve: Curve, x: Value, out: TensorType) -> Value:
     """The function of the codes `x`, as `out`. An 8-bit table gives only int8."""
     knots = tables.BYTE_KNOTS if x.dtype is DType.INT8 else tables.WORD_KNOTS
     values = np.nan_to_num(trace(curve, (knots - x.type.zero_point) * scale_of(x.type)))
-    low, high = (steps * scale_of(out) * _OVERSHOOT for steps in step_limits(out))
+    low, high = (steps * scale_of(out) for steps in step_limits(out))
     values = np.clip(values, low, high)
     if x.dtype is DType.INT8:
         entries = out.with_shape(knots.shape).encode(values)
         return b.add(Table(), x, constant(entries, DType.INT8, out.quantization))
-    entries, scale = tables.word_table(values)
-    scale = scale if entries.any() else scale_of(out)
+    # In the output's own scale, the rescale is a shift that an NPU's table does for nothing.
+    entries, scale = tables.word_table(values, scale_of(out))
     fine = b.add(Table(), x, constant(entries, DType.INT16, Quantization((scale,))))
     return b.add(Rescale.by([scale_of(fine.type) / scale_of(out)], out), fine)

@@ -1,0 +1,84 @@
+"""Measuring the channels of an activation, and moving gains between them and weights."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from tinsmith.ir import Array, Graph, Node, Op, Value, constant
+from tinsmith.ops.contraction import Convolution, Weighted
+from tinsmith.ops.normalization import LayerNorm, RmsNorm
+from tinsmith.quantize.forms import refusal
+from tinsmith.quantize.samples import Sample, run
+
+_LEAST_ROWS = 64
+
+
+class Channels:
+    """Each channel's extremes and moments in one tensor."""
+
+    def __init__(self) -> None:
+        self.rows = 0
+        self.peak = self.active = self._sum = self._squares = np.zeros(1)
+
+    def add(self, array: Array) -> None:
+        rows = array.reshape(-1, array.shape[-1]).astype(np.float32, copy=False)
+        self.rows += len(rows)
+        self.peak = np.maximum(self.peak, np.abs(rows).max(0))
+        self.active = self.active + (rows != 0).sum(0)
+        self._sum = self._sum + rows.sum(0)
+        self._squares = self._squares + np.einsum("rc,rc->c", rows, rows)
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether enough was seen to judge single channels by."""
+        return self.rows >= _LEAST_ROWS and bool(self.peak.any() and np.isfinite(self.power).all())
+
+    @property
+    def power(self) -> Array:
+        return self._squares / self.rows
+
+    @property
+    def variance(self) -> Array:
+        return np.maximum(self.power - (self._sum / self.rows) ** 2, 0)
+
+
+def profile(
+    graph: Graph, values: Iterable[Value], samples: Sequence[Sample]
+) -> dict[Value, Channels]:
+    channels = {value: Channels() for value in values}
+
+    def observe(value: Value, array: Array) -> None:
+        if value in channels:
+            channels[value].add(array)
+
+    with np.errstate(all="ignore"):
+        for sample in samples if channels else ():
+            run(graph, sample, observe)
+    return channels
+
+
+def absorbs_gains(graph: Graph, node: Node[Op]) -> bool:
+    """Whether the node has weights of its own that can take gains."""
+    has_weights = isinstance(node.op, Weighted | LayerNorm | RmsNorm) and refusal(node) is None
+    return has_weights and node.output.dtype.is_float and len(graph.users[node.inputs[1]]) == 1
+
+
+def grouped_weight(node: Node[Op]) -> Array:
+    """A layer's weight as `[groups, outputs, taps, inputs]`."""
+    weight = node.inputs[1].data
+    assert weight is not None
+    groups = node.op.groups if isinstance(node.op, Convolution) else 1
+    return weight.reshape(groups, len(weight) // groups, -1, weight.shape[-1])
+
+
+def scaled_parameters(node: Node[Op], before: Array | None, after: Array | None) -> list[Value]:
+    """The parameters for an input with the gains `before`, and a result with those `after`."""
+    parameters = list(node.inputs[1:])
+    if before is not None:
+        weight = grouped_weight(node)
+        divided = weight / before.astype(np.float32).reshape(len(weight), 1, 1, -1)
+        parameters[0] = constant(divided.reshape(parameters[0].shape), parameters[0].dtype)
+    if after is None:
+        return parameters
+    gains = after.astype(np.float32)
+    return [constant(p.data * gains.reshape(-1, *(1,) * (p.rank - 1)), p.dtype) for p in parameters]
