@@ -1,5 +1,6 @@
 import collections
 import dataclasses
+import types
 
 import numpy as np
 import pytest
@@ -33,15 +34,16 @@ class Nested(nn.Module):
 
 
 class Counter(nn.Module):
-    def __init__(self):
+    def __init__(self, held_elsewhere=False):
         super().__init__()
         self.linear = nn.Linear(2, 2)
         self.register_buffer("total", torch.ones(2))
         self.calls = 0
+        self.holder = types.SimpleNamespace(total=self.total) if held_elsewhere else None
 
     def forward(self, x):
         self.calls += 1
-        self.total += x
+        (self.holder or self).total.add_(x)
         return self.linear(self.total).relu()
 
 
@@ -111,7 +113,7 @@ def test_weights_are_views_and_tied_ones_are_one_constant():
 
 @pytest.mark.parametrize("form", ["module", "program", "decomposed", "file"])
 def test_the_oracle_keeps_its_own_state(form, tmp_path):
-    module, x = Counter(), randn(2)
+    module, x = Counter(held_elsewhere=form in ("module", "program")), randn(2)
     model = module if form == "module" else torch.export.export(module, (x,))
     if form == "decomposed":
         model = model.run_decompositions()
@@ -141,6 +143,15 @@ def test_the_oracle_gives_each_layers_value_with_its_origin():
         "test_model.py",
         "return self.linear(self.total).relu()",
     )
+
+
+def test_the_oracle_gives_what_each_eager_module_returns():
+    module, x = Counter(), randn(2)
+    imported = import_model(module, (x,))
+    (inner, before), (outer, after) = imported.oracle.modules(imported.example)
+    assert (inner, outer) == ("linear", "")
+    assert_same((tensor(before), tensor(after)), (y := module.linear(x + 1), y.relu()))
+    assert not module.linear._forward_hooks
 
 
 def test_dynamic_dimensions_are_fixed_at_the_example_and_noted(tmp_path):

@@ -18,9 +18,9 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from tinsmith.errors import Error, InputError, UnsupportedError
-from tinsmith.frontend.oracle import sandboxed
 from tinsmith.frontend.origin import origin_of_failure
 from tinsmith.frontend.refusals import explain
+from tinsmith.frontend.sandbox import sandboxed
 from tinsmith.frontend.tensors import to_tensor
 
 _UNREGISTERED = re.compile(r"Deserializing (transformers\.[\w.]+)\.\w+ in pytree")

@@ -4,6 +4,7 @@ PyTorch's decomposition traces the whole model again, which costs more than the 
 models need none of it, so it runs only for those that do.
 """
 
+import copy
 import functools
 import operator
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ import torch
 from torch import fx
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
+from torch.export.graph_signature import ExportGraphSignature, InputKind
 
 from tinsmith.errors import UnsupportedError
 from tinsmith.frontend.capture import quietly, summary
@@ -33,13 +35,39 @@ def decompose(program: ExportedProgram) -> ExportedProgram:
         return program
     try:
         with quietly():
-            program = program.run_decompositions(dict(_decompositions()))
+            program = _with_aliases_merged(program).run_decompositions(dict(_decompositions()))
     except Exception as error:
         raise UnsupportedError(
             f"PyTorch cannot reduce the model to pure operators ({summary(error)})\n"
             "  Register each tensor that the model changes in place as a buffer."
         ) from error
     return program
+
+
+def _with_aliases_merged(program: ExportedProgram) -> ExportedProgram:
+    """Export takes a buffer for a constant where the model reaches it through a plain object, as
+    with Transformers' static cache. PyTorch then cannot decompose a write to it."""
+    stored = {**program.state_dict, **program.constants}
+    graph = copy.deepcopy(program.graph)
+    buffers: dict[object, fx.Node] = {}
+    specs, merged = program.graph_signature.input_specs, []
+    for spec, node in zip(specs, graph.find_nodes(op="placeholder"), strict=True):
+        tensor = stored.get(str(spec.target))
+        if isinstance(tensor, torch.Tensor) and tensor.layout is torch.strided and tensor.numel():
+            key = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+            if key in buffers and spec.kind is InputKind.CONSTANT_TENSOR:
+                node.replace_all_uses_with(buffers[key])
+                merged.append(spec)
+                graph.erase_node(node)
+            elif spec.kind is InputKind.BUFFER:
+                buffers[key] = node
+    if not merged:
+        return program
+    kept = [spec for spec in specs if spec not in merged]
+    signature = ExportGraphSignature(kept, program.graph_signature.output_specs)
+    module = fx.GraphModule(program.graph_module, graph)
+    module.meta.update(program.graph_module.meta)
+    return program._update(module, signature)
 
 
 def _calls(module: fx.GraphModule) -> Iterator[fx.Node]:

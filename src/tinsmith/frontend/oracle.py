@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,47 +12,10 @@ from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.utils import _pytree as pytree
 
 from tinsmith.errors import InputError
+from tinsmith.frontend.sandbox import Slots, sandboxed
 from tinsmith.frontend.tensors import to_array, to_tensor
 from tinsmith.ir import Array, Value
 from tinsmith.ir.signature import Signature
-
-Slots = dict[tuple[int, str], torch.Tensor]
-
-
-@contextlib.contextmanager
-def sandboxed(
-    model: nn.Module, state: Slots | None = None, also: Collection[str] = ()
-) -> Iterator[None]:
-    """Lets a model run on copies of its buffers, and of the parameters named in `also`.
-
-    The copies come from `state` where it has them, and are left there. Afterwards the model's
-    attributes are what they were.
-    """
-    state = {} if state is None else state
-    modules = list(model.modules())
-    saved: list[tuple[dict[str, Any], dict[str, Any]]] = [
-        (table, dict(table)) for m in modules for table in (vars(m), m._buffers, m._parameters)
-    ]
-    changed = {id(x) for name, x in model.named_parameters(remove_duplicate=False) if name in also}
-    slots: list[tuple[dict[str, Any], str]] = [
-        (table, name)
-        for module in modules
-        for table in (module._buffers, module._parameters)
-        for name, tensor in table.items()
-        if tensor is not None and (table is module._buffers or id(tensor) in changed)
-    ]
-    # Tensors hash by identity, so a buffer that two modules share stays shared.
-    copy = functools.cache(lambda tensor: tensor.detach().clone())
-    try:
-        for table, name in slots:
-            key = (id(table), name)
-            table[name] = state[key] if key in state else copy(table[name])
-        yield
-        state.update({(id(table), name): table[name] for table, name in slots})
-    finally:
-        for table, contents in saved:
-            table.clear()
-            table.update(contents)
 
 
 class Oracle:
@@ -80,43 +43,48 @@ class Oracle:
         self._state = {}
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
+        return self._run(inputs, self._state)
+
+    def _run(self, inputs: Sequence[Array], state: Slots) -> list[Array]:
         tensors = self._tensors(inputs)
         args, kwargs = pytree.tree_unflatten(self._leaves(tensors), self._program.call_spec.in_spec)
-        module = self._module
         mutated = self._program.graph_signature.parameters_to_mutate.values()
-        with torch.no_grad(), sandboxed(module, self._state, mutated):
+        with torch.no_grad(), sandboxed(self._module, state, mutated):
             try:
-                result = module(*args, **kwargs)
+                result = self._module(*args, **kwargs)
             except (IndexError, RuntimeError) as error:
                 raise InputError(f"PyTorch itself fails on these inputs: {error}") from error
-        outputs = [x for x in pytree.tree_leaves(result) if isinstance(x, torch.Tensor)]
-        outputs += [tensors[index] for index in self._signature.written]
-        ports = self._signature.outputs
-        return [
-            to_array(x).transpose(port.permutation).copy()
-            for port, x in zip(ports, outputs, strict=True)
-        ]
+            outputs = [*_tensors_in(result), *(tensors[i] for i in self._signature.written)]
+            pairs = zip(self._signature.outputs, outputs, strict=True)
+            return [to_array(x).transpose(port.permutation).copy() for port, x in pairs]
 
     def layers(self, inputs: Sequence[Array]) -> list[tuple[Value, Array]]:
         """What PyTorch computes for values of the imported graph, in order, in a first run."""
-        program, seen = self._program, []
+        program = self._program
         stored = {**program.state_dict, **program.constants}
         leaves = iter(self._leaves(self._tensors(inputs)))
         sources = [
             next(leaves) if spec.kind is InputKind.USER_INPUT else stored[str(spec.target)]
             for spec in program.graph_signature.input_specs
         ]
-        values = self._values
-
-        class Recorder(fx.Interpreter):
-            def run_node(self, n: fx.Node) -> Any:
-                result = super().run_node(n)
-                if n.name in values and values[n.name].producer is not None:
-                    seen.append((values[n.name], to_array(result).copy()))
-                return result
-
+        recorder = _Recorder(program.graph_module, self._values)
         with torch.no_grad():
-            Recorder(program.graph_module).run(*sources)
+            recorder.run(*sources)
+        return recorder.seen
+
+    def modules(self, inputs: Sequence[Array]) -> list[tuple[str, Array]]:
+        """Each tensor that a submodule returns in a first eager run, with the module's path."""
+        if not isinstance(self._model, nn.Module):
+            return []
+        seen: list[tuple[str, Array]] = []
+
+        def record(path: str, _module: nn.Module, _inputs: object, result: object) -> None:
+            seen.extend((path, to_array(x).copy()) for x in _tensors_in(result))
+
+        with contextlib.ExitStack() as hooks:
+            for path, module in self._model.named_modules():
+                hooks.enter_context(module.register_forward_hook(functools.partial(record, path)))
+            self._run(inputs, {})
         return seen
 
     def _tensors(self, inputs: Sequence[Array]) -> list[torch.Tensor]:
@@ -131,3 +99,20 @@ class Oracle:
             for spec in self._program.graph_signature.input_specs
             if spec.kind is InputKind.USER_INPUT
         ]
+
+
+def _tensors_in(result: object) -> list[torch.Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+
+
+class _Recorder(fx.Interpreter):
+    def __init__(self, module: fx.GraphModule, values: Mapping[str, Value]) -> None:
+        super().__init__(module)
+        self.seen: list[tuple[Value, Array]] = []
+        self._values = values
+
+    def run_node(self, n: fx.Node) -> Any:
+        result = super().run_node(n)
+        if (value := self._values.get(n.name)) and value.producer:
+            self.seen.append((value, to_array(result).copy()))
+        return result

@@ -45,6 +45,11 @@ def no_rule(target: object) -> UnsupportedError:
             f"{name} draws random numbers, and a compiled model is deterministic.\n"
             "Call model.eval() if this is only for training, or pass the numbers in as an input."
         )
+    if isinstance(target, OpOverload) and target.namespace not in ("aten", "prims"):
+        return UnsupportedError(
+            f"{name} is a custom operator with no kernel.\n"
+            "Attach a tile kernel to it with tinsmith.tile.attach (docs/tile.md)."
+        )
     return UnsupportedError(
         f"{name} is not supported.\n"
         "Write it with the operators in docs/operators.md, or run it outside the model."

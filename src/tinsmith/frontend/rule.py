@@ -15,8 +15,10 @@ import torch
 from torch import fx
 from torch._ops import OpOverload
 
+from tinsmith.frontend.tile import import_attached
 from tinsmith.ir import Builder, DType, Origin, TensorType, Value, constant
 from tinsmith.ops import compose as c
+from tinsmith.ops.custom import ATTACHED
 
 Number: TypeAlias = bool | int | float
 Operand: TypeAlias = Value | Number
@@ -68,6 +70,8 @@ def find_rule(target: object, table: Mapping[str, ImportRule] = RULES) -> Import
     """The most specific rule. An operator that works in place has the rule of its pure twin."""
     if not isinstance(target, OpOverload) or any(a.is_out for a in target._schema.arguments):
         return None
+    if table is RULES and target._schema.name in ATTACHED and not target._schema.is_mutable:
+        return import_attached
     namespace, name, overload = str(target).split(".")
     if target._schema.is_mutable:
         name = name.removesuffix("_")
