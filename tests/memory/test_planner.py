@@ -48,7 +48,20 @@ def test_an_input_that_lives_on_is_not_overwritten():
 
 def test_a_chain_of_overlaps_jumps_back_up_where_it_can():
     placement = planned(*chain([100, 100, 20, 20, 100, 100, 20, 20, 100, 100], lead=10))
-    assert (placement.lower_bound, placement.size) == (110, 120)
+    assert (placement.lower_bound, placement.size) == (120, 120)
+
+
+def test_the_bound_counts_a_chain_that_cannot_jump():
+    placement = planned(*chain([100] * 6, lead=10))
+    assert (placement.lower_bound, placement.size) == (150, 150)
+
+
+def test_scratch_does_not_spoil_a_chain():
+    buffers, _ = chain([2700, 1800, 1800, 3600, 900])
+    buffers += [Buffer(20, step, step) for step in range(1, 5)]
+    overlaps = [Overlap(index + 1, index, lead) for index, lead in enumerate([12, 40, 1803, 2])]
+    placement = planned(buffers, overlaps)
+    assert placement.size <= 1.02 * placement.lower_bound
 
 
 def test_the_peak_is_the_fullest_step():
@@ -82,3 +95,14 @@ def test_the_checker_refuses(offsets, overlap, complaint):
     buffers = [Buffer(16, 0, 1), Buffer(16, 1, 2)]
     with pytest.raises(PlacementError, match=complaint):
         check(buffers, [overlap] if overlap else [], 4, Placement(offsets, 40, 0, 0))
+
+
+def test_no_valid_placement_is_below_the_bound():
+    for seed in range(40):
+        generator = random.Random(seed)
+        buffers, _ = chain([generator.randrange(1, 5) for _ in range(4)])
+        overlaps = [Overlap(i + 1, i, generator.choice([None, 1, 2, 9])) for i in range(3)]
+        size = place(buffers, overlaps).lower_bound - 1
+        for offsets in itertools.product(*(range(size - b.size + 1) for b in buffers)):
+            with pytest.raises(PlacementError):
+                check(buffers, overlaps, 1, Placement(offsets, size, 0, 0))

@@ -1,10 +1,13 @@
 """The planner's view of its task: blocks, measured in units of the alignment, and their rules."""
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from tinsmith.memory.buffers import Buffer, Overlap
+
+_LONGEST_CHAIN = 32
 
 
 @dataclass(eq=False)
@@ -73,6 +76,27 @@ def fullest_step(buffers: Sequence[Buffer], overlaps: Sequence[Overlap]) -> tupl
         if live > peak:
             peak, peak_step = live, step
     return peak, peak_step
+
+
+def longest_descent(buffers: Sequence[Buffer], overlaps: Sequence[Overlap]) -> int:
+    """The least space that a chain of overlaps needs.
+
+    Either each output starts its lead below its input, or some pair lies side by side.
+    """
+    links: dict[int, Overlap] = {}
+    for overlap in sorted(overlaps, key=lambda overlap: overlap.lead or 0):
+        links.setdefault(overlap.output, overlap)
+    bound = 0
+    for index in links:
+        descent, side_by_side = 0, sys.maxsize
+        for _ in range(_LONGEST_CHAIN):
+            if not (link := links.get(index)) or not buffers[index].size * buffers[link.input].size:
+                break
+            descent += link.lead or 0
+            side_by_side = min(side_by_side, buffers[index].size + buffers[link.input].size)
+            bound = max(bound, min(descent + buffers[link.input].size, side_by_side))
+            index = link.input
+    return bound
 
 
 def make_blocks(buffers: Sequence[Buffer], overlaps: Sequence[Overlap]) -> list[Block]:

@@ -31,5 +31,5 @@ class Placement:
     offsets: tuple[int, ...]
     size: int
     lower_bound: int
-    """What is live at the fullest step, less all that may overlap there. No arena is smaller."""
+    """No arena is smaller: what the fullest step needs, or the longest chain of overlaps."""
     peak_step: int

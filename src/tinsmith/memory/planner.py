@@ -1,13 +1,15 @@
 """Chooses offsets: greedily first, then by a bounded search if that leaves a gap to the bound."""
 
 import heapq
+import sys
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from tinsmith.memory.blocks import Block, fullest_step, in_units, make_blocks
+from tinsmith.memory.blocks import Block, fullest_step, in_units, longest_descent, make_blocks
 from tinsmith.memory.buffers import Buffer, Overlap, Placement
 
 _Offsets: TypeAlias = dict[Block, int]
+_Neighbours: TypeAlias = dict[Block, list[Block]]
 _Trail: TypeAlias = "tuple[int, _Trail] | None"
 
 _GREEDY_ORDERS: tuple[Callable[[Block], tuple[int, int]], ...] = (
@@ -17,7 +19,7 @@ _GREEDY_ORDERS: tuple[Callable[[Block], tuple[int, int]], ...] = (
 )
 # Effort is counted in pairs of blocks looked at, never in seconds, so that plans are repeatable.
 _EFFORT = 60_000
-_MOST_ATTEMPTS = 40
+_MOST_ATTEMPTS = 12
 _WIDEST_BEAM = 48
 _CLOSE_ENOUGH = 1.002
 
@@ -28,6 +30,7 @@ def place(
     """Gives each buffer an aligned offset, in as small an arena as can be found."""
     buffers, overlaps = in_units(buffers, overlaps, alignment)
     bound, peak_step = fullest_step(buffers, overlaps)
+    bound = max(bound, longest_descent(buffers, overlaps))
     blocks = make_blocks(buffers, overlaps)
 
     # What is always live, such as state, goes at the bottom and takes no part in the search.
@@ -65,19 +68,29 @@ def _pack(blocks: Sequence[Block], bound: int) -> _Offsets:
         if _height(best) <= goal:
             return best
 
-    low = height = bound
-    while low * _CLOSE_ENOUGH < _height(best):
-        if found := _beam_search(blocks, height, min(2 + repeats, _WIDEST_BEAM)):
-            best = found
-        else:
-            low = height + 1
-        height = (low + _height(best) - 1) // 2
+    # Scratch comes last at first, as the search cannot leave a gap for what it has not yet seen.
+    lasting = [block for block in blocks if block.first < block.last]
+    for searched in (lasting, blocks) if 0 < len(lasting) < len(blocks) else (blocks,):
+        if found := _bisection(searched, bound, _height(best), min(2 + repeats, _WIDEST_BEAM)):
+            best = min(best, _greedy(blocks, neighbours, found), key=_height)
     return best
 
 
-def _neighbours(blocks: Sequence[Block]) -> dict[Block, list[Block]]:
+def _bisection(blocks: Sequence[Block], bound: int, ceiling: int, width: int) -> _Offsets | None:
+    """The lowest packing below the ceiling that the search finds."""
+    best, low, height = None, bound, bound
+    while low * _CLOSE_ENOUGH < ceiling:
+        if found := _beam_search(blocks, height, width):
+            best, ceiling = found, _height(found)
+        else:
+            low = height + 1
+        height = (low + ceiling - 1) // 2
+    return best
+
+
+def _neighbours(blocks: Sequence[Block]) -> _Neighbours:
     """For each block, those that are live with it. The blocks come in order of birth."""
-    neighbours: dict[Block, list[Block]] = {}
+    neighbours: _Neighbours = {}
     live: list[Block] = []
     for block in blocks:
         live = [other for other in live if other.last >= block.first]
@@ -88,17 +101,21 @@ def _neighbours(blocks: Sequence[Block]) -> dict[Block, list[Block]]:
     return neighbours
 
 
-def _reordering(
-    order: list[Block], neighbours: dict[Block, list[Block]], goal: int, repeats: int
-) -> _Offsets:
-    """Puts each block as low as it fits. Those that end above the goal go earlier next time."""
-    ceiling = sum(block.size for block in order)
+def _greedy(order: Sequence[Block], neighbours: _Neighbours, given: _Offsets) -> _Offsets:
+    """Puts each block that has no offset yet as low as it fits."""
+    offsets = dict(given)
+    for block in order:
+        if block not in offsets:
+            others = ((other, offsets[other]) for other in neighbours[block] if other in offsets)
+            offsets[block] = block.gaps(others, sys.maxsize)[0][0]
+    return offsets
+
+
+def _reordering(order: list[Block], neighbours: _Neighbours, goal: int, repeats: int) -> _Offsets:
+    """Greedy attempts. The blocks that end above the goal go earlier the next time."""
     best: _Offsets = {}
     for _ in range(min(2 + repeats // 4, _MOST_ATTEMPTS)):
-        offsets: _Offsets = {}
-        for block in order:
-            others = ((other, offsets[other]) for other in neighbours[block] if other in offsets)
-            offsets[block] = block.gaps(others, ceiling)[0][0]
+        offsets = _greedy(order, neighbours, {})
         best = min(best or offsets, offsets, key=_height)
         if _height(best) <= goal:
             break

@@ -45,19 +45,19 @@ def fit(graph: Graph, budget: int, measure: Callable[[Graph], Usage]) -> Fitted:
         return measure(in_stages(graph, stages))
 
     # The estimate knows nothing of scratch or overlaps, so the back end's plans steer the search.
-    least = usage(search.stages(limits[0])) if limits else whole
-    if least.arena_bytes > budget:
-        least = min(whole, least, key=lambda usage: usage.arena_bytes)
+    low, high = -1, len(limits)
+    while high - low > 1:
+        middle = (low + high) // 2
+        fits = usage(search.stages(limits[middle])).arena_bytes <= budget
+        low, high = (middle, high) if fits else (low, middle)
+    if low < 0:
+        tightest = usage(search.stages(limits[0])) if limits else whole
+        least = min(whole, tightest, key=lambda usage: usage.arena_bytes)
         raise BudgetError(
             f"the model does not fit {budget:,} bytes of RAM: the least possible is"
             f" {least.arena_bytes:,}, at its peak\n  in {least.peak}\n"
             "  Raise max_ram_bytes, or use a narrower precision or a smaller input."
         )
-    low, high = 0, len(limits)
-    while high - low > 1:
-        middle = (low + high) // 2
-        fits = usage(search.stages(limits[middle])).arena_bytes <= budget
-        low, high = (middle, high) if fits else (low, middle)
     stages = search.stages(limits[low])
     fitted = in_stages(graph, stages)
     extra = _multiply_adds(fitted) / max(_multiply_adds(graph), 1) - 1
