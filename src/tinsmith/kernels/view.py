@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tinsmith.kernels.code import coalesce
+from tinsmith.kernels.code import Index, coalesce, times, total
 from tinsmith.kernels.element import Element
 
 Array: TypeAlias = NDArray[Any]
@@ -83,6 +83,10 @@ class View:
         strides = [stride * self.element.size for stride in self.strides]
         flat = np.ascontiguousarray(data).reshape(-1)[self.offset :]
         return np.lib.stride_tricks.as_strided(flat, self.shape, strides, writeable=False)
+
+    def at(self, *coordinates: Index) -> Index:
+        """How far from the first element these coordinates of the leading axes are."""
+        return total(*map(times, coordinates, self.strides))
 
     def with_axes(self, axes: Sequence[tuple[int, int]]) -> "View":
         """Another walk from the same first element."""

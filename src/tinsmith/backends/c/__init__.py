@@ -18,6 +18,7 @@ from tinsmith.passes import strips
 from tinsmith.passes.fuse import fuse
 from tinsmith.passes.lower import lower
 from tinsmith.passes.order import order
+from tinsmith.passes.prune import prune
 from tinsmith.targets import host
 from tinsmith.targets.cpu import CpuTarget
 from tinsmith.toolchain.simulators import simulator_for
@@ -38,8 +39,11 @@ def plan_graph(
     threads: int = 1,
     max_ram_bytes: int | None = None,
     selectors: Sequence[Selector] = (),
+    prunes: bool = True,
 ) -> Plan:
-    """`selectors` are tried before the back end's own."""
+    """`selectors` are tried before the back end's own. `prunes` drops channels that are dead."""
+    if prunes:
+        graph = prune(graph, 4 if target.is_microcontroller else 16)
     machine = Machine(target, threads)
     selectors = (*selectors, *_selectors(target))
     graph = lower(graph, lambda node: takes(node, selectors))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from tinsmith.backends.c.plan import Plan
+from tinsmith.backends.c.project import project_files
 from tinsmith.backends.c.source import sources, weight_files
 from tinsmith.backends.interface import Measurement
 from tinsmith.errors import Error, InputError, ToolchainError
@@ -41,7 +42,8 @@ class CExecutable:
     def export(
         self, name: str, sample: Sequence[Array] | None = None, signature: Signature | None = None
     ) -> Mapping[str, bytes]:
-        return sources(self.plan, name, signature) | weight_files(self.plan, name)
+        files = sources(self.plan, name, signature) | weight_files(self.plan, name)
+        return project_files(self.plan, name, files, self.footprint, sample, signature)
 
     def failure(self, status: int, layer: int) -> Error:
         """The error for a status that a run returned after finishing this many layers."""

@@ -15,7 +15,7 @@ from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Accumulator, Expression, apply, cast, load
 from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.map import elementwise
-from tinsmith.kernels.nests import gemm, matmul, rows, sliding
+from tinsmith.kernels.nests import gemm, matmul, rows, sliding, winograd
 from tinsmith.kernels.nests.dot import Dot
 from tinsmith.kernels.nests.staging import is_dense_in_some_order
 from tinsmith.kernels.view import View
@@ -86,7 +86,9 @@ def _convolution(layer: Layer[Conv]) -> Sequence[Kernel]:
         shape = (*pointwise.output.shape[:-1], inputs)
         sampled = pointwise.x.sliced([0] * len(shape), shape, (1, *window.stride, 1))
         return [gemm.linear(machine, replace(pointwise, x=sampled))]
-    return gemm.convolution(machine, _contraction(layer, is_dense_in_some_order, groups), window)
+    general = _contraction(layer, is_dense_in_some_order, groups)
+    fast = winograd.convolution(machine, general, window)
+    return [fast] if fast else gemm.convolution(machine, general, window)
 
 
 @selects(DynamicLinear, when=_has_constant_weights, epilogue=True)

@@ -38,9 +38,18 @@ class Dot:
         return 128 if self.activations is Element.UINT8 else 0
 
     @property
+    def _adds_apart(self) -> bool:
+        """Whether the products and their addition are two instructions."""
+        return self.depth == 2 and self.lanes.registers == 16
+
+    @property
     def spare_registers(self) -> int:
-        """For the activation, and for the products of an instruction that does not add."""
-        return 2 if self.depth == 2 and self.lanes.registers == 16 else 1
+        """For the activation, and for any products."""
+        return 1 + self._adds_apart
+
+    @property
+    def products_per_cycle(self) -> float:
+        return self.lanes.count * self.depth * (1.5 if self._adds_apart else 2)
 
     def broadcast(self, pointer: str, index: Index) -> str:
         if self.depth == 1:

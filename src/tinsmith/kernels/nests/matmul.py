@@ -111,7 +111,7 @@ def attention(machine: Machine, heads: Heads, scale: float) -> Kernel:
     current = k.let("int", "current", -1)
 
     def block(rows: int) -> None:
-        query = total(k.reads(q, "q"), _at(q, batch, head, first))
+        query = total(k.reads(q, "q"), q.at(batch, head, first))
         for column, width in k.pieces("column", tokens, panel):
             part = Tile(dot, rows, width)
             sums = part.start(k)
@@ -120,9 +120,7 @@ def attention(machine: Machine, heads: Heads, scale: float) -> Kernel:
             for i, j, at, lanes_used in _cells(part, column):
                 score = f"{sums[i][j]} * {FLOAT.literal(scale)}"
                 if mask := heads.mask:
-                    place = total(
-                        _at(mask, batch, head, total(first, i)), times(at, mask.strides[3])
-                    )
+                    place = total(mask.at(batch, head, total(first, i)), times(at, mask.strides[3]))
                     score += f" + {lanes.read(k, mask, place, lanes_used)}"
                 k.line(lanes.store(FLOAT, scores, total(i * tokens, at), score, lanes_used))
         with k.loop("r", rows) as r:
@@ -136,11 +134,11 @@ def attention(machine: Machine, heads: Heads, scale: float) -> Kernel:
         for column, width in k.pieces("column", v.shape[3], panel):
             part = Tile(dot, rows, width)
             sums = part.start(k)
-            values = total(k.reads(v, "v"), _at(v, batch, shared, 0), column)
+            values = total(k.reads(v, "v"), v.at(batch, shared, 0), column)
             starts = [total(scores, i * tokens) for i in range(rows)]
             part.multiply(k, sums, starts, [(tokens, 1)], values, pitch=v.strides[2])
             for i, j, at, lanes_used in _cells(part, column):
-                place = total(_at(heads.output, batch, head, total(first, i)), at)
+                place = total(heads.output.at(batch, head, total(first, i)), at)
                 mixed = f"{sums[i][j]} * {shares}[{i}]"
                 k.line(lanes.store(FLOAT, k.writes(heads.output), place, mixed, lanes_used))
 
@@ -154,7 +152,7 @@ def attention(machine: Machine, heads: Heads, scale: float) -> Kernel:
         with k.block(f"if ({current} != {wanted})"):
             k.line(f"{current} = {wanted};")
             for column, width in k.pieces("column", tokens, panel):
-                start = total(k.reads(keys, "keys"), _at(keys, batch, shared, column))
+                start = total(k.reads(keys, "keys"), keys.at(batch, shared, column))
                 to = total(packed, times(column, depth))
                 _pack_panel(k, Tile(dot, 1, width), keys.transposed([0, 1, 3, 2]), start, to)
         rest = queries % tile.rows
@@ -164,10 +162,6 @@ def attention(machine: Machine, heads: Heads, scale: float) -> Kernel:
             with k.block("else"):
                 block(rest)
     return k.finish(batches * count * queries * tokens * (depth + v.shape[3] + 16))
-
-
-def _at(view: View, *coordinates: Index) -> Index:
-    return total(*map(times, coordinates, view.strides))
 
 
 def _cells(tile: Tile, column: Index) -> list[tuple[int, int, Index, int]]:

@@ -7,7 +7,7 @@ once, and spends it on every position that sees it. Positions at the edges get t
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -117,17 +117,17 @@ def _kernel(kind: str, sweep: _Sweep, window: Window) -> Kernel:
     *places, positions, channels = sweep.output.shape
     views = (sweep.output, *sweep.epilogue.views)
     k = KernelBuilder(kind)
-    source, blank = k.reads(x), ""
+    source, blank, width = k.reads(x), "", min(lanes.count, channels)
     if sweep.padding and any(map(any, window.padding[: len(outer)])):
         length = (inner.extent - 1) * abs(inner.pitch) + channels
         blank = k.scratch(x.element, [length], "blank")
         k.line(f"memset({blank}, {sweep.padding}, {length});")
     with k.items(math.prod(places)) as item:
         place = [k.index("place", at) for at in unflatten(item, places)]
-        starts = {view: k.index("at", total(*map(times, place, view.strides))) for view in views}
+        starts = {view: k.index("at", view.at(*place)) for view in views}
         image = total(source, times(place[0], x.strides[0]))
         for position, count, pattern in _tiles(k, inner, positions, lanes.registers):
-            for channel, width in _vectors(k, channels, lanes.count):
+            with whole_vectors(k, channels, lanes.count) as channel:
                 sums = _start(k, sweep, channel, count)
                 across = total(times(position, inner.stride * inner.pitch), channel)
                 with ExitStack() as loops:
@@ -175,13 +175,14 @@ def _tiles(
             yield position, outputs, pattern
 
 
-def _vectors(k: KernelBuilder, channels: int, lanes: int) -> Iterator[tuple[Index, int]]:
+@contextmanager
+def whole_vectors(k: KernelBuilder, channels: int, lanes: int) -> Iterator[Index]:
     """A last vector that would be short is moved back, and computes some channels again."""
     with k.loop("channel", channels, step=lanes) as channel:
         if channels > lanes and channels % lanes:
             last = channels - lanes
             channel = k.index("channel", f"{channel} < {last} ? {channel} : {last}")
-        yield channel, min(lanes, channels)
+        yield channel
 
 
 def _start(k: KernelBuilder, sweep: _Sweep, channel: Index, count: int) -> list[str]:

@@ -14,6 +14,7 @@ from tinsmith.kernels.view import View
 _MOST_ROWS = 8
 """Each row may need a pointer, in a general register."""
 _LATENCY = 4
+_LONGEST_UNROLLED_RUN = 7
 _LONGEST_UNROLLED_EPILOGUE = 6
 _SHORT_FUNCTIONS = {"add", "sub", "mul", "at_least", "at_most", "cast", "saturate", "shift_right"}
 
@@ -62,6 +63,16 @@ class Tile:
         )
         return [top, *below]
 
+    def resume(
+        self, k: KernelBuilder, pointer: str, places: Sequence[Sequence[int]]
+    ) -> list[list[str]]:
+        """Declares the sums, from where they were left."""
+        lanes, element = self.dot.lanes, self.dot.sums
+        return [
+            [k.let(lanes.type(element), "sum", lanes.load(element, pointer, at)) for at in row]
+            for row in places
+        ]
+
     def multiply(
         self,
         k: KernelBuilder,
@@ -83,27 +94,32 @@ class Tile:
         starts = [k.let(f"const {dot.activations.stored} *", "a", row) for row in rows]
         w = k.let(pointer, "w", weights)
         ahead = k.let(pointer, "ahead", prefetch[0]) if prefetch else ""
+        *outer, (run, stride) = depth
+        unrolled = (
+            run if run <= _LONGEST_UNROLLED_RUN * dot.depth and lanes.count > 1 else dot.depth
+        )
+        is_plain, pitch = pitch is not None, self.pitch if pitch is None else pitch
         with ExitStack() as loops:
-            steps = [1] * (len(depth) - 1) + [dot.depth]
-            at = total(
-                *(
-                    times(loops.enter_context(k.loop("d", extent, step=step)), stride)
-                    for (extent, stride), step in zip(depth, steps, strict=True)
-                )
-            )
-            loaded = [
-                dot.load(w, j * lanes.count * dot.depth, width if pitch else None)
-                for j, width in enumerate(self.widths)
-            ]
-            if self.rows > 1:
-                loaded = [k.let(vector, "b", value) for value in loaded]
-            for start, row in zip(starts, sums, strict=True):
-                activation = k.let(vector, "t", dot.broadcast(start, at))
-                for sum_, value in zip(row, loaded, strict=True):
-                    k.line(f"{sum_} = {dot.add(sum_, activation, value)};")
-            k.line(f"{w} += {self.pitch if pitch is None else pitch};")
-            if prefetch:
-                k.line(f"__builtin_prefetch({ahead}, 0, 2);\n{ahead} += {prefetch[1]};")
+            turns = [times(loops.enter_context(k.loop("d", extent)), by) for extent, by in outer]
+            turns.append(times(loops.enter_context(k.loop("d", run, step=unrolled)), stride))
+            steps = range(unrolled // dot.depth)
+            for step in steps:
+                loaded = [
+                    dot.load(
+                        w, step * pitch + j * lanes.count * dot.depth, width if is_plain else None
+                    )
+                    for j, width in enumerate(self.widths)
+                ]
+                if self.rows > 1:
+                    loaded = [k.let(vector, "b", value) for value in loaded]
+                for start, row in zip(starts, sums, strict=True):
+                    at = total(*turns, step * dot.depth * stride)
+                    activation = k.let(vector, "t", dot.broadcast(start, at))
+                    for sum_, value in zip(row, loaded, strict=True):
+                        k.line(f"{sum_} = {dot.add(sum_, activation, value)};")
+                if prefetch:
+                    k.line(f"__builtin_prefetch({ahead}, 0, 2);\n{ahead} += {prefetch[1]};")
+            k.line(f"{w} += {len(steps) * pitch};")
 
     def finish(
         self,
