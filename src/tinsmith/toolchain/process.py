@@ -42,11 +42,12 @@ def run(
     environment: Mapping[str, str] | None = None,
     label: str | None = None,
     check: bool = True,
+    if_late: str = "",
 ) -> Completed:
     """Runs a command in `folder`, without a shell. `environment` adds to this process's own.
 
     Raises `ToolchainError`, which calls the program `label`, if it cannot start, runs out of
-    time or, under `check`, fails.
+    time or, under `check`, fails. `if_late` is advice for when time runs out.
     """
     label = label or Path(command[0]).name
     try:
@@ -67,7 +68,8 @@ def run(
         try:
             stdout, stderr = child.communicate(timeout=seconds)
         except subprocess.TimeoutExpired:
-            raise ToolchainError(f"{label} did not finish in {seconds:g} seconds.") from None
+            late = f"{label} did not finish in {seconds:g} seconds.\n  {if_late}"
+            raise ToolchainError(late.strip()) from None
         finally:
             if child.returncode is None:
                 # The whole group, since a compiler driver has children of its own.

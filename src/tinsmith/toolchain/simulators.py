@@ -156,7 +156,8 @@ def _simulate(image: Image, folder: Path) -> None:
     assert simulator is not None
     tools.require([simulator], f"Running on {image.target.name}")
     command = [simulator.name, *_arguments(image)]
-    completed = process.run(command, seconds=_seconds(), folder=folder, check=False)
+    advice = "It may hang. If the model is only slow, raise TINSMITH_SIMULATOR_SECONDS."
+    completed = process.run(command, seconds=_seconds(), folder=folder, check=False, if_late=advice)
     if (folder / "fault").exists():
         cause, address = struct.unpack("<II", (folder / "fault").read_bytes())
         routine = firmware.routine_at(image.path, address) or "no known function"

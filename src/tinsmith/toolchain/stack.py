@@ -45,7 +45,7 @@ def _reachable(functions: Mapping[str, Function], entries: Iterable[str]) -> fro
 
 def compiler_name(symbol: str) -> str:
     """A symbol as `-fstack-usage` spells it: GCC numbers the clones of a function in only one."""
-    return re.sub(r"\.\d+", "", symbol)
+    return re.sub(r"\.\d+", "", symbol.replace("$", "."))
 
 
 def compiler_frames(folder: Path) -> dict[str, int | None]:

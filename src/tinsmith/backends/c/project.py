@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tinsmith.backends.c.plan import Plan
+from tinsmith.backends.c.plan import Plan, Slot
 from tinsmith.backends.c.source import TEMPLATES, accessors
 from tinsmith.backends.interface import Footprint
 from tinsmith.ir import Array, Interpreter
@@ -56,7 +56,7 @@ def project_files(
         "ports": accessors(plan, signature),
         "compiler": [family.compiler.name, *target.flags, *family.flags] if family else ["cc"],
         "sources": sorted(file for file in sources if file.endswith((".c", ".S"))),
-        "needs_libm": b"<math.h>" in sources[f"{name}.c"],
+        "needs_libm": any(b"<math.h>" in sources[file] for file in sources if file.endswith(".c")),
         "self_test": None,
     }
     if sample is not None and sample_bytes <= _LARGEST_SELF_TEST:
@@ -69,14 +69,17 @@ def project_files(
     return {**sources, **rendered}
 
 
+def stored(slot: Slot, array: Array) -> Array:
+    """An input as the arena holds it."""
+    is_real = array.dtype.kind == "f"
+    return slot.type.encode(array) if is_real else np.asarray(array, slot.type.dtype.numpy)
+
+
 def _samples(plan: Plan, inputs: Sequence[Array]) -> dict[str, list[_Sample]]:
-    stored = [
-        slot.type.encode(x) if x.dtype.kind == "f" else x
-        for slot, x in zip(plan.inputs, inputs, strict=True)
-    ]
-    outputs = Interpreter(plan.graph).run(stored)
+    held = [stored(slot, x) for slot, x in zip(plan.inputs, inputs, strict=True)]
+    outputs = Interpreter(plan.graph).run(held)
     return {
-        "inputs": [_as_bytes(f"input_{i}", x) for i, x in enumerate(stored) if x.size],
+        "inputs": [_as_bytes(f"input_{i}", x) for i, x in enumerate(held) if x.size],
         "outputs": [_expected(f"output_{i}", y) for i, y in enumerate(outputs) if y.size],
     }
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tinsmith.backends.c.executable import CExecutable
 from tinsmith.backends.c.plan import Plan, Slot
+from tinsmith.backends.c.project import stored
 from tinsmith.backends.c.source import sources, weight_files
 from tinsmith.backends.interface import Measurement
 from tinsmith.ir import Array
@@ -75,14 +76,8 @@ class SimulatedExecutable(CExecutable):
         pairs = zip(self.plan.inputs, inputs, strict=True)
         return [
             *self._state,
-            *((slot.offset, stored(array, slot).tobytes()) for slot, array in pairs),
+            *((slot.offset, stored(slot, array).tobytes()) for slot, array in pairs),
         ]
-
-
-def stored(array: Array, slot: Slot) -> Array:
-    """An input as the arena holds it."""
-    is_real = array.dtype.kind == "f"
-    return slot.type.encode(array) if is_real else np.asarray(array, slot.type.dtype.numpy)
 
 
 def _read(arena: bytes, slot: Slot) -> Array:

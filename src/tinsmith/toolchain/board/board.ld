@@ -16,5 +16,8 @@ SECTIONS
     .bss : { *(.bss .bss.* .sbss .sbss.* COMMON) }
     .tbss : { board_thread_data = .; *(.tbss .tbss.*) }
     board_free = ALIGN(. + SIZEOF(.tbss), 64);
+
+    /* Without these, Xtensa's objdump takes literals and padding for instructions. */
+    .xt.prop 0 : { KEEP(*(.xt.prop .xt.prop.*)) }
     /DISCARD/ : { *(.eh_frame) }
 }
