@@ -19,7 +19,7 @@ from tests.support.random_graphs import (
 from tinsmith.ir import DType, constant
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Conv, ConvTranspose, Linear, MatMul, Weighted
-from tinsmith.ops.elementwise import Cast, Clamp
+from tinsmith.ops.elementwise import Cast, Clamp, Unary, UnaryFunction
 from tinsmith.ops.indexing import Combine, Put
 from tinsmith.ops.movement import Concat, Pad, Reshape
 from tinsmith.ops.normalization import Attention, GroupNorm, LayerNorm, Softmax
@@ -182,6 +182,15 @@ def test_attention_on_a_target_without_float32():
         return all_but(Attention)(node) and node.output.dtype is not DType.FLOAT32
 
     lowered(graph, takes, inputs=inputs, tolerance=3e-3)
+
+
+def test_gelu_on_a_target_without_float32():
+    def takes(node):
+        return node.op != Unary(UnaryFunction.GELU) and node.output.dtype is DType.FLOAT16
+
+    data = np.array([*np.linspace(-7, 7, 57), np.inf, np.nan], np.float16)
+    graph = applied(Unary(UnaryFunction.GELU), tensor(len(data), dtype=DType.FLOAT16))
+    lowered(graph, takes, inputs=[data], tolerance=1e-3)
 
 
 def test_empty_tensors_reach_no_kernel():

@@ -7,7 +7,7 @@ import numpy as np
 from tinsmith.ir import DType, Node, Replacement, Rewriter, constant, rule
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import MatMul
-from tinsmith.ops.elementwise import Cast, Comparison
+from tinsmith.ops.elementwise import Cast, Clamp, Comparison, Unary, UnaryFunction
 from tinsmith.ops.indexing import Put, Scatter
 from tinsmith.ops.movement import replace_extent
 from tinsmith.ops.normalization import Attention, GroupNorm, LayerNorm, Softmax
@@ -67,4 +67,24 @@ def attention_in_float16(b: Rewriter, node: Node[Attention]) -> Replacement:
     return c.reshape(b, mixed, node.output.shape)
 
 
-RULES = (truth_as_comparison, put_as_scatter, group_norm_as_layer_norm, attention_in_float16)
+@rule(Unary)
+def gelu_in_float16(b: Rewriter, node: Node[Unary]) -> Replacement:
+    """gelu(x) -> x/2 + x/2 * tanh(a cubic). The two forms of GELU differ by under 2**-11."""
+    (x,) = node.inputs
+    is_gelu = node.op.function in (UnaryFunction.GELU, UnaryFunction.GELU_TANH)
+    if not is_gelu or x.dtype is not DType.FLOAT16:
+        return None
+    slope = math.sqrt(2 / math.pi)
+    near = b.add(Clamp(-6.0, 6.0), x)  # tanh is 1 from here on, and the cube cannot overflow.
+    cubic = c.mul(b, near, c.add(b, c.mul(b, c.mul(b, near, near), 0.044715 * slope), slope))
+    half = c.mul(b, x, 0.5)
+    return c.add(b, half, c.mul(b, half, c.unary(b, UnaryFunction.TANH, cubic)))
+
+
+RULES = (
+    gelu_in_float16,
+    truth_as_comparison,
+    put_as_scatter,
+    group_norm_as_layer_norm,
+    attention_in_float16,
+)
