@@ -195,7 +195,7 @@ def _through_rank_7(b, x):
 
 
 def _by_constant(function):
-    return lambda b, x: c.binary(b, function, x, constant([[3], [-5]], x.dtype))
+    return lambda b, x: c.concat(b, [c.binary(b, function, x, y) for y in (3, -5)], 0)
 
 
 INTEGER = {

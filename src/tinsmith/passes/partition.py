@@ -20,6 +20,7 @@ from tinsmith.ops.elementwise import Cast
 from tinsmith.ops.indexing import Take
 from tinsmith.ops.movement import Reshape
 from tinsmith.ops.nested import Region
+from tinsmith.ops.quantized.primitives import Dequantize, Quantize
 
 Refusal: TypeAlias = Callable[[Node[Op]], str | None]
 _Stages: TypeAlias = dict[Node[Op], int]
@@ -194,8 +195,12 @@ def _unprofitable(graph: Graph, stages: _Stages) -> list[Node[Op]]:
 
 def _explain(nodes: Sequence[Node[Op]], reasons: Mapping[Node[Op], str]) -> str:
     """Each reason with the first node that has it. Refusals come before their consequences."""
+
+    def is_consequence(node: Node[Op]) -> bool:
+        return reasons.get(node) == _TOO_SMALL or isinstance(node.op, Cast | Dequantize | Quantize)
+
     first: dict[str, Node[Op]] = {}
-    for node in sorted(nodes, key=lambda node: reasons.get(node) == _TOO_SMALL):
+    for node in sorted(nodes, key=is_consequence):
         if node in reasons:
             first.setdefault(reasons[node], node)
     lines = [f"{reason} ({node.op.name} in {node.origin})" for reason, node in first.items()]

@@ -3,6 +3,8 @@
 import configparser
 import csv
 import importlib.metadata
+import re
+import signal
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,11 +20,10 @@ SETTINGS = ("system_config", "memory_mode", "config_file")
 
 _DISTRIBUTION = "ethos-u-vela"
 _ARMS_FILE = "ethosu/config_files/Arm/vela.ini"
-_COMPILER_ERROR = "RuntimeError: "
 
 
-class RefusedError(ToolchainError):
-    """Vela ran as it should, and cannot place an operator. The message is its own."""
+class FailedError(ToolchainError):
+    """Vela stopped, for the model or for the settings. The message is its cause, on one line."""
 
 
 @dataclass(frozen=True)
@@ -115,20 +116,18 @@ def _run(folder: Path, options: list[str]) -> None:
     completed = process.run(command, seconds=1800, folder=folder, label="Vela", check=False)
     if completed.status == 0:
         return
+    if completed.status < 0:
+        raise FailedError(f"it crashed ({signal.strsignal(-completed.status)})")
     # The last line of a traceback is all that says something about the model or the settings.
-    lines = (completed.stderr.strip() or completed.stdout.strip()).splitlines() or [""]
-    if lines[-1].startswith(_COMPILER_ERROR):
-        raise RefusedError(lines[-1].removeprefix(_COMPILER_ERROR).rstrip("."))
-    error = process.Completed(completed.status, "", lines[-1]).failure("Vela")
-    raise ToolchainError(
-        f"{error}\n  Check system_config and memory_mode, or keep a part off the NPU with "
-        "cpu_modules."
-    )
+    lines = (completed.stderr.strip() or completed.stdout.strip()).splitlines() or ["no message"]
+    raise FailedError(re.sub(r"^[\w.]*Error: ", "", lines[-1]).strip(" .'\"")[:300])
 
 
 def _read(folder: Path) -> Compiled:
     (summary,) = _rows(folder, "*_summary_*.csv")
-    peak = max(_rows(folder, "*_per-layer.csv"), key=lambda row: int(row["Staging Usage"]))
+    # Layers that Vela runs in stripes share one figure. The slowest stands for them.
+    layers = _rows(folder, "*_per-layer.csv")
+    peak = max(layers, key=lambda row: (int(row["Staging Usage"]), int(row["Op Cycles"])))
     with np.load(folder / "model_vela.npz") as raw:
         inputs, outputs = (
             tuple(map(Place, raw[f"{side}_region"].tolist(), raw[f"{side}_offset"].tolist()))

@@ -10,8 +10,8 @@ from tinsmith.backends.tosa import ethos_limits
 from tinsmith.backends.tosa.flatbuffer import module_of
 from tinsmith.backends.tosa.model import Operator
 from tinsmith.backends.tosa.reference import Tosa, TosaFile, TosaRegion
-from tinsmith.errors import UnsupportedError
-from tinsmith.ir import Graph, Origin
+from tinsmith.errors import ToolchainError, UnsupportedError
+from tinsmith.ir import Graph, Node, Op, Origin
 from tinsmith.toolchain import tosa, vela
 
 
@@ -45,7 +45,12 @@ class EthosRegion(TosaRegion):
             return self
         # Where there is a fast scratch, it alone is the SRAM that Vela is steered by.
         outside = self.compiled.scratch_bytes if self.compiled.fast_scratch_bytes else 0
-        compiled = vela.compile_tosa(self.file.flatbuffer, self.system, max(ram_bytes - outside, 0))
+        try:
+            compiled = vela.compile_tosa(
+                self.file.flatbuffer, self.system, max(ram_bytes - outside, 0)
+            )
+        except vela.FailedError:
+            return self  # Too little for any schedule; the caller sees that it does not fit.
         return EthosRegion(self.file, self.system, compiled)
 
     def export(self, name: str) -> Mapping[str, bytes]:
@@ -70,6 +75,11 @@ class EthosU(Tosa):
                 "  Compile it with the precision int8 or a16w8, and calibration data."
             )
 
+    def refusal(self, node: Node[Op]) -> str | None:
+        if any(value.dtype.is_float for value in (*node.inputs, *node.outputs)):
+            return "an Ethos-U has no floats; use operators that have an integer form"
+        return super().refusal(node)
+
     def check_operator(self, operator: Operator) -> None:
         ethos_limits.check(operator, self.system.target.family)
 
@@ -77,5 +87,17 @@ class EthosU(Tosa):
         file = TosaFile.of(region)
         try:
             return EthosRegion(file, self.system, vela.compile_tosa(file.flatbuffer, self.system))
-        except vela.RefusedError as error:
+        except vela.FailedError as error:
+            self._check_system()
             raise RegionRefusedError(f"Vela says: {error}") from None
+
+    def _check_system(self) -> None:
+        """Keeps a fault of the settings from being blamed on one layer after another."""
+        try:
+            vela.compile_tosa(TosaFile.trivial().flatbuffer, self.system)
+        except vela.FailedError as error:
+            raise ToolchainError(
+                f"Vela compiles nothing for {self.name} with {self.system.system_config} and "
+                f"{self.system.memory_mode}: {error}.\n"
+                "  Check the target options system_config, memory_mode and config_file."
+            ) from None

@@ -20,22 +20,19 @@ _NOT_ON_U55 = frozenset(
 
 def check(operator: Operator, family: EthosFamily) -> None:
     """Raises `NotTakenError` if the NPU does not run the operator."""
-    elements = {tensor.element for tensor in (*operator.tensors, operator.result)}
-    expect(
-        not any(element.dtype.is_float for element in elements),
-        "an Ethos-U has no floats, and this was not quantized",
-    )
     if operator.name in _CONVOLUTIONS:
         is_constant = all(tensor.data is not None for tensor in operator.tensors[1:])
         expect(is_constant, "an Ethos-U's weights are constants")
     if family is not EthosFamily.U85:
-        lack = "bool" if Element.BOOL in elements else _lack_of_u55(operator)
+        lack = _lack_of_u55(operator)
         expect(lack is None, f"an Ethos-{family.name} has no {lack}, though an Ethos-U85 has")
 
 
 def _lack_of_u55(operator: Operator) -> str | None:
     name, x, result = operator.name, operator.tensors[0], operator.result
     match name:
+        case _ if Element.BOOL in (x.element, result.element):
+            return "bool"
         case _ if name in _NOT_ON_U55:
             return name
         case "CONV2D" | "DEPTHWISE_CONV2D" | "MAX_POOL2D":

@@ -9,7 +9,8 @@ from tinsmith.backends.interface import Footprint, Measurement
 from tinsmith.backends.tosa.flatbuffer import serialize
 from tinsmith.backends.tosa.model import Model, NotTakenError, Operator
 from tinsmith.backends.tosa.translate import operators_of, translate
-from tinsmith.ir import Array, Graph, Node, Op
+from tinsmith.ir import Array, Builder, DType, Graph, Node, Op, TensorType, Value
+from tinsmith.ops import compose as c
 from tinsmith.toolchain import tosa
 
 
@@ -25,6 +26,12 @@ class TosaFile:
     def of(region: Graph) -> "TosaFile":
         model = translate(region)
         return TosaFile(region, model, serialize(model))
+
+    @staticmethod
+    def trivial() -> "TosaFile":
+        """The sum of two int32, to tell whether a tool works at all."""
+        b, x = Builder(), Value(TensorType(DType.INT32, (1,)))
+        return TosaFile.of(b.finish([x], [c.add(b, x, x)]))
 
 
 @dataclass(frozen=True)

@@ -8,18 +8,15 @@ import numpy as np
 
 from tinsmith.backends.tosa.reference import Tosa, TosaFile, TosaRegion
 from tinsmith.errors import ToolchainError
-from tinsmith.ir import Array, Builder, DType, Graph, TensorType, Value
-from tinsmith.ops import compose as c
+from tinsmith.ir import Array, Graph
 from tinsmith.toolchain import tools, vgf
 
 
 @functools.cache
 def driver() -> tools.Tool:
     """Only a run tells whether the Vulkan driver has what the emulation layer needs."""
-    b, x = Builder(), Value(TensorType(DType.INT32, (1,)))
     try:
-        file = TosaFile.of(b.finish([x], [c.add(b, x, x)]))
-        vgf.run(vgf.convert(file.flatbuffer), [np.ones(1, np.int32)])
+        vgf.run(vgf.convert(TosaFile.trivial().flatbuffer), [np.ones(1, np.int32)])
         works = True
     except ToolchainError:
         works = False

@@ -6,8 +6,9 @@ from functools import cached_property
 
 from tinsmith.backends import c
 from tinsmith.backends.accelerator import region_name
-from tinsmith.backends.c.executable import CExecutable
 from tinsmith.backends.c.layer import Layer, selects
+from tinsmith.backends.c.plan import Plan
+from tinsmith.backends.c.project import project_files
 from tinsmith.backends.c.source import sources, weight_files
 from tinsmith.backends.c.tensors import anything
 from tinsmith.backends.interface import Footprint
@@ -29,7 +30,7 @@ _ATTEMPTS = 4
 class EthosProgram(Offloaded):
     @cached_property
     def footprint(self) -> Footprint:
-        footprint = self._firmware.plan.footprint(*self._stack_and_code_bytes())
+        footprint = self._firmware.footprint(*self._stack_and_code_bytes())
         notes = (
             "Cycles are Vela's estimate for the NPU alone. Stack and code leave the driver out.",
             *(
@@ -58,33 +59,33 @@ class EthosProgram(Offloaded):
     def export(
         self, name: str, sample: Sequence[Array] | None = None, signature: Signature | None = None
     ) -> Mapping[str, bytes]:
-        files = dict(self._firmware.export(name, None, signature))
-        for index, node in enumerate(self._plan.graph.nodes):
-            if node in self._plan.compiled:
-                files.update(self._plan.compiled[node].export(region_name(name, index)))
+        plan = self._firmware
+        code = sources(plan, name, signature) | weight_files(plan, name)
+        files = project_files(plan, name, code, self.footprint, sample, signature)
+        for index, node in enumerate(self.plan.graph.nodes):
+            if node in self.plan.compiled:
+                files.update(self.plan.compiled[node].export(region_name(name, index)))
         return files
 
     @cached_property
     def _on_npu(self) -> Mapping[Graph, EthosRegion]:
         """In order, by their bodies, which passes leave as they are."""
-        regions = self._plan.compiled.values()
+        regions = self.plan.compiled.values()
         return {r.file.region: r for r in regions if isinstance(r, EthosRegion)}
 
     def _rescheduled(self, sram_bytes: int) -> "EthosProgram":
         compiled = {
             node: self._on_npu[region_of(node).body].within(sram_bytes)
-            for node in self._plan.compiled
+            for node in self.plan.compiled
         }
-        return EthosProgram(
-            replace(self._plan, compiled=compiled), self._accelerator, self._options
-        )
+        return EthosProgram(replace(self.plan, compiled=compiled), self._accelerator, self._options)
 
     @property
     def _arena_bytes(self) -> int:
-        return self._firmware.plan.arena_bytes
+        return self._firmware.arena_bytes
 
     def _stack_and_code_bytes(self) -> tuple[int | None, int | None]:
-        cpu, plan = self._accelerator.cpu, self._firmware.plan
+        cpu, plan = self._accelerator.cpu, self._firmware
         if not simulators.compiler_for(cpu).is_present:
             return None, None
         files = sources(plan, "model") | weight_files(plan, "model", as_array=False)
@@ -92,12 +93,12 @@ class EthosProgram(Offloaded):
         return image.stack_bytes, image.flash_bytes and image.flash_bytes - plan.weights.size
 
     def _peak(self) -> Origin:
-        plan = self._firmware.plan
+        plan = self._firmware
         layer = plan.layer_at(plan.placement.peak_step)
         return layer.origin if layer else Origin()
 
     @cached_property
-    def _firmware(self) -> CExecutable:
+    def _firmware(self) -> Plan:
         @rule(Region)
         def open_cpu_regions(b: Rewriter, node: Node[Region]) -> Replacement:
             region = self._on_npu.get(node.op.body)
@@ -107,9 +108,9 @@ class EthosProgram(Offloaded):
             b.origin = region.peak
             return None if node.origin == b.origin else b.add_multiple(node.op, *node.inputs)
 
-        graph = rewrite(self._plan.graph, [open_cpu_regions])
+        graph = rewrite(self.plan.graph, [open_cpu_regions])
         cpu = replace(self._accelerator.cpu, alignment=driver.ALIGNMENT)
-        return CExecutable(c.plan_graph(graph, cpu, selectors=[selects(Region)(self._kernels)]))
+        return c.plan_graph(graph, cpu, selectors=[selects(Region)(self._kernels)])
 
     def _kernels(self, layer: Layer[Region]) -> Sequence[Kernel]:
         """Inputs and outputs stay in the scratch, unless that would keep two scratches alive."""

@@ -50,12 +50,12 @@ class Offloaded:
 
     def __init__(self, plan: Plan, accelerator: Accelerator, options: Options) -> None:
         self.tolerance_db = plan.tolerance_db
-        self._plan, self._accelerator, self._options = plan, accelerator, options
+        self.plan, self._accelerator, self._options = plan, accelerator, options
 
     @property
     def partitions(self) -> tuple[Partition, ...]:
         """All regions but those that only convert integers at a boundary."""
-        regions = map(region_of, self._plan.graph.nodes)
+        regions = map(region_of, self.plan.graph.nodes)
         return tuple(
             _partition(region)
             for region in regions
@@ -91,7 +91,7 @@ class Offloaded:
         interpreter.run(self._encoded(inputs))
         layers = (
             part.layers or _unmeasured(node)
-            for part, node in zip(parts, self._plan.graph.nodes, strict=True)
+            for part, node in zip(parts, self.plan.graph.nodes, strict=True)
         )
         seconds = [part.seconds for part in parts if part.seconds is not None]
         return Measurement(
@@ -102,9 +102,9 @@ class Offloaded:
 
     @cached_property
     def footprint(self) -> Footprint:
-        graph = self._plan.graph
+        graph = self.plan.graph
         parts = [region.footprint for region in self._shipped.values()]
-        on_cpu = [r.footprint for n, r in self._shipped.items() if n not in self._plan.compiled]
+        on_cpu = [r.footprint for n, r in self._shipped.items() if n not in self.plan.compiled]
         stacks = [part.stack_bytes for part in on_cpu if part.stack_bytes is not None]
         state_bytes = sum(state.initial.nbytes for state in graph.states)
         layers = (p.layers or _unmeasured(node) for p, node in zip(parts, graph.nodes, strict=True))
@@ -129,7 +129,7 @@ class Offloaded:
     def export(
         self, name: str, sample: Sequence[Array] | None = None, signature: Signature | None = None
     ) -> Mapping[str, bytes]:
-        graph = self._plan.graph
+        graph = self.plan.graph
         files = {**manifest(name, graph), **self._accelerator.glue(name, graph)}
         for index, region in enumerate(self._shipped.values()):
             files.update(region.export(region_name(name, index)))
@@ -137,7 +137,7 @@ class Offloaded:
 
     def _estimated_cycles(self) -> int | None:
         """Of the accelerator alone."""
-        regions = self._plan.compiled.values()
+        regions = self.plan.compiled.values()
         return _total(region.footprint.estimated_cycles for region in regions) or None
 
     @cached_property
@@ -155,10 +155,10 @@ class Offloaded:
         return self._regions(cpu if host.can_run(cpu) else host.best_target())
 
     def _regions(self, cpu: CpuTarget) -> Mapping[Node[Op], CompiledRegion]:
-        compiled, threads = self._plan.compiled, self._options.threads
+        compiled, threads = self.plan.compiled, self._options.threads
         return {
             node: compiled.get(node) or c.compile_graph(region_of(node).body, cpu, threads)
-            for node in self._plan.graph.nodes
+            for node in self.plan.graph.nodes
         }
 
     def _calling(
@@ -171,10 +171,10 @@ class Offloaded:
             body = node.op.body
             return b.add_multiple(_Call(body, runner(regions[body])), *node.inputs)
 
-        return rewrite(self._plan.graph, [call])
+        return rewrite(self.plan.graph, [call])
 
     def _encoded(self, inputs: Sequence[Array]) -> list[Array]:
-        pairs = zip(self._plan.graph.inputs, inputs, strict=True)
+        pairs = zip(self.plan.graph.inputs, inputs, strict=True)
         return [
             value.type.encode(x) if x.dtype.kind == "f" else np.asarray(x) for value, x in pairs
         ]

@@ -11,7 +11,11 @@ from tinsmith.ops.nested import Region
 from tinsmith.passes.lower import lower
 from tinsmith.passes.narrow import is_wide, narrow
 from tinsmith.passes.partition import CpuModules, extract, is_sum, partition
+from tinsmith.passes.prune import prune
 from tinsmith.passes.ranges import Ranges
+
+# NPUs work on channels in blocks, so removing fewer than a block saves nothing.
+_CHANNEL_MULTIPLE = 8
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ def make_plan(graph: Graph, accelerator: Accelerator, options: Options) -> Plan:
     accelerator.check(graph, options.precision)
     cpu_modules = CpuModules(options.cpu_modules)
     cpu_modules.check(graph)
-    narrowed = narrow(graph)
+    narrowed = narrow(prune(graph, _CHANNEL_MULTIPLE))
     discovered: dict[Hashable, str] = {}
     while True:
         refusal = functools.cache(functools.partial(_refusal, accelerator, Ranges(), discovered))
