@@ -77,6 +77,12 @@ def test_a_fault_hides_from_the_usual_test_and_is_named_by_ours(
     assert not report.passed and finding in str(report)
 
 
+def test_a_sweep_with_a_tile_keeps_it_and_sizes_its_shapes_by_it():
+    trials = tile.check(rms_norm, tile=(2, 3), scales=[1]).trials
+    assert {trial.tile for trial in trials} == {(2, 3)}
+    assert {(2, 3), (5, 7)} <= {trial.shape for trial in trials}
+
+
 def test_the_figures_of_a_comparison():
     errors = measure("y", np.float16([[1, 2, 4 + 2**-5]]), np.array([[1, 2 + 2**-9, 4]]))
     assert (errors.absolute, errors.relative, errors.ulps) == (2**-5, 2**-7, 8)

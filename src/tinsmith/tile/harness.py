@@ -139,30 +139,34 @@ def _taken_whole(block: Sequence[Statement]) -> Iterator[str]:
             yield from _taken_whole(statement.body)
 
 
-def _tilings(program: Program) -> Iterator[tuple[Shape, Shape]]:
-    """Shapes below the capacity, at it and raggedly beyond it, with whole, thin and odd tiles."""
-    capacity, others = program.capacity, len(program.capacity) - 1
-    default = (0,) * len(capacity)
-    odd = tuple(min(n, 3 + 2 * axis) for axis, n in enumerate(capacity))
+def _tilings(program: Program, full: Shape) -> Iterator[tuple[Shape, Shape]]:
+    """Shapes below a full tile, at it and raggedly beyond it, with full, thin and odd tiles."""
+    others = len(full) - 1
+    default = (0,) * len(full)
+    odd = tuple(min(n, 3 + 2 * axis) for axis, n in enumerate(full))
     whole = set(_taken_whole(program.body))
     for shape, tile in (
-        ([1] * len(capacity), default),
-        ([*[1] * others, 7], capacity),
-        (capacity, default),
-        ([n + 3 + axis for axis, n in enumerate(capacity)], capacity),
-        ([*[4] * others, 2 * capacity[-1] + 1], default),
-        ([max(n // 2 - 3, 5) for n in capacity], (1, *default[1:])),
+        ([1] * len(full), default),
+        ([*[1] * others, 7], full),
+        (full, default),
+        ([n + 3 + axis for axis, n in enumerate(full)], full),
+        ([*[4] * others, 2 * full[-1] + 1], default),
+        ([max(n // 2 - 3, 5) for n in full], (1, *default[1:])),
         ([2 * n + 1 for n in odd], odd),
     ):
         # A kernel that always takes an axis whole refuses more of it than its capacity.
-        axes = zip(program.axes, shape, capacity, strict=True)
+        axes = zip(program.axes, shape, program.capacity, strict=True)
         yield tuple(min(n, room) if extent_of(a).name in whole else n for a, n, room in axes), tile
 
 
 def sweep(kernel: Kernel, tile: Sequence[int] | None = None) -> list[Launch]:
     """The launches that a check without a shape tries."""
+    fulls = [(program, program.capacity) for program in programs(kernel)]
+    if tile is not None:
+        least = launch(kernel, (1,) * len(kernel.axes), tile)
+        fulls = [(least.program, least.tile)]
     launches = {}
-    for shape, own in chain.from_iterable(map(_tilings, programs(kernel))):
+    for shape, own in chain.from_iterable(_tilings(*pair) for pair in fulls):
         settled = launch(kernel, shape, own if tile is None else tile)
         launches[settled.shape, settled.tile] = settled
     return list(launches.values())

@@ -17,9 +17,9 @@ from tinsmith.backends.pto.schedule import schedule
 from tinsmith.ir import Builder, DType, Interpreter, TensorType, Value, constant
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import MatMul
-from tinsmith.ops.elementwise import Clamp
+from tinsmith.ops.elementwise import BinaryFunction, Clamp, Comparison, UnaryFunction
 from tinsmith.ops.indexing import Take
-from tinsmith.ops.movement import Slice
+from tinsmith.ops.movement import Pad, Slice
 from tinsmith.ops.normalization import Attention, LayerNorm, RmsNorm, Softmax
 from tinsmith.ops.reduction import Reduction
 from tinsmith.targets.cpu import PORTABLE
@@ -107,6 +107,10 @@ def every_selection(b, x, flags, random):
         yield c.sub(b, other, x)
     yield c.broadcast(b, c.narrow(b, x, 3, 0, 1), x.shape)
     yield c.select(b, flags, x, -1.0)
+    signs = [c.compare(b, comparison, x, weights(5, 1)) for comparison in Comparison]
+    yield from (c.unary(b, UnaryFunction.NOT, sign) for sign in signs)
+    yield from (c.binary(b, BinaryFunction(name), flags, signs[2]) for name in ("and", "or", "xor"))
+    yield b.add(Pad(((0, 0), (1, 0), (0, 2), (3, 1)), 0.5), x)
     yield b.add(Clamp(-0.5, 0.25), x)
     yield b.add(Softmax(3, log=True), x)
     yield b.add(LayerNorm(1e-5), x, weights(7), weights(7))

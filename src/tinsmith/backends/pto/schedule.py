@@ -1,6 +1,6 @@
 """A graph as a run of kernel launches, with each tensor placed in global memory."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from tinsmith.backends.pto.selection import Call, select
@@ -44,10 +44,14 @@ def cheapest(call: Call) -> Launch:
     return min(launches, key=lambda one: (one.counts.bytes_moved, one.counts.instructions))
 
 
-def _launches(node: Node[Op]) -> list[tuple[Launch, tuple[Value, ...]]]:
-    if isinstance(node.op, Custom) and isinstance(node.op.implementation, Launch):
-        return [(node.op.implementation, ())]
-    return [(cheapest(call), call.constants) for call in select(node)]
+def _steps(node: Node[Op], operands: tuple[Value, ...]) -> Iterator[Step]:
+    if isinstance(node.op, Custom) and isinstance(launch := node.op.implementation, Launch):
+        yield Step(node, launch, operands, tuple(map(Value, launch.outputs)))
+        return
+    for call in select(node):
+        launch, inputs = cheapest(call), (*call.leading, *operands, *call.constants)
+        operands = tuple(map(Value, launch.outputs))
+        yield Step(node, launch, inputs, operands)
 
 
 def schedule(graph: Graph) -> Schedule:
@@ -55,11 +59,9 @@ def schedule(graph: Graph) -> Schedule:
     storage: dict[Value, Value] = {}
     for node in graph.nodes:
         operands = tuple(storage.get(value, value) for value in node.inputs)
-        for launch, constants in _launches(node):
-            results = tuple(map(Value, launch.outputs))
-            steps.append(Step(node, launch, (*operands, *constants), results))
-            operands = results
-        storage.update(zip(node.outputs, operands, strict=True))
+        own = list(_steps(node, operands))
+        steps += own
+        storage.update(zip(node.outputs, own[-1].outputs if own else operands, strict=True))
     outputs = tuple(storage.get(value, value) for value in graph.outputs)
 
     uses = [graph.inputs, *((*step.inputs, *step.outputs) for step in steps), outputs]

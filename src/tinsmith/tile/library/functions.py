@@ -73,6 +73,15 @@ def _shared(arity: int, function: Callable[..., Any]) -> Function:
     return Function(arity, function, function)
 
 
+def _comparison(compare: Callable[[Any, Any], Any]) -> Function:
+    """Gives 1 or 0."""
+
+    def on_tiles(a: Tile, b: Tile) -> Tile:
+        return tile.where(compare(a, b), tile.full(1, np.float32, 1, 1), 0)
+
+    return Function(2, on_tiles, compare)
+
+
 FUNCTIONS = {
     "copy": _shared(1, lambda x: x),
     "neg": _shared(1, operator.neg),
@@ -93,6 +102,10 @@ FUNCTIONS = {
     "div": _shared(2, operator.truediv),
     "max": Function(2, tile.maximum, np.maximum),
     "min": Function(2, tile.minimum, np.minimum),
+    "equal": _comparison(operator.eq),
+    "not_equal": _comparison(operator.ne),
+    "less": _comparison(operator.lt),
+    "less_equal": _comparison(operator.le),
     "swiglu": Function(2, lambda gate, up: silu(gate) * up, lambda g, up: g * _logistic(g) * up),
     "select": Function(3, lambda on, a, b: tile.where(on != 0, a, b), np.where),
 }

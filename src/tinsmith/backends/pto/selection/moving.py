@@ -1,0 +1,94 @@
+"""Selectors for the operators that only move elements, on any dtype that a tile holds."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tinsmith.backends.pto.selection.table import Call, configured, need, selects
+from tinsmith.ir import DType, Node, constant
+from tinsmith.ops.indexing import Take
+from tinsmith.ops.movement import Concat, Pad, Reshape, Slice, Transpose
+from tinsmith.tile.library import movement
+
+
+@selects(Reshape)
+def _reshape(node: Node[Reshape]) -> Iterator[Call]:
+    return iter(())
+
+
+@selects(Transpose)
+def _transpose(node: Node[Transpose]) -> Iterator[Call]:
+    """Each call brings forward the next run of axes that are in order already."""
+    x = node.inputs[0]
+    wanted = [axis for axis in node.op.permutation if x.shape[axis] > 1]
+    order = sorted(wanted)
+    for first, axis in enumerate(wanted):
+        if (begin := order.index(axis)) == first:
+            continue
+        end = begin + 1
+        while end < len(order) and order[end] == wanted[first + end - begin]:
+            end += 1
+        parts = order[:first], order[first:begin], order[begin:end], order[end:]
+        outer, passed, moved, inner = (math.prod(x.shape[a] for a in part) for part in parts)
+        order = parts[0] + parts[2] + parts[1] + parts[3]
+        if inner == 1:
+            yield Call(configured(movement.transpose, x.dtype, batch=(outer,)), (passed, moved))
+        else:
+            kernel = configured(movement.split_heads, x.dtype, heads=moved, batch=(outer,))
+            yield Call(kernel, (passed, inner))
+
+
+@selects(Slice)
+def _slice(node: Node[Slice]) -> Iterator[Call]:
+    """An axis is cropped to whole steps, and then each step to one position."""
+    x, op = node.inputs[0], node.op
+
+    def crop(rows_: int, width: int, start: int, kept: int) -> Iterator[Call]:
+        if kept < width:
+            kernel = configured(movement.crop, x.dtype, before=start, after=width - start - kept)
+            yield Call(kernel, (rows_, kept))
+
+    for axis, (extent, start, count) in enumerate(zip(x.shape, op.start, op.shape, strict=True)):
+        step = op.step[axis] if count > 1 else 1
+        need(0 < count * step <= extent, "pto takes a slice of whole steps, and only forwards")
+        outer, inner = math.prod(op.shape[:axis]), math.prod(x.shape[axis + 1 :])
+        first = min(start, extent - count * step)
+        yield from crop(outer, extent * inner, first * inner, count * step * inner)
+        yield from crop(outer * count, step * inner, (start - first) * inner, inner)
+
+
+def _joining(dtype: DType, outer: int, widths: Sequence[int]) -> Call:
+    return Call(configured(movement.concat, dtype, others=tuple(widths[1:])), (outer, widths[0]))
+
+
+@selects(Concat)
+def _concat(node: Node[Concat]) -> Iterator[Call]:
+    axis, result = node.op.axis, node.output
+    widths = [math.prod(part.shape[axis:]) for part in node.inputs]
+    yield _joining(result.dtype, math.prod(result.shape[:axis]), widths)
+
+
+@selects(Pad)
+def _pad(node: Node[Pad]) -> Iterator[Call]:
+    """Joins constants to both ends of each axis in turn."""
+    x, result = node.inputs[0], node.output
+    fill = np.array(node.op.value, x.dtype.numpy)
+    for axis, padding in enumerate(node.op.padding):
+        outer, inner = math.prod(result.shape[:axis]), math.prod(x.shape[axis + 1 :])
+        before, after = (
+            (constant(np.broadcast_to(fill, (outer, count * inner))),) if count else ()
+            for count in padding
+        )
+        if any(padding):
+            widths = [count * inner for count in (padding[0], x.shape[axis], padding[1]) if count]
+            yield replace(_joining(x.dtype, outer, widths), leading=before, constants=after)
+
+
+@selects(Take)
+def _take(node: Node[Take]) -> Iterator[Call]:
+    (table, indices), axis = node.inputs, node.op.axis
+    need(math.prod(table.shape[:axis]) == 1 and not node.op.wrap, "pto gathers only whole rows")
+    kernel = configured(movement.gather, table.dtype, entries=table.shape[axis])
+    yield Call(kernel, (indices.type.size, math.prod(table.shape[axis + 1 :])))
