@@ -23,6 +23,7 @@ from tinsmith.toolchain import cache, tools, worker
 _PACKAGES = ("onnx", "onnxruntime", "onnxruntime_qnn")
 _ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1"}
 _SECONDS = 3600
+_QUOTED_LINES = 5
 
 WRAPPER = "context.onnx"
 BINARY = "context_qnn.bin"
@@ -35,8 +36,11 @@ _SESSION_SETTINGS = {
 }
 _COMPILER_SETTINGS = {"ep.context_enable": "1", "ep.context_embed_mode": "0"}
 _REFUSALS = {
-    r"Unsupported nodes in QNN EP: \{ name: \w+, type: (\w+)": r"QNN refuses this \1",
+    r"(?:Unsupported nodes in QNN EP: .*? type: |failed for node .* of type `)(\w+)": (
+        r"QNN refuses this \1"
+    ),
     r"Failed to (compose|finalize) Q": r"QNN's compiler fails to \1 it",
+    r"assigned to the default CPU EP": "QNN refuses it, and does not say why",
 }
 
 
@@ -113,9 +117,10 @@ def _compile(model: bytes, soc: str, folder: Path) -> None:
 
 def _reason(log: str) -> str:
     for pattern, reason in _REFUSALS.items():
-        if found := re.search(pattern, log):
+        if (found := re.search(pattern, log)) and "SetupBackend failed" not in log:
             return found.expand(reason)
-    quoted = (f"  {line[-300:]}" for line in log.splitlines()[-8:] if line)
+    lines = re.sub(r"\x1b\[[\d;]*m", "", log).splitlines()
+    quoted = [f"  {line[-300:]}" for line in lines if line][-_QUOTED_LINES:]
     raise ToolchainError("\n".join(["QNN's compiler failed.", *quoted]))
 
 

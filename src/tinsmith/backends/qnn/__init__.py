@@ -12,7 +12,7 @@ from tinsmith.passes.ranges import Ranges
 from tinsmith.targets.qnn import QnnTarget
 from tinsmith.toolchain import qnn, tools
 
-TOLERANCE_DB = {DType.INT8: 15.0, DType.INT16: 30.0, DType.FLOAT16: 35.0}
+TOLERANCE_DB = {DType.INT8: 25.0, DType.INT16: 35.0, DType.FLOAT16: 40.0}
 """The least SQNR against the interpreter, by the coarsest type that a model computes in."""
 
 

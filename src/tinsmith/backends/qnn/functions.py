@@ -22,9 +22,7 @@ UNARY = {
     UnaryFunction.GELU: "Gelu",
     UnaryFunction.HARDSWISH: "HardSwish",
 }
-UNARY_IN_PARTS = frozenset(
-    {UnaryFunction.RSQRT, UnaryFunction.SILU, UnaryFunction.GELU_TANH, UnaryFunction.HARDSIGMOID}
-)
+UNARY_IN_PARTS = frozenset({UnaryFunction.RSQRT, UnaryFunction.SILU, UnaryFunction.HARDSIGMOID})
 """These take attributes, or two nodes."""
 
 BINARY = {

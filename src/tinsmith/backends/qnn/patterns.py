@@ -22,7 +22,6 @@ _TABULATED = (
     UnaryFunction.HARDSWISH,
     UnaryFunction.HARDSIGMOID,
     UnaryFunction.EXP,
-    UnaryFunction.LOG,
     UnaryFunction.SQRT,
     UnaryFunction.ABS,
 )
@@ -57,8 +56,9 @@ def function_of(operands: Sequence[Value], rescale: Rescale | None = None) -> Un
     real = Tensor(x.type.decode(codes).ravel(), TensorType(DType.FLOAT32, codes.shape))
     for function in _TABULATED:
         with np.errstate(all="ignore"):
-            exact = result.encode(Unary(function).evaluate(real))
-        if np.abs(exact.astype(int) - held).max() <= _TABLE_STEPS[result.dtype]:
+            exact = Unary(function).evaluate(real)
+        distance = np.abs(result.encode(exact).astype(int) - held).max()
+        if np.isfinite(exact).all() and distance <= _TABLE_STEPS[result.dtype]:
             return function
     return None
 

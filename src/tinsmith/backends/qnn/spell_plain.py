@@ -7,7 +7,7 @@ import numpy as np
 from tinsmith.backends.qnn.functions import BINARY, COMPARISONS, REDUCTIONS, UNARY
 from tinsmith.backends.qnn.translation import Spellings, Translation
 from tinsmith.backends.qnn.writer import Encoding, Term
-from tinsmith.ir import Node, Value
+from tinsmith.ir import Node
 from tinsmith.ops.elementwise import (
     Binary,
     Cast,
@@ -39,8 +39,6 @@ def apply_unary(t: Translation, function: UnaryFunction, x: Term, result: Encodi
             return t.move("Exp", t.move("Clip", x, *bounds))
         case UnaryFunction.RSQRT:
             return t.move("Reciprocal", t.move("Sqrt", x))
-        case UnaryFunction.GELU_TANH:
-            return t.apply("Gelu", [x], result, approximate="tanh")
         case UnaryFunction.HARDSIGMOID:
             return t.apply("HardSigmoid", [x], result, alpha=1 / 6, beta=0.5)
     return t.apply(UNARY[function], [x], result)
@@ -76,17 +74,17 @@ def _select(t: Translation, node: Node[Select]) -> Term:
 
 @SPELLINGS.of(Clamp)
 def _clamp(t: Translation, node: Node[Clamp]) -> Term:
+    """Not as Clip, which QNN drops after a quantized convolution."""
     (x,) = node.inputs
-    bounds = [
-        None if bound is None else _real_scalar(t, x, bound)
-        for bound in (node.op.low, node.op.high)
-    ]
-    return t.move("Clip", t.term(x), *bounds)
-
-
-def _real_scalar(t: Translation, like: Value, stored: float) -> Term:
-    with np.errstate(over="ignore"):
-        return t.constant(like.type.decode(np.array(stored, like.dtype.numpy)).reshape(()))
+    clamped, unbounded = t.term(x), x.dtype.limits if x.dtype.is_integer else (-np.inf, np.inf)
+    for kind, bound, limit in zip(
+        ("Max", "Min"), (node.op.low, node.op.high), unbounded, strict=True
+    ):
+        if kind == "Max" and bound == 0 and x.dtype.is_float:
+            clamped = t.move("Relu", clamped)
+        elif bound not in (None, limit):
+            clamped = t.move(kind, clamped, t.like(x, np.full((1,) * x.rank, bound)))
+    return clamped
 
 
 @SPELLINGS.of(Cast)
@@ -129,7 +127,7 @@ def _concat(t: Translation, node: Node[Concat]) -> Term:
 @SPELLINGS.of(Pad)
 def _pad(t: Translation, node: Node[Pad]) -> Term:
     (x,) = node.inputs
-    filling = _real_scalar(t, x, node.op.value)
+    filling = t.constant(x.type.decode(np.array(node.op.value, x.dtype.numpy)).reshape(()))
     return t.move("Pad", t.term(x), t.integers(pads(node.op.padding)), filling)
 
 

@@ -113,6 +113,8 @@ def _of_floats(node: Node[Op]) -> str | None:
     match node.op:
         case Binary(BinaryFunction.POW) if not _is_never_zero(node.inputs[1]):
             return "QNN gives 0 for 0 to the power of 0"
+        case Unary(UnaryFunction.GELU):
+            return "QNN's float16 GELU is biased on negative inputs"
         case Softmax(log=True):
             return "QNN's log softmax is wrong on rows with a wide range"
         case Scan():
@@ -144,16 +146,14 @@ def _of_integers(node: Node[Op], ranges: Ranges) -> str | None:
         case Binary(BinaryFunction.ADD | BinaryFunction.SUB | BinaryFunction.MUL):
             fits = ranges[node.output] != Interval.of_type(DType.INT32)
             return None if fits else "the result may leave int32, where QNN saturates"
-        case (
-            Clamp() | TopK() | ArgReduce(largest=True) | Reduce(Reduction.SUM) | Scan(Reduction.SUM)
-        ):
+        case TopK() | ArgReduce(largest=True) | Reduce(Reduction.SUM) | Scan(Reduction.SUM):
             exact = all(ranges[v].within(_EXACT_IN_FLOAT32) for v in (*node.inputs, *node.outputs))
             return None if exact else "values may pass 2**24, and QNN takes them through float32"
         case Binary(BinaryFunction.DIV | BinaryFunction.MAX | BinaryFunction.MIN):
             return None
         case Unary(UnaryFunction.ABS) | Reduce(Reduction.MAX | Reduction.MIN):
             return None
-    takes = isinstance(node.op, (*_MOVEMENT, Compare, Select, Scatter))
+    takes = isinstance(node.op, (*_MOVEMENT, Compare, Select, Scatter, Clamp))
     return None if takes else _lacks(node, "int32")
 
 

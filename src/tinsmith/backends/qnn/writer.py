@@ -52,11 +52,11 @@ class Encoding:
         return Encoding.of(type_.quantization.scale, int(zero_point), zero_point.dtype)
 
 
-def _widened(encoding: Encoding | None, finer: int) -> Encoding | None:
-    """Activations of 8 bits in 16, with steps that are this much finer. Others as they are."""
+def _widened(encoding: Encoding | None) -> Encoding | None:
+    """Activations of 8 bits as the high byte of 16. Others as they are."""
     if encoding is None or encoding.dtype != np.uint8:
         return encoding
-    return Encoding.of(encoding.scales / finer, int(encoding.zero_point) * finer, np.uint16)
+    return Encoding.of(encoding.scales / 256, int(encoding.zero_point) * 256, np.uint16)
 
 
 def unsigned_codes(codes: Array) -> Array:
@@ -133,9 +133,8 @@ class Writer:
         encodings = [*(term.encoding for term in operands if term), *results]
         if {np.dtype(np.uint8), np.dtype(np.uint16)} <= {e.dtype for e in encodings if e}:
             # QNN's operators have one width, and only its conversions change that.
-            wide = [term and self.convert(term, _widened(term.encoding, 1)) for term in operands]
-            fine = [_widened(result, 256) for result in results]
-            computed = self.apply_multiple(kind, wide, fine, **attributes)
+            wide = [term and self.convert(term, _widened(term.encoding)) for term in operands]
+            computed = self.apply_multiple(kind, wide, list(map(_widened, results)), **attributes)
             return list(map(self.convert, computed, results))
         inputs = [self._decoded(term) if term else "" for term in operands]
         outputs = [next(self._names) for _ in results]
