@@ -39,4 +39,5 @@ def main() -> None:
     try:
         app(prog_name="tinsmith")
     except (Error, MemoryError) as error:
-        sys.exit(printable(f"{type(error).__name__}: {error}"))
+        print(printable(f"{type(error).__name__}: {error}"), file=sys.stderr)
+        sys.exit(1)

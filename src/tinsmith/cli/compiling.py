@@ -54,7 +54,7 @@ def compile(
     Example:
       tinsmith compile net.pt2 --target cortex-m4 --precision int8 --calibration data.npy -o net.tin
     """
-    source = Path(model.rpartition(".py:")[0] or model)
+    source = options.model_file(model)
     output = output or source.parent / f"{source.stem}.tin"
     options.require_distinct(output, source, calibration)
     data = options.data(calibration, mean, std, image_size)

@@ -53,13 +53,18 @@ def data(path: Path | None, mean: str | None, std: str | None, size: str | None)
 
 def model(text: str) -> tuple[Any, Any]:
     """The model and the example inputs that `MODEL.pt2` or `file.py:function` names."""
-    if factory := re.fullmatch(r"(.+\.py):(\w+)", text):
-        from tinsmith.frontend.loading import call_factory
-
-        return call_factory(Path(factory[1]), factory[2])
+    path = model_file(text)
+    if path.suffix != ".py":
+        return path, None
     if text.endswith(".py"):
         raise InputError(f"Name the function that returns (module, example_inputs): {text}:NAME")
-    return Path(text), None
+    from tinsmith.frontend.loading import call_factory
+
+    return call_factory(path, text.rpartition(":")[2])
+
+
+def model_file(text: str) -> Path:
+    return Path(re.sub(r"(?<=\.py):\w+$", "", text))
 
 
 def settings(pairs: list[str]) -> dict[str, str]:

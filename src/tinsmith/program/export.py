@@ -1,20 +1,10 @@
 """Writes an export folder, and keeps it free of an earlier export's leftovers."""
 
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from tinsmith import files
-from tinsmith.errors import InputError
-
-
-def check_name(name: str) -> None:
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
-        raise InputError(
-            f"The name {name!r} is no C identifier.\n"
-            "  Use up to 64 letters, digits and underscores, starting with a letter."
-        )
 
 
 def write(folder: Path, name: str, contents: Mapping[str, bytes]) -> None:

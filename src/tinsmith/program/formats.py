@@ -78,6 +78,9 @@ def _recognise_zip(path: Path) -> Format:
     try:
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()
+            # A cut-off archive may end in a zip that it holds, which would be read instead.
+            if min(member.header_offset for member in archive.infolist()) != 0:
+                return Format.CUT_OFF
     except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError):
         return Format.CUT_OFF
     leaves = {name.rpartition("/")[2] for name in names}

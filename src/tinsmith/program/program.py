@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinsmith import files
+from tinsmith.backends.c.source import check_name
 from tinsmith.backends.interface import Executable, Measurement
 from tinsmith.ir import Array, Interpreter
 from tinsmith.program import archive, export
@@ -98,11 +99,11 @@ class Program:
 
     def export(self, folder: files.PathLike, name: str = "model") -> Path:
         """Writes all that a firmware or an app needs. C identifiers start with `name`."""
-        export.check_name(name)
+        check_name(name)
+        model = self._model
         with self._lock:
-            contents = self._executable.export(
-                name, encoded(self._model.graph, self._model.example)
-            )
+            sample = encoded(model.graph, model.example)
+            contents = self._executable.export(name, sample, model.signature)
         export.write(Path(folder), name, contents)
         return Path(folder)
 

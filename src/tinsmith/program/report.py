@@ -8,6 +8,7 @@ from tinsmith import targets
 from tinsmith.backends.interface import Block, Executable, LayerCost, Partition
 from tinsmith.ir import Value
 from tinsmith.ir.structure import Port
+from tinsmith.program.checking.locate import Culprit, layer_before
 from tinsmith.program.model import Model, worst
 from tinsmith.quantize.report import LayerReport
 
@@ -22,6 +23,18 @@ class TensorReport:
     dtype: str
     shape: tuple[int, ...]
     stored: str
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A layer's own SQNR. It includes the rounding of its input, whose range the layer before it
+    sets, so both are named."""
+
+    sqnr_db: float
+    layer: Culprit
+
+    def __str__(self) -> str:
+        return f"{self.sqnr_db:.1f} dB in {self.layer}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,6 +60,8 @@ class Report:
     outputs: tuple[TensorReport, ...]
     notes: tuple[str, ...]
     layers: tuple[LayerReport, ...]
+    losses: tuple[Loss, ...]
+    """The few layers that lose most, the worst first."""
     partitions: tuple[Partition, ...]
     steps: tuple[LayerCost, ...] = ()
     """The kernels in the order in which they run. `blocks` count time in these."""
@@ -77,6 +92,7 @@ class Report:
             or tuple(
                 LayerReport(s.origin, s.ops, recipe.precision.value) for s in footprint.layers
             ),
+            losses=losses(model),
             partitions=executable.partitions,
             steps=footprint.layers,
             blocks=footprint.blocks,
@@ -103,10 +119,7 @@ class Report:
     def warning(self) -> str | None:
         """What a user must hear of, if the accuracy is poor."""
         if self.sqnr_db is not None and self.sqnr_db < LEAST_GOOD_SQNR_DB:
-            places = "".join(
-                f"\n  {layer.local_sqnr_db:.1f} dB in {layer.origin}"
-                for layer in lossiest(self.layers)
-            )
+            places = "".join(f"\n  {loss}" for loss in self.losses)
             return (
                 f"The SQNR is only {self.sqnr_db:.1f} dB. These layers lose most:{places}\n"
                 "  Widen them with min_sqnr_db, or calibrate on more typical inputs."
@@ -129,13 +142,24 @@ class Report:
         return fragment(self)
 
 
-def lossiest(layers: Sequence[LayerReport], count: int = 3) -> list[LayerReport]:
+def lossiest(layers: Sequence[LayerReport], count: int) -> list[LayerReport]:
     """The layers that add most noise of their own, the worst first."""
 
     def local(layer: LayerReport) -> float:
         return math.inf if layer.local_sqnr_db is None else layer.local_sqnr_db
 
     return sorted((layer for layer in layers if local(layer) < math.inf), key=local)[:count]
+
+
+def losses(model: Model) -> tuple[Loss, ...]:
+    return tuple(
+        Loss(
+            layer.local_sqnr_db,
+            Culprit(layer.origin, layer.ops, layer_before(model.graph, layer.origin)),
+        )
+        for layer in lossiest(model.accuracy.layers, 3)
+        if layer.local_sqnr_db is not None
+    )
 
 
 def _tensors(ports: Sequence[Port], values: Sequence[Value]) -> tuple[TensorReport, ...]:

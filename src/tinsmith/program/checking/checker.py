@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from tinsmith.frontend import Imported
 
 ONLY_THE_INTERPRETER = "only the interpreter, since this machine cannot run the target"
+_OWN_ROUNDING_DB = 6
 
 
 @dataclass(frozen=True)
@@ -93,15 +94,16 @@ class Checker:
         actual = from_device or run_steps(graph, runner, steps)
         stage = Stage.DEVICE if from_device else Stage.TARGET
         if source is None:
-            return Outcome((), self._target_fault(stage, steps, actual))
+            return Outcome((), self._target_fault(stage, steps, actual, None))
         eager = source.eager(steps)
-        figures = tuple(self._sqnr_db(i, eager, actual) for i in range(len(graph.outputs)))
+        figures = self._figures(eager, actual)
         overall = None
         if self.is_lossless:
             overall = first_difference(graph, steps, eager, actual, self.executable.tolerance_db)
             if overall is None:
                 return Outcome(figures, None)
-        fault = self._float_fault(source, steps, eager) or self._target_fault(stage, steps, actual)
+        fault = self._float_fault(source, steps, eager)
+        fault = fault or self._target_fault(stage, steps, actual, eager)
         if fault is None and overall:
             changed = self.changed_layer()
             fault = self._fault(Stage.MODEL if changed else stage, overall, steps, changed)
@@ -120,15 +122,21 @@ class Checker:
             return None
         if early := first_difference(graph, steps, eager, _interpreted(graph, steps)):
             inputs = leading_to(early.step, graph, steps)[0]
-            layer = locate.in_import(graph, inputs, source.imported.oracle.layers(inputs))
+            oracle = source.imported.oracle
+            layer = locate.in_import(graph, inputs, oracle.layers(inputs))
+            layer = layer or locate.in_export(graph, inputs, oracle.modules(inputs))
             return self._fault(Stage.IMPORT, early, steps, layer)
         failing = leading_to(found.step, graph, steps)
         layer = locate.in_stage(graph, failing, lambda part: Interpreter(simplify(part)))
         return self._fault(Stage.PASS, found, steps, layer)
 
-    def _target_fault(self, stage: Stage, steps: Steps, actual: Steps) -> Fault | None:
-        graph, least = self.model.graph, self.executable.tolerance_db
-        found = first_difference(graph, steps, _interpreted(graph, steps), actual, least)
+    def _target_fault(
+        self, stage: Stage, steps: Steps, actual: Steps, eager: Steps | None
+    ) -> Fault | None:
+        graph = self.model.graph
+        reference = _interpreted(graph, steps)
+        least = self._least_sqnr_db(eager, reference)
+        found = first_difference(graph, steps, reference, actual, least)
         if found is None:
             return None
         layer = None
@@ -137,12 +145,25 @@ class Checker:
             layer = locate.in_stage(graph, failing, lambda part: build(part, recipe), least)
         return self._fault(stage, found, steps, layer)
 
+    def _least_sqnr_db(self, eager: Steps | None, reference: Steps) -> float | None:
+        """A target that rounds in its own way has noise as large as the interpreter's, and apart
+        from it. So it cannot be nearer to the interpreter than that is to the float model."""
+        promised, accuracy = self.executable.tolerance_db, self.model.accuracy
+        if promised is None:
+            return None
+        saved = (*accuracy.output_sqnr_db, accuracy.example_sqnr_db)
+        own = worst(self._figures(eager, reference) if eager else saved)
+        return promised if own is None else min(promised, max(own - _OWN_ROUNDING_DB, 0))
+
     def _fault(
         self, stage: Stage, found: Difference, steps: Steps, layer: locate.Culprit | None
     ) -> Fault:
         name = self.model.signature.outputs[found.output].name
         run = f" of run {found.step}" if len(steps) > 1 else ""
         return Fault(stage, f"{name}{run} is wrong: {found.detail}", layer)
+
+    def _figures(self, eager: Steps, actual: Steps) -> tuple[float | None, ...]:
+        return tuple(self._sqnr_db(i, eager, actual) for i in range(len(self.model.graph.outputs)))
 
     def _sqnr_db(self, output: int, eager: Steps, actual: Steps) -> float | None:
         if not self.model.signature.outputs[output].dtype.is_float:

@@ -82,7 +82,7 @@ def _allowance(expected: Array, tolerance: Tolerance, spread: Array | None) -> A
     if spread is None:
         return np.asarray(allowance)
     # A few trials underestimate some elements' spread, so each gets the common one as well.
-    common = float(np.median(np.where(np.isfinite(spread), spread, 0)))
+    common = np.quantile(np.where(np.isfinite(spread), spread, 0), 0.25, method="lower")
     return np.asarray(allowance + _SPREAD_MARGIN * (spread + common))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from tinsmith.errors import Error
 from tinsmith.ir import Array, Graph, Interpreter, Node, Op, Origin, Value
+from tinsmith.ops.movement import Reshape, Transpose
 from tinsmith.program.checking.comparison import difference
 from tinsmith.program.checking.judge import first_difference, tolerance_of
 from tinsmith.program.checking.runs import Runner, Steps, encoded, run_steps
@@ -17,10 +18,13 @@ from tinsmith.program.checking.runs import Runner, Steps, encoded, run_steps
 @dataclass(frozen=True)
 class Culprit:
     origin: Origin
-    ops: tuple[str, ...] = ()
+    ops: tuple[str, ...]
+    reads: Origin | None = None
+    """The layer before it, where that may share the blame."""
 
     def __str__(self) -> str:
-        return f"{self.origin} [{', '.join(self.ops)}]" if self.ops else str(self.origin)
+        before = f", on the result of {self.reads}" if self.reads else ""
+        return f"{self.origin} [{', '.join(self.ops)}]{before}"
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,34 @@ def in_import(
 
     Interpreter(graph).run(inputs, observe)
     return _culprit(wrong[:1]) if wrong else None
+
+
+def in_export(
+    graph: Graph, inputs: Sequence[Array], eager: Iterable[tuple[str, Array]]
+) -> Culprit | None:
+    """The first module whose eager result is none of the values that the graph has for it."""
+    computed: dict[Value, Array] = {}
+    Interpreter(graph).run(inputs, computed.__setitem__)
+    tolerance = tolerance_of(graph)
+    for module, expected in eager:
+        own = [
+            (node, computed[value])
+            for node in graph.nodes
+            if f"{node.origin.module}.".startswith(f"{module}.")
+            for value in node.outputs
+            if value.shape == expected.shape
+        ]
+        if own and all(difference(expected, array, tolerance) for _, array in own):
+            return _culprit([own[-1][0]])
+    return None
+
+
+def layer_before(graph: Graph, origin: Origin) -> Origin | None:
+    """The layer that computes the first operand of the layer at `origin`."""
+    node = next((node for node in graph.nodes if node.origin == origin), None)
+    while node and (node.origin == origin or isinstance(node.op, Reshape | Transpose)):
+        node = next((value.producer for value in node.inputs if value.producer), None)
+    return node.origin if node else None
 
 
 def fingerprints(graph: Graph) -> tuple[Fingerprint, ...]:

@@ -34,7 +34,7 @@ def saturation(model: Model, steps: Steps) -> tuple[Saturation, ...]:
 
 
 def _outside(type_: TensorType, real: Array) -> float:
-    low, high = type_.decode(np.array(type_.dtype.limits) + np.array([-1, 1]))
+    low, high = type_.decode(np.array(type_.dtype.limits) + np.array([-1, 1])).ravel()
     return np.count_nonzero((real <= low) | (real >= high)) / max(real.size, 1)
 
 

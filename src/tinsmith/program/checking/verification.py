@@ -10,12 +10,11 @@ from tinsmith.ir import Array
 from tinsmith.passes.simplify import simplify
 from tinsmith.program.checking.checker import Checker, Source
 from tinsmith.program.checking.findings import Check, Fault, Stage, Verification
-from tinsmith.program.checking.locate import Culprit
 from tinsmith.program.checking.runs import Steps, has_codes
 from tinsmith.program.checking.saturation import saturation
 from tinsmith.program.model import Model, worst
 from tinsmith.program.progress import progress
-from tinsmith.program.report import LEAST_GOOD_SQNR_DB, lossiest
+from tinsmith.program.report import LEAST_GOOD_SQNR_DB, losses
 from tinsmith.program.sources import call_with, imported
 
 SCALES = (0.01, 1, 10)
@@ -51,7 +50,8 @@ def verify(checker: Checker, samples: Steps | None, from_device: Steps | None) -
         for label, steps in () if from_device else _generated(checker):
             show(f"Checking {label}")
             outcome = checker.check(steps)
-            checks.append(Check(label, worst(outcome.output_sqnr_db), outcome.fault))
+            figure = worst(outcome.output_sqnr_db) if checker.is_lossless else None
+            checks.append(Check(label, figure, outcome.fault))
     notes = []
     if checker.source is None:
         notes.append("No PyTorch model was given, so only the interpreter was compared with.")
@@ -73,7 +73,7 @@ def _check_data(checker: Checker, label: str, steps: Steps, from_device: Steps |
         if changed := checker.changed_layer():
             fault = Fault(Stage.MODEL, detail, changed)
         else:
-            layers = [Culprit(layer.origin, layer.ops) for layer in lossiest(model.accuracy.layers)]
+            layers = [loss.layer for loss in losses(model)]
             was_good = (worst(model.accuracy.output_sqnr_db) or 0) >= least
             blamed = layers[0] if layers and not (was_good and saturated) else None
             fault = Fault(Stage.QUANTIZATION, detail, blamed)

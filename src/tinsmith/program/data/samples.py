@@ -6,7 +6,7 @@ rows, which are regrouped into the model's batch.
 """
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +63,8 @@ def _items(data: Any, signature: Signature) -> Iterator[tuple[str, Any]]:
         yield "sample 0", data
     elif isinstance(data, Iterable):
         yield from ((f"sample {index}", item) for index, item in enumerate(data))
+    elif isinstance(data, Sized) and hasattr(data, "__getitem__"):
+        yield from ((f"sample {index}", data[index]) for index in range(len(data)))
     else:
         raise InputError(f"expected a path, tensors or an iterable of them, but got {data!r:.60}")
 

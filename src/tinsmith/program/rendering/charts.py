@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tinsmith.program.rendering.text import decibels, name_of, operators, size
+from tinsmith.program.rendering.text import decibels, name_of, operators, place_of, size
 from tinsmith.program.report import Report
 from tinsmith.quantize.report import LayerReport
 
@@ -52,7 +52,7 @@ def arena(report: Report) -> Chart | None:
         top = 100 - (block.offset + block.size) * scale
         boxes.append(Box(first * width, top, (last - first + 1) * width, block.size * scale, tip))
     line = [(x * width, 100 - count * scale) for i, count in enumerate(used) for x in (i, i + 1)]
-    mark = Tick((peak + 0.5) * width, f"peak: {size(used[peak])} in {names[peak]}")
+    mark = Tick((peak + 0.5) * width, f"peak: {size(used[peak])} in {place_of(steps[peak].origin)}")
     up = [Tick(100 - share, f"{report.arena_bytes * share // 100:,}") for share in (0, 50, 100)]
     return Chart(boxes, line, mark, _across(names), up)
 
@@ -81,7 +81,9 @@ def errors(layers: Sequence[LayerReport]) -> Chart | None:
     boxes = [Box((i + 0.1) * width, 0, 0.8 * width, depth(db), tip(i)) for i, db in own.items()]
     line = [((i + 0.5) * width, depth(figure)) for i, figure in left.items()]
     worst = min(own, key=own.__getitem__)
-    mark = Tick((worst + 0.5) * width, f"worst: {decibels(own[worst])} in {names[worst]}")
+    mark = Tick(
+        (worst + 0.5) * width, f"worst: {decibels(own[worst])} in {place_of(layers[worst].origin)}"
+    )
     up = [Tick(depth(figure), f"{figure} dB") for figure in range(low, high + 1, 20)]
     return Chart(boxes, line, mark, _across(names), up)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from tinsmith.backends.interface import LayerCost, Measurement, Partition
 from tinsmith.ir import Origin
 from tinsmith.program.rendering.terminal import table
-from tinsmith.program.report import Report, TensorReport, lossiest
+from tinsmith.program.report import Loss, Report, TensorReport
 
 _MOST_ROWS = 8
 
@@ -30,12 +30,9 @@ def facts(report: Report) -> list[tuple[str, str]]:
     rows += _some("output", map(_tensor, report.outputs))
     if len(report.partitions) > 1 or any(part.reason for part in report.partitions):
         rows += _some("regions", map(_region, report.partitions))
-    losses = (
-        f"{decibels(layer.local_sqnr_db)} in {layer.origin}" for layer in lossiest(report.layers)
-    )
-    rows += _some("loses most", losses)
-    kept = (f"{name_of(layer.origin)}: {layer.note}" for layer in report.layers if layer.note)
-    return rows + _some("widened", kept) + _some("note", report.notes)
+    rows += _some("loses most", map(_loss, report.losses))
+    kept = (f"{place_of(layer.origin)}: {layer.note}" for layer in report.layers if layer.note)
+    return rows + _some("widened", dict.fromkeys(kept)) + _some("note", report.notes)
 
 
 def layers(report: Report) -> str:
@@ -106,6 +103,13 @@ def name_of(origin: Origin) -> str:
     return origin.module or "(top)"
 
 
+def place_of(origin: Origin) -> str:
+    """The module and the line, or whichever is known."""
+    if origin.module and origin.file:
+        return f"{origin.module} ({source_of(origin)})"
+    return source_of(origin) or name_of(origin)
+
+
 def source_of(origin: Origin) -> str:
     return f"{origin.file}:{origin.line}" if origin.file else ""
 
@@ -120,7 +124,7 @@ def _ram(report: Report) -> str:
     if report.max_ram_bytes:
         text += f" of {report.max_ram_bytes:,} allowed"
     if (peak := report.peak_step) is not None:
-        text += f", at its peak in {name_of(report.steps[peak].origin)}"
+        text += f", at its peak in {place_of(report.steps[peak].origin)}"
     return text
 
 
@@ -135,6 +139,12 @@ def _tensor(tensor: TensorReport) -> str:
     seen = f"{tensor.dtype}{list(tensor.shape)}"
     stored = "" if tensor.stored == seen else f", stored as {tensor.stored}"
     return f"{tensor.name}: {seen}{stored}"
+
+
+def _loss(loss: Loss) -> str:
+    origin, reads = loss.layer.origin, loss.layer.reads
+    before = f", after {name_of(reads)}" if reads and reads.module != origin.module else ""
+    return f"{decibels(loss.sqnr_db)} in {place_of(origin)}{before}"
 
 
 def _region(part: Partition) -> str:
