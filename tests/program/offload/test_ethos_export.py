@@ -39,7 +39,7 @@ def convolutions(b, x, y):
 def around_the_cpu(b, x, y):
     """`skip` and the indices outlive a region that does not read them, and `y` waits for one."""
     skip = layer(b, Linear(), x, 8)
-    values, indices = b.add_multiple(TopK(4, 3), layer(b, Linear(), skip, 16))
+    values, indices = b.add_multiple(TopK(3, 3), layer(b, Linear(), skip, 16))
     return [layer(b, Linear(), c.concat(b, [values, y], 3), 5), indices, skip]
 
 
@@ -58,13 +58,15 @@ def expected_call(raw, inputs, outputs):
     call = {"commands": raw["cmd_data"].tobytes(), "weights": weights}
     call["sizes"] = len(weights), raw["scratch_size"], raw["scratch_fast_size"]
     for side, arrays in (("input", inputs), ("output", outputs)):
+        sizes = raw[f"{side}_shape"].prod(1) * raw[f"{side}_elem_size"]
+        assert sizes.tolist() == [x.nbytes for x in arrays]
         places = raw[f"{side}_region"], raw[f"{side}_offset"], (x.tobytes() for x in arrays)
         call[f"{side}s"] = list(zip(*places, strict=True))
     return call
 
 
 def status_on_the_double(model, system, folder, fails=False):
-    graph = traced(model, *(activation(DType.INT8, 1, 5, 6, 4) for _ in range(2)))
+    graph = traced(model, *(activation(DType.INT8, 1, 5, 6, channels) for channels in (4, 2)))
     executable = compiled(graph, system[0], settings={"memory_mode": system[2]})
     files, inputs, arrays, calls = executable.export("net"), random_inputs(graph), {}, []
     plan = executable.plan.graph
