@@ -102,6 +102,9 @@ def epilogues():
     yield (1, 4, 4, 8), lambda b, x: add(b, conv(b, x, 8), c.narrow(b, x, 1, 0, 1))
     yield (1, 4, 4, 8), lambda b, x: add(b, conv(b, x, 8), x, shift=24)
     yield (1, 4, 4, 8), lambda b, x: b.add(Dequantize(), b.add(MaxPool(PADDED), x))
+    yield (2, 3, 3, 7), lambda b, x: b.add(product, c.narrow(b, x, 1, 1, 1), x)
+    yield (2, 3, 3, 8), lambda b, x: b.add(product, conv(b, x, 8), c.narrow(b, x, 3, 1, 1))
+    yield (1, 5, 3, 8), lambda b, x: b.add(Clamp(0, 9), b.add(Table(), depthwise(b, x), TABLE))
     yield (3, 7), lambda b, x: b.add(Table(), add(b, x, c.narrow(b, x, 0, 2, 3, -1)), TABLE)
 
 

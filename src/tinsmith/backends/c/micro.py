@@ -2,34 +2,37 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tinsmith.arithmetic.rescale import CHEAP_SHIFT
 from tinsmith.backends.c.layer import Layer, selects
+from tinsmith.backends.c.micro_steps import (
+    COMBINING,
+    high_multipliers,
+    is_chain,
+    results_after,
+    steps_of,
+    zero_of,
+)
 from tinsmith.backends.c.tensors import dense_rows
-from tinsmith.ir import Array, DType, Node, Op, TensorType, Value
+from tinsmith.ir import Array, DType, Node, Op, TensorType
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Accumulator, apply
 from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.micro import CORES, channelwise, dense
 from tinsmith.kernels.micro.filters import Filters
 from tinsmith.kernels.micro.plain import Core
-from tinsmith.kernels.micro.results import Add, LookUp, Results, stand_alone
+from tinsmith.kernels.micro.results import Results, stand_alone
 from tinsmith.kernels.micro.sliding import Slide, Sliding
 from tinsmith.kernels.view import View
 from tinsmith.ops.contraction import Conv, Linear
 from tinsmith.ops.elementwise import Clamp
 from tinsmith.ops.pooling import MaxPool
-from tinsmith.ops.quantized.binary import QuantizedAdd
+from tinsmith.ops.quantized.binary import QuantizedAdd, QuantizedMultiply
 from tinsmith.ops.quantized.pooling import QuantizedAveragePool, QuantizedSum
-from tinsmith.ops.quantized.primitives import Reinterpret, Rescale, Table, step_bound
+from tinsmith.ops.quantized.primitives import Rescale, Table, step_bound
 from tinsmith.ops.window import Window
-
-_LARGEST_ADD_SHIFT = 22
-"""Up to this shift, the result's zero point can join the sum before it."""
 
 
 def _reads_codes(node: Node[Any]) -> bool:
@@ -73,7 +76,7 @@ def _linear(layer: Layer[Linear]) -> Sequence[Kernel] | None:
 @selects(MaxPool, when=lambda node: _reads_codes(node) and node.op.window.rank <= 2, epilogue=True)
 def _max_pool(layer: Layer[MaxPool]) -> Sequence[Kernel]:
     window = _sliding(layer, layer.op.window, -128)
-    return [channelwise.max_pool(_core(layer), window, _results(layer, layer.node))]
+    return [channelwise.max_pool(_core(layer), window, results_after(layer, layer.node))]
 
 
 def _average_filters(node: Node[QuantizedAveragePool]) -> Filters | None:
@@ -88,7 +91,7 @@ def _average_pool(layer: Layer[QuantizedAveragePool]) -> Sequence[Kernel]:
     filters = _average_filters(layer.node)
     assert filters is not None
     window = _sliding(layer, layer.op.window, layer.node.inputs[0].type.zero_point)
-    return [channelwise.depthwise(_core(layer), window, filters, _results(layer, layer.node))]
+    return [channelwise.depthwise(_core(layer), window, filters, results_after(layer, layer.node))]
 
 
 def _sums_columns(node: Node[QuantizedSum]) -> bool:
@@ -110,13 +113,14 @@ def _sum(layer: Layer[QuantizedSum]) -> Sequence[Kernel]:
     return [channelwise.column_sums(_core(layer), x, layer.output(0, dense_rows), epilogue)]
 
 
-@selects(QuantizedAdd, Clamp, Table)
+@selects(QuantizedAdd, QuantizedMultiply, Clamp, Table)
 def _elementwise(layer: Layer[Op]) -> Sequence[Kernel] | None:
-    x = layer.followers[0].inputs[0]
-    if not _is_chain(x, layer.followers) or x.shape != layer.results[0].shape:
+    first, *later = nodes = layer.followers
+    x = max(first.inputs[: 1 + isinstance(first.op, COMBINING)], key=lambda v: v.type.size)
+    is_simple = isinstance(first.op, (*COMBINING, Clamp, Table)) and x.rank > 0
+    if not is_simple or not is_chain(x, nodes) or any(isinstance(n.op, COMBINING) for n in later):
         return None
-    steps = _steps(layer, x, layer.followers)
-    return stand_alone(_core(layer), layer.output(), layer.view(x), steps)
+    return [stand_alone(_core(layer), layer.output(), layer.view(x), steps_of(layer, x, nodes))]
 
 
 SELECTORS = (_convolution, _linear, _max_pool, _average_pool, _sum, _elementwise)
@@ -154,72 +158,14 @@ def _weighted(layer: Layer[Any]) -> tuple[Filters, Results] | None:
     weights = layer.constant(1)
     x = layer.node.inputs[0].type
     filters = _filters(weights.reshape(len(weights), -1), layer.constant(2), x, rescale)
-    return (filters, _results(layer, readers[0])) if filters else None
+    return (filters, results_after(layer, readers[0])) if filters else None
 
 
 def _filters(weights: Array, biases: Array, x: TensorType, rescale: Rescale) -> Filters | None:
     """None unless the rescale gives int8 by a rounding high multiply, and sums stay in int32."""
-    multipliers = np.ldexp(rescale.multipliers, CHEAP_SHIFT - np.array(rescale.shifts))
-    is_exact = (multipliers % 1 == 0).all() and multipliers.max() < 2**30
+    multipliers = high_multipliers(rescale)
     folded = biases.astype(np.int64) - x.zero_point * weights.sum(1, np.int64)
     reach = np.abs(folded) + 128 * np.abs(weights.astype(np.int16)).sum(1, np.int64)
-    if rescale.dtype is not DType.INT8 or not is_exact or reach.max() >= 2**31:
+    if multipliers is None or reach.max() >= 2**31:
         return None
-    zero_point = rescale.quantization.zero_point if rescale.quantization else 0
-    per_channel = np.broadcast_to(multipliers.astype(np.int64), len(weights))
-    return Filters(weights, folded, per_channel, zero_point)
-
-
-def _results(layer: Layer[Any], last: Node[Op]) -> Results:
-    """The way from the codes that a tile makes, which are the result of `last`, to the output."""
-    rest = [node for node in layer.followers if node is not last]
-    if _is_chain(last.output, rest):
-        steps = _steps(layer, last.output, rest)
-        return Results(layer.output(0, dense_rows), steps)
-    translator = layer.translator()
-    translator.seed(last.output, None, None)
-    expression = translator.translate(rest)
-    return Results(layer.output(0, dense_rows), expression=expression)
-
-
-def _is_chain(codes: Value, nodes: Sequence[Node[Op]]) -> bool:
-    """Whether each node is a step: it takes the int8 codes before it, and no earlier ones."""
-    made = {codes}
-    for node in nodes:
-        others = [value for value in node.inputs if value not in made]
-        is_int8 = all(value.dtype is DType.INT8 for value in (*node.inputs, node.output))
-        if isinstance(node.op, QuantizedAdd):
-            fits = node.op.shift <= _LARGEST_ADD_SHIFT and [v.shape for v in others] == [
-                codes.shape
-            ]
-        else:
-            fits = isinstance(node.op, Clamp | Table | Reinterpret) and node.inputs[0] is codes
-        if not (fits and is_int8 and codes in node.inputs):
-            return False
-        made.add(codes := node.output)
-    return True
-
-
-def _steps(layer: Layer[Any], codes: Value, nodes: Sequence[Node[Op]]) -> list[Add | LookUp]:
-    steps: list[Add | LookUp] = []
-    for node in nodes:
-        if isinstance(op := node.op, QuantizedAdd):
-            steps.append(_add(layer, node, op, node.inputs.index(codes)))
-        elif isinstance(op, Clamp):
-            last = steps[-1] if steps else None
-            add = last if isinstance(last, Add) else Add()
-            low, high = (int(x) for x in np.clip([add.low, add.high], op.low, op.high))
-            steps[len(steps) - (add is last) :] = [replace(add, low=low, high=high)]
-        elif isinstance(op, Table):
-            assert node.inputs[1].data is not None
-            steps.append(LookUp(node.inputs[1].data))
-        codes = node.output
-    return steps
-
-
-def _add(layer: Layer[Any], node: Node[Op], op: QuantizedAdd, own: int) -> Add:
-    terms = zip(node.inputs, op.multipliers, strict=True)
-    offset = (2 * op.quantization.zero_point + 1) << (op.shift - 1)
-    offset -= sum(value.type.zero_point * multiplier for value, multiplier in terms)
-    multipliers = op.multipliers[own], op.multipliers[1 - own]
-    return Add(layer.view(node.inputs[1 - own]), multipliers, offset, op.shift)
+    return Filters(weights, folded, np.broadcast_to(multipliers, len(weights)), zero_of(rescale))

@@ -69,6 +69,7 @@ def _slide(kind: str, core: Core, tile: WindowTile, window: Sliding, results: Re
         with writer.pixels(first, 1) as target:
             stream = "" if tile.stream is None else f", {k.constant(tile.stream)}"
             k.line(f"{tile.routine.name}({target}, {taps}, count{stream});")
+    results.conclude(k)
     return k.finish(cost=window.pixels * window.taps * window.channels)
 
 

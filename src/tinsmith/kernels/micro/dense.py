@@ -20,7 +20,7 @@ def convolution(core: Core, window: Sliding, filters: Filters, results: Results)
 class _Convolution:
     def __init__(self, core: Core, window: Sliding, filters: Filters, results: Results) -> None:
         self._k = k = KernelBuilder("pointwise" if window.taps == 1 else "convolution")
-        self._window = window
+        self._window, self._results = window, results
         self._tile = tile = core.product(filters, window.pixels)
         self._writer = Writer(k, results, tile.rows, tile.channels)
         self._x = k.reads(window.x)
@@ -37,6 +37,7 @@ class _Convolution:
             self._from_rows()
         else:
             self._from_patches()
+        self._results.conclude(self._k)
         return self._k.finish(cost=window.pixels * tile.depth * tile.channels)
 
     def _multiply(self, rows: Index, first: Index, count: int) -> None:

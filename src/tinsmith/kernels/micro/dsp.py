@@ -11,10 +11,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from tinsmith.kernels.library import function
 from tinsmith.kernels.micro import filters as f
 from tinsmith.kernels.micro.assembly import MACROS, Assembly
 from tinsmith.kernels.micro.filters import Filters, ProductTile, Sweep, WindowTile
-from tinsmith.kernels.micro.plain import Core
+from tinsmith.kernels.micro.plain import REQUANTIZE, Core
 from tinsmith.kernels.view import Array
 
 MOST_UNROLLED_TAPS = 49
@@ -24,7 +25,18 @@ _PAIRED = [0, 2, 1, 3]
 
 
 class Dsp(Core):
-    helpers = (*Core.helpers, *MACROS)
+    helpers = (
+        *Core.helpers,
+        *MACROS,
+        function(
+            REQUANTIZE,
+            """
+            __asm__("smmlar %0, %0, %1, %2\\n ssat %0, #8, %0"
+                    : "+r"(sum) : "r"(2 * multiplier), "r"(zero_point) : "cc");
+            return (int8_t)sum;
+            """,
+        ),
+    )
 
     def product(self, filters: Filters, rows: int) -> ProductTile:
         return _three_rows(filters) if rows > 1 else _one_row(filters)
@@ -138,9 +150,7 @@ def _three_rows(filters: Filters) -> ProductTile:
             _requantize(a, second, "r12", "r1", "[r0, #-1]")
     a("add sp, #12", "pop {r4-r11, pc}")
     name = f"multiply_3x{depth}x{channels}{'_folded' * is_folded}"
-    routine = a.routine(
-        name, (*f.PRODUCT_PARAMETERS, "int32_t *panel"), "Three rows by two filters."
-    )
+    routine = a.routine(name, f.PANEL_PARAMETERS, "Three rows by two filters.")
     return ProductTile(routine, _stream(filters, 2, is_folded), 3, depth, channels, 3 * depth // 2)
 
 

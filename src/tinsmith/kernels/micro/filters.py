@@ -99,7 +99,8 @@ class Sweep:
 
 
 PRODUCT_PARAMETERS = ("int8_t *y", "const int8_t *rows", "const int32_t *stream")
+PANEL_PARAMETERS = (*PRODUCT_PARAMETERS, "int32_t *panel")
 POOL_PARAMETERS = ("int8_t *y", "const int8_t *const *taps", "int count")
 DEPTHWISE_PARAMETERS = (*POOL_PARAMETERS, "const int32_t *stream")
-ADD_PARAMETERS = ("int8_t *y", "const int8_t *a", "const int8_t *b", "const int32_t *terms")
+COMBINE_PARAMETERS = ("int8_t *y", "const int8_t *a", "const int8_t *b", "const int32_t *terms")
 SUM_PARAMETERS = ("int32_t *sums", "const int8_t *x", "int rows", "int pitch")

@@ -29,17 +29,19 @@ def _byte_loop(signature: str, body: Sequence[str], pointers: str, inputs: str =
     )
 
 
-def _add_codes() -> Helper:
+def _combine(name: str, *arithmetic: str) -> Helper:
+    """`arithmetic` leaves in q0 a function of q0 and q1, and of the four terms in r4 to r7.
+
+    r8 is minus the last term.
+    """
     a = Assembly()
     a("push {r4-r8, lr}", "ldm r3, {r3-r8, r12}", "vdup.32 q2, r8", "vdup.32 q3, r12")
-    a("rsbs r7, r7, #0", "dlstp.32 lr, r3")
+    a("rsb r8, r7, #0", "dlstp.32 lr, r3")
     with a.loop("letp lr,"):
-        a("vldrb.s32 q0, [r1], #4", "vmul.i32 q0, q0, r4")
-        a("vldrb.s32 q1, [r2], #4", "vmla.s32 q0, q1, r5")
-        a("vadd.i32 q0, q0, r6", "vshl.s32 q0, r7", "vmax.s32 q0, q0, q2", "vmin.s32 q0, q0, q3")
-        a("vstrb.32 q0, [r0], #4")
+        a("vldrb.s32 q0, [r1], #4", "vldrb.s32 q1, [r2], #4", *arithmetic)
+        a("vmax.s32 q0, q0, q2", "vmin.s32 q0, q0, q3", "vstrb.32 q0, [r0], #4")
     a("pop {r4-r8, pc}")
-    return a.routine("add_codes", f.ADD_PARAMETERS, "A quantized sum of two rows.")
+    return a.routine(name, f.COMBINE_PARAMETERS, "Two rows of codes, four at a time.")
 
 
 def _sum_four_columns() -> Helper:
@@ -71,7 +73,16 @@ class Helium(Dsp):
             "y x",
             "table",
         ),
-        _add_codes(),
+        _combine(
+            "add_codes",
+            *("vmul.i32 q0, q0, r4", "vmla.s32 q0, q1, r5"),
+            *("vadd.i32 q0, q0, r6", "vshl.s32 q0, r8"),
+        ),
+        _combine(
+            "multiply_codes",
+            *("vsub.i32 q0, q0, r4", "vsub.i32 q1, q1, r5", "vmul.i32 q0, q0, q1"),
+            *("vqrdmulh.s32 q0, q0, r6", "vadd.i32 q0, q0, r7"),
+        ),
         _sum_four_columns(),
     )
 

@@ -1,8 +1,9 @@
 """Tiles in plain C, small enough for eight registers. Other cores override what they do better."""
 
-import itertools
 import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from tinsmith.kernels.code import Code
 from tinsmith.kernels.kernel import Helper
@@ -10,12 +11,15 @@ from tinsmith.kernels.library import function
 from tinsmith.kernels.micro import filters as f
 from tinsmith.kernels.micro.filters import Filters, ProductTile, Sweep, WindowTile
 
-_ADD_SIGNATURE = f"void add_codes({', '.join(f.ADD_PARAMETERS)})"
+REQUANTIZE = "int8_t requantize(int32_t sum, int32_t multiplier, int32_t zero_point)"
+
+_FILTERS = 4
+_UNROLLED = 8
 
 _HELPERS = (
     # In halves, because these cores call a slow library routine for a 64-bit product.
     function(
-        "int8_t requantize(int32_t sum, int32_t multiplier, int32_t zero_point)",
+        REQUANTIZE,
         """
         const int32_t sum_high = sum >> 16, sum_low = sum & 0xFFFF;
         const int32_t high = multiplier >> 16, low = multiplier & 0xFFFF;
@@ -32,12 +36,24 @@ _HELPERS = (
     ),
     function("void fill_bytes(int8_t *to, int value, int count)", "memset(to, value, count)"),
     function(
-        _ADD_SIGNATURE,
+        f"void add_codes({', '.join(f.COMBINE_PARAMETERS)})",
         """
         const int32_t for_a = terms[1], for_b = terms[2], offset = terms[3], shift = terms[4];
         const int32_t low = terms[5], high = terms[6];
         for (const int8_t *end = a + terms[0]; a != end;)
             *y++ = (int8_t)clamp_int32((*a++ * for_a + *b++ * for_b + offset) >> shift, low, high);
+        """,
+        inline=False,
+    ),
+    function(
+        f"void multiply_codes({', '.join(f.COMBINE_PARAMETERS)})",
+        """
+        const int32_t zero_a = terms[1], zero_b = terms[2], multiplier = terms[3], zero = terms[4];
+        const int32_t low = terms[5], high = terms[6];
+        for (const int8_t *end = a + terms[0]; a != end;) {
+            const int32_t product = (*a++ - zero_a) * (*b++ - zero_b);
+            *y++ = (int8_t)clamp_int32(requantize(product, multiplier, zero), low, high);
+        }
         """,
         inline=False,
     ),
@@ -67,28 +83,7 @@ class Core:
 
     def product(self, filters: Filters, rows: int) -> ProductTile:
         """The best tile for a layer that has this many rows."""
-        rows, width = (2, 2) if rows > 1 else (1, 4)
-        filters = filters.padded(width, 2)
-        depth, channels = filters.depth, filters.channels
-        code = Code()
-        code.line("const int32_t zero_point = *stream++;")
-        with code.block(f"for (const int8_t *last = y + {channels}; y != last; y += {width})"):
-            places = list(itertools.product(range(rows), range(width)))
-            for row, lane in places:
-                code.line(f"int32_t sum{row}{lane} = stream[{lane}];")
-            code.line(f"const int8_t *w = (const int8_t *)(stream + {2 * width});")
-            with code.block(
-                f"for (const int8_t *x = rows; x != rows + {depth}; ++x, w += {width})"
-            ):
-                for row, lane in places:
-                    code.line(f"sum{row}{lane} += x[{row * depth}] * w[{lane}];")
-            for row, lane in places:
-                result = f"requantize(sum{row}{lane}, stream[{width + lane}], zero_point)"
-                code.line(f"y[{row * channels + lane}] = {result};")
-            code.line(f"stream += {2 * width + depth * width // 4};")
-        routine = _routine(f"multiply_{rows}x{depth}x{channels}", f.PRODUCT_PARAMETERS, code)
-        parts = [filters.biases, filters.multipliers, filters.blocks(width, 1)]
-        return ProductTile(routine, filters.stream(width, parts), rows, depth, channels)
+        return _product(filters)
 
     def depthwise(self, filters: Filters, sweep: Sweep) -> WindowTile:
         width = math.gcd(sweep.channels, 4)
@@ -127,6 +122,41 @@ class Core:
             for lane in range(width):
                 code.line(f"*y++ = (int8_t)best{lane};")
         return WindowTile(_routine(f"maximum_{sweep}", f.POOL_PARAMETERS, code))
+
+
+def _product(filters: Filters) -> ProductTile:
+    """One row by four filters. Thumb-1 and Xtensa load signed bytes slowly, so codes (in a panel)
+    and weights both have 128 added. What that puts into a sum comes off again: the weights' part
+    from the bias, and the codes' part once for the row.
+    """
+    filters = filters.padded(_FILTERS, _UNROLLED)
+    depth, channels, lanes = filters.depth, filters.channels, range(_FILTERS)
+    in_registers = ", ".join(f'"+r"({name})' for name in ("x", *(f"sum{lane}" for lane in lanes)))
+    code = Code()
+    code.line("uint8_t *const codes = (uint8_t *)panel;\nuint32_t excess = 0;")
+    with code.loop("i", depth) as i:
+        code.line(f"excess += 128 * (codes[{i}] = (uint8_t)(rows[{i}] + 128));")
+    code.line("const int32_t zero_point = *stream++;")
+    with code.block(f"for (const int8_t *last = y + {channels}; y != last; y += {_FILTERS})"):
+        for lane in lanes:
+            code.line(f"uint32_t sum{lane} = (uint32_t)stream[{lane}] - excess;")
+        code.line(f"const uint8_t *x = codes, *w = (const uint8_t *)(stream + {2 * _FILTERS});")
+        advance = f"x += {_UNROLLED}, w += {_UNROLLED * _FILTERS}"
+        with code.block(f"for (; x != codes + {depth}; {advance})"):
+            for step in range(_UNROLLED):
+                for lane in lanes:
+                    code.line(f"sum{lane} += x[{step}] * w[{step * _FILTERS + lane}];")
+                # Without this barrier GCC interleaves the steps, and spills.
+                code.line(f'__asm__("" : {in_registers});')
+        for lane in lanes:
+            result = f"requantize((int32_t)sum{lane}, stream[{_FILTERS + lane}], zero_point)"
+            code.line(f"y[{lane}] = {result};")
+        code.line(f"stream += {2 * _FILTERS + depth * _FILTERS // 4};")
+    routine = _routine(f"multiply_1x{depth}x{channels}", f.PANEL_PARAMETERS, code)
+    biases = filters.biases - 128 * filters.weights.sum(1, np.int64)
+    weights = filters.blocks(_FILTERS, 1).astype(np.uint8) ^ 128
+    stream = filters.stream(_FILTERS, [biases, filters.multipliers, weights])
+    return ProductTile(routine, stream, 1, depth, channels, depth // 4)
 
 
 def _routine(name: str, parameters: Sequence[str], code: Code) -> Helper:

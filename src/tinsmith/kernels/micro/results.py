@@ -7,6 +7,7 @@ writes, the codes go to a few rows of scratch, and steps take them from there.
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -20,33 +21,47 @@ from tinsmith.kernels.view import Array, View
 
 
 @dataclass(frozen=True)
-class Add:
-    """`clamp((code * multipliers[0] + other * multipliers[1] + offset) >> shift, low, high)`.
+class Combine:
+    """Calls a core's function of two rows of codes, and clamps what it gives."""
 
-    With nothing to add, it only clamps.
-    """
-
-    other: View | None = None
-    multipliers: tuple[int, int] = (1, 0)
-    offset: int = 0
-    shift: int = 0
+    function: str
+    other: View | None
+    """With dense rows, which may repeat. If None, the codes stand in for it."""
+    terms: tuple[int, int, int, int]
     low: int = -128
     high: int = 127
 
+    @staticmethod
+    def add(other: View | None, multipliers: tuple[int, int], offset: int, shift: int) -> "Combine":
+        """`(code * multipliers[0] + other * multipliers[1] + offset) >> shift`."""
+        return Combine("add_codes", other, (*multipliers, offset, shift))
+
+    @staticmethod
+    def multiply(
+        other: View, zeros: tuple[int, int], multiplier: int, zero_point: int
+    ) -> "Combine":
+        """`(code - zeros[0]) * (other - zeros[1])`, requantized as `Filters` are."""
+        return Combine("multiply_codes", other, (*zeros, multiplier, zero_point))
+
     def write(self, k: KernelBuilder, y: Index, x: Index, pixel: Index, count: int) -> None:
-        terms = [count, *self.multipliers, self.offset, self.shift, self.low, self.high]
+        terms = k.constant(np.array([count, *self.terms, self.low, self.high], np.int32), "terms")
         other = total(k.reads(self.other, "other"), _row(self.other, pixel)) if self.other else x
-        k.line(f"add_codes({y}, {x}, {other}, {k.constant(np.array(terms, np.int32), 'terms')});")
+        k.line(f"{self.function}({y}, {x}, {other}, {terms});")
 
 
 @dataclass(frozen=True, eq=False)
 class LookUp:
     table: Array
     """Indexed by `code + 128`."""
+    other = None
 
     def write(self, k: KernelBuilder, y: Index, x: Index, pixel: Index, count: int) -> None:
         table = k.constant(np.roll(self.table, 128), "table")
         k.line(f"look_up_codes({y}, {x}, {table}, {count});")
+
+
+Step: TypeAlias = Combine | LookUp
+UNCHANGED = Combine.add(None, (1, 0), 0, 0)
 
 
 @dataclass(frozen=True)
@@ -54,14 +69,24 @@ class Results:
     """An output with dense rows, and how to get there from codes: by steps, or by an expression."""
 
     y: View
-    steps: Sequence[Add | LookUp] = ()
+    steps: Sequence[Step] = ()
     expression: Expression | None = None
+    afterwards: Sequence[Step] = ()
+    """Steps on the whole output in place, which cost one call each."""
+
+    @staticmethod
+    def by_steps(y: View, steps: Sequence[Step]) -> "Results":
+        """A step with another operand cannot wait, as the output may be replacing that operand."""
+        staged = len(steps)
+        while y.is_dense and staged and steps[staged - 1].other is None:
+            staged -= 1
+        return Results(y, steps[:staged], afterwards=steps[staged:])
 
     @property
     def operands(self) -> Sequence[View]:
         if self.expression:
             return self.expression.views
-        return [step.other for step in self.steps if isinstance(step, Add) and step.other]
+        return [step.other for step in self.steps if step.other]
 
     def takes_directly(self, pitch: int) -> bool:
         """Whether a tile whose rows have `pitch` codes can write the output itself."""
@@ -69,7 +94,8 @@ class Results:
         return is_plain and self.y.is_dense and pitch == self.y.shape[-1]
 
     def finish(self, k: KernelBuilder, codes: str, pitch: int, first: Index, count: int) -> None:
-        """Takes `count` rows of codes, which it may overwrite, to the pixels from `first` on."""
+        """Takes `count` rows of codes to the pixels from `first` on. Steps but the last work on
+        those rows in place."""
         channels = self.y.shape[-1]
         is_one_run = pitch == channels and all(view.is_dense for view in (self.y, *self.operands))
         if is_one_run and self.expression is None:
@@ -83,6 +109,11 @@ class Results:
                 with k.loop("channel", channels) as channel:
                     code = f"{codes}[{total(times(row, pitch), channel)}]"
                     assign(k, self.y, self.expression, pixel, channel, code)
+
+    def conclude(self, k: KernelBuilder) -> None:
+        """Follows the last pixel."""
+        for step in self.afterwards:
+            step.write(k, k.writes(self.y), k.writes(self.y), 0, self.y.size)
 
     def offer_overlaps(self, k: KernelBuilder, x: View, reads_from: Array, rows: int) -> None:
         """Lets the output replace a residual, or follow the input as tiles of `rows` use it up.
@@ -102,8 +133,8 @@ class Results:
 
     def _apply_steps(self, k: KernelBuilder, codes: Index, pixel: Index, count: int) -> None:
         y = total(k.writes(self.y), _row(self.y, pixel))
-        for step in self.steps:
-            step.write(k, y if step is self.steps[-1] else codes, codes, pixel, count)
+        for number, step in enumerate(self.steps, 1):
+            step.write(k, y if number == len(self.steps) else codes, codes, pixel, count)
         if not self.steps:
             k.line(f"copy_bytes({y}, {codes}, {count});")
 
@@ -128,19 +159,17 @@ class Writer:
         results.finish(k, self._stage, self._pitch, first, count)
 
 
-def stand_alone(core: Core, y: View, x: View, steps: Sequence[Add | LookUp]) -> list[Kernel]:
-    """A kernel for each step, from one dense tensor of codes to another."""
-    kernels = []
-    for step in steps:
-        k = KernelBuilder("map")
-        k.uses(*core.helpers)
-        target = y if step is steps[-1] else View.fresh(y.element, y.shape)
-        step.write(k, k.writes(target), k.reads(x), 0, y.size)
-        for operand in (x, *Results(y, [step]).operands):
-            k.may_overlap(target, operand)
-        kernels.append(k.finish(cost=y.size))
-        x = target
-    return kernels
+def stand_alone(core: Core, y: View, x: View, steps: Sequence[Step]) -> Kernel:
+    """From one dense tensor of codes to another. Only the first step has another operand."""
+    k = KernelBuilder("map")
+    k.uses(*core.helpers)
+    results = Results(y, steps[:1], afterwards=steps[1:])
+    results.finish(k, k.reads(x), y.shape[-1], 0, y.size // y.shape[-1])
+    results.conclude(k)
+    for operand in (x, *results.operands):
+        if operand.axes == y.axes:
+            k.may_overlap(y, operand)
+    return k.finish(cost=y.size)
 
 
 def assign(
