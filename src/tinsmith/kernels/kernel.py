@@ -4,6 +4,7 @@ A kernel touches only its arguments, and its stack frame does not depend on a sh
 are independent, so any split of `[0, work)` between threads gives the same bits.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -140,9 +141,12 @@ class KernelBuilder(Code):
         self.line(f"if ({condition}) return {failure.name};")
 
     def finish(self, cost: int = 0) -> Kernel:
+        arguments, words = tuple(self._arguments.values()), set(re.findall(r"\w+", self.text))
+        for argument in arguments:
+            if argument.name not in words:
+                self.line(f"(void){argument.name};")
         if self._can_fail:
             self.line("return 0;")
-        arguments = tuple(self._arguments.values())
         read = [argument.view.storage for argument in arguments if not argument.is_written]
         overlaps = tuple(o for o in self._overlaps if read.count(o.input.storage) <= 1)
         helpers = tuple(self._helpers.values())

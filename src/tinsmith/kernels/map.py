@@ -3,12 +3,16 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from tinsmith.kernels.code import Index, ceil_div, offset, times, total, unflatten
-from tinsmith.kernels.expression import Expression, Load
+from tinsmith.kernels.element import Element
+from tinsmith.kernels.expression import Expression, Load, Lookup
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.scalar import SCALAR
+from tinsmith.kernels.vector import VectorLanes
 from tinsmith.kernels.view import View
 
 _LONGEST_ROW = 4096
@@ -75,15 +79,15 @@ def _by_rows(k: KernelBuilder, lanes: Lanes, output: View, expression: Expressio
             for view in (output, *expression.views)
         }
         if length % span == 0:
-            assign_run(k, lanes, output, expression, starts, span)
+            _assign_run(k, lanes, output, expression, starts, span)
             return
         with k.block(f"if ({cut} < {cuts - 1})"):
-            assign_run(k, lanes, output, expression, starts, span)
+            _assign_run(k, lanes, output, expression, starts, span)
         with k.block("else"):
-            assign_run(k, lanes, output, expression, starts, length % span)
+            _assign_run(k, lanes, output, expression, starts, length % span)
 
 
-def assign_run(
+def _assign_run(
     k: KernelBuilder,
     lanes: Lanes,
     output: View,
@@ -92,6 +96,20 @@ def assign_run(
     length: int,
 ) -> None:
     """Computes `length` elements along the last axis, from each view's start."""
+    if (
+        isinstance(lanes, VectorLanes)
+        and isinstance(expression, Lookup)
+        and _reads_bytes(expression)
+    ):
+        (x,), step = expression.views, 4 * lanes.count
+        table = k.constant(lanes.table.byte_table(np.roll(expression.table, 128)), "table")
+        whole = length - length % step
+        for i, _ in k.pieces("i", whole, step):
+            found = (
+                f"v_lookup_bytes({table}, v_load_raw({total(k.reads(x, 'operand'), starts[x], i)}))"
+            )
+            k.line(f"v_store_raw({total(k.writes(output), starts[output], i)}, {found});")
+        starts, length = {view: total(at, whole) for view, at in starts.items()}, length - whole
     if isinstance(expression, Load) and output.has_dense_rows and expression.view.strides[-1] == 1:
         source = total(k.reads(expression.view), starts[expression.view])
         size = length * output.element.size
@@ -100,6 +118,12 @@ def assign_run(
     for i, width in k.pieces("i", length, lanes.count):
         places = {view: total(at, times(i, view.strides[-1])) for view, at in starts.items()}
         lanes.assign(k, output, expression, places.__getitem__, width)
+
+
+def _reads_bytes(lookup: Lookup) -> bool:
+    """Whether its indices are a run of bytes, which a vector looks up four to a lane."""
+    (index,) = lookup.operands
+    return isinstance(index, Load) and index.element is Element.INT8 and index.view.strides[-1] == 1
 
 
 def _blocked(k: KernelBuilder, output: View, expression: Expression) -> None:
@@ -119,4 +143,4 @@ def _blocked(k: KernelBuilder, output: View, expression: Expression) -> None:
                     )
                     for view in views
                 }
-                assign_run(k, SCALAR, output, expression, starts, length)
+                _assign_run(k, SCALAR, output, expression, starts, length)

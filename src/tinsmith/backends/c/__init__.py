@@ -9,7 +9,7 @@ from tinsmith.backends.c.executable import CExecutable
 from tinsmith.backends.c.layer import Selector
 from tinsmith.backends.c.native import NativeExecutable
 from tinsmith.backends.c.plan import Plan, place
-from tinsmith.backends.c.schedule import is_vectorized, schedule, takes
+from tinsmith.backends.c.schedule import schedule, takes, width
 from tinsmith.backends.c.simulated import SimulatedExecutable
 from tinsmith.errors import UnsupportedError
 from tinsmith.ir import Graph, Origin
@@ -78,6 +78,6 @@ def _plan_lowered(graph: Graph, machine: Machine, selectors: Sequence[Selector])
     fused = fuse(
         graph,
         lambda node: any(s.has_epilogue and s.takes(node) for s in selectors),
-        lambda node: is_vectorized(node, machine),
+        lambda node: width(node, machine),
     )
     return place(fused, schedule(fused, machine, selectors), machine)

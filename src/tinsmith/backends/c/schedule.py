@@ -51,16 +51,19 @@ def takes(node: Node[Op], selectors: Sequence[Selector]) -> bool:
     return any(selector.takes(node) for selector in selectors)
 
 
-def is_vectorized(node: Node[Op], machine: Machine) -> bool:
-    """Whether this node's part of an epilogue runs on the machine's widest lanes."""
-    if not isinstance(node.op, Elementwise):
-        return machine.table is None or node.output.dtype not in (DType.INT64, DType.FLOAT64)
+def width(node: Node[Op], machine: Machine) -> int:
+    """How many elements the node works on at once. Fusing it with narrower ones would slow it."""
+    lanes = machine.lanes.count
+    if lanes == 1 or not isinstance(node.op, Elementwise):
+        return 1 if node.output.dtype in (DType.INT64, DType.FLOAT64) else lanes
+    if isinstance(node.op, Table) and node.output.dtype is DType.INT8:
+        return 4 * lanes
     shape = node.output.shape
 
     def fetch(value: Value) -> View:
         return (fresh(value) if value.data is None else View.constant(value.data)).broadcast(shape)
 
-    return machine.lanes.supports(Translator(fetch, shape).translate([node]))
+    return machine.lanes_for(Translator(fetch, shape).translate([node])).count
 
 
 def schedule(graph: Graph, machine: Machine, selectors: Sequence[Selector]) -> Schedule:

@@ -25,12 +25,8 @@ from tinsmith.ops.pooling import AveragePool, MaxPool
 from tinsmith.ops.quantized.dynamic import LEAST_ROW_SCALE, DynamicLinear
 from tinsmith.ops.quantized.pooling import QuantizedAveragePool, QuantizedSum
 from tinsmith.ops.quantized.primitives import step_bound, step_limits
-from tinsmith.ops.reduction import Reduce, Reduction
 
 FLOAT, INT32 = Element.FLOAT32, Element.INT32
-
-_LONGEST_SUM = 1 << 14
-"""A float32 sum of more terms needs the care of the general kernel."""
 
 
 def _is_filled(node: Node[Op]) -> bool:
@@ -199,37 +195,6 @@ def _as_three_axes(node: Node[Any]) -> tuple[int, int, int] | None:
     return math.prod(cuts[0]), math.prod(cuts[1]), math.prod(cuts[2])
 
 
-def _is_plain_sum(node: Node[Reduce]) -> bool:
-    axes = _as_three_axes(node)
-    adds = node.op.reduction in (Reduction.SUM, Reduction.MEAN)
-    return adds and _is_float32(node) and axes is not None and axes[1] <= _LONGEST_SUM
-
-
-def _summed(layer: Layer[Any], result: Expression, zero_point: int = 0) -> Sequence[Kernel]:
-    outer, terms, inner = _as_three_axes(layer.node) or (0, 0, 0)
-
-    def as_shape(view: View, middle: int = 1) -> View:
-        reshaped = view.reshaped((outer, middle, inner))
-        assert reshaped is not None
-        return reshaped
-
-    def suits(view: View) -> bool:
-        reshaped = view.reshaped((outer, terms, inner))
-        return reshaped is not None and reshaped.strides[2 if inner > 1 else 1] == 1
-
-    x, output = as_shape(layer.input(0, suits), terms), as_shape(layer.output())
-    if inner == 1 and x.element is FLOAT:
-        return [rows.sum_rows(layer.machine, x.transposed([0, 2, 1]), output, result)]
-    return [rows.sum_columns(layer.machine, x, output, result, -terms * zero_point)]
-
-
-@selects(Reduce, when=_is_plain_sum)
-def _sum(layer: Layer[Reduce]) -> Sequence[Kernel]:
-    terms = layer.node.inputs[0].type.size // layer.node.output.type.size
-    is_mean, sums = layer.op.reduction is Reduction.MEAN, Accumulator(FLOAT)
-    return _summed(layer, apply("div", sums, terms) if is_mean else sums)
-
-
 def _is_whole_sum(node: Node[QuantizedSum]) -> bool:
     axes = _as_three_axes(node)
     return axes is not None and _sum_fits(node, axes[1]) and len(node.op.rescale.shifts) == 1
@@ -238,7 +203,11 @@ def _is_whole_sum(node: Node[QuantizedSum]) -> bool:
 @selects(QuantizedSum, when=_is_whole_sum)
 def _quantized_sum(layer: Layer[QuantizedSum]) -> Sequence[Kernel]:
     result = layer.translator().rescaled(Accumulator(INT32), layer.op.rescale, 2.0**31)
-    return _summed(layer, result, layer.node.inputs[0].type.zero_point)
+    outer, terms, inner = _as_three_axes(layer.node) or (0, 0, 0)
+    x = layer.input(0).with_axes([(outer, terms * inner), (terms, inner), (inner, 1)])
+    output = layer.output().with_axes([(outer, inner), (1, 0), (inner, 1)])
+    first = -terms * layer.node.inputs[0].type.zero_point
+    return [rows.sum_codes(layer.machine, x, output, result, first)]
 
 
 @selects(Softmax, when=lambda node: _is_float32(node) and node.op.axis == node.output.rank - 1)
@@ -260,5 +229,5 @@ def _norm(layer: Layer[LayerNorm | RmsNorm]) -> Sequence[Kernel]:
 
 SELECTORS = (
     *(_linear, _convolution, _dynamic_linear, _matmul, _attention),
-    *(_max_pool, _average_pool, _quantized_average_pool, _sum, _quantized_sum, _softmax, _norm),
+    *(_max_pool, _average_pool, _quantized_average_pool, _quantized_sum, _softmax, _norm),
 )

@@ -1,5 +1,6 @@
 """AVX2 with FMA and F16C. Bytes are multiplied as int16, since `vpmaddubsw` saturates."""
 
+from tinsmith.kernels.isa import x86
 from tinsmith.kernels.isa.table import Table
 
 _PACKED = """
@@ -12,6 +13,7 @@ AVX2 = Table(
     registers=16,
     header="immintrin.h",
     attribute='#define TUNED target("avx2,fma,f16c")',
+    byte_table=x86.shuffle_differences,
     rows={
         "v_splat": "_mm256_set1_ps(x)",
         "vi_splat": "(vi)_mm256_set1_epi32(x)",
@@ -27,12 +29,8 @@ AVX2 = Table(
         "v_round": "_mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)",
         "v_nearest": "(vi)_mm256_cvtps_epi32(x)",
         "v_lookup": "(vi)_mm256_i32gather_epi32((const int *)table, (__m256i)index, 4)",
-        "v_scale": """
-            const vl even = (vl)_mm256_mul_epi32((__m256i)x, (__m256i)multiplier);
-            const vl odd_x = (vl)x >> 32, odd_multiplier = (vl)multiplier >> 32;
-            const vl odd = (vl)_mm256_mul_epi32((__m256i)odd_x, (__m256i)odd_multiplier);
-            return v_shift_products(even, odd, shift);
-            """,
+        "v_lookup_bytes": x86.shuffle_lookup(256, "_mm256_broadcastsi128_si256"),
+        "v_scale": x86.scale(256),
         "v_load_float16": "_mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)p))",
         "v_load_int8": "(vi)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)p))",
         "v_load_uint8": "(vi)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)p))",

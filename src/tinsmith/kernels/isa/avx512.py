@@ -1,6 +1,7 @@
 """AVX-512 F, BW, DQ and VL, with VNNI."""
 
 from tinsmith.kernels.element import Element
+from tinsmith.kernels.isa import x86
 from tinsmith.kernels.isa.table import Table
 
 _FIRST_LANES = "(__mmask16)((1u << n) - 1)"
@@ -11,6 +12,7 @@ AVX512 = Table(
     header="immintrin.h",
     attribute='#define TUNED target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma,f16c")',
     quad_activations=Element.UINT8,
+    byte_table=x86.shuffle_differences,
     rows={
         "v_splat": "_mm512_set1_ps(x)",
         "vi_splat": "(vi)_mm512_set1_epi32(x)",
@@ -26,12 +28,8 @@ AVX512 = Table(
         "v_round": "_mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)",
         "v_nearest": "(vi)_mm512_cvtps_epi32(x)",
         "v_lookup": "(vi)_mm512_i32gather_epi32((__m512i)index, table, 4)",
-        "v_scale": """
-            const vl even = (vl)_mm512_mul_epi32((__m512i)x, (__m512i)multiplier);
-            const vl odd_x = (vl)x >> 32, odd_multiplier = (vl)multiplier >> 32;
-            const vl odd = (vl)_mm512_mul_epi32((__m512i)odd_x, (__m512i)odd_multiplier);
-            return v_shift_products(even, odd, shift);
-            """,
+        "v_lookup_bytes": x86.shuffle_lookup(512, "_mm512_broadcast_i32x4"),
+        "v_scale": x86.scale(512),
         "v_load_float16": "_mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)p))",
         "v_load_int8": "(vi)_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)p))",
         "v_load_uint8": "(vi)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)p))",

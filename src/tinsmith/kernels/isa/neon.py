@@ -22,6 +22,7 @@ NEON = Table(
 #define TUNED target("arch=armv8.2-a+dotprod")
 #endif""",
     quad_activations=Element.INT8,
+    byte_table=lambda entries: entries,
     rows={
         "v_splat": "vdupq_n_f32(x)",
         "vi_splat": "(vi)vdupq_n_s32(x)",
@@ -37,6 +38,13 @@ NEON = Table(
         "v_round": "vrndnq_f32(x)",
         "v_nearest": "(vi)vcvtnq_s32_f32(x)",
         "v_lookup": "(vi){table[index[0]], table[index[1]], table[index[2]], table[index[3]]}",
+        "v_lookup_bytes": """
+            const uint8x16_t index = (uint8x16_t)bytes;
+            int8x16_t result = vqtbl4q_s8(vld1q_s8_x4(table), index);
+            result = vqtbx4q_s8(result, vld1q_s8_x4(table + 64), index ^ 64);
+            result = vqtbx4q_s8(result, vld1q_s8_x4(table + 128), index ^ 128);
+            return (vi)vqtbx4q_s8(result, vld1q_s8_x4(table + 192), index ^ 192);
+            """,
         "v_scale": """
             const int32x4_t a = (int32x4_t)x, b = (int32x4_t)multiplier, by = (int32x4_t)-shift;
             const int64x2_t low = vmull_s32(vget_low_s32(a), vget_low_s32(b));

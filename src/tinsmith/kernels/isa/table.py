@@ -4,10 +4,11 @@ Generated code holds floats in `vf` and integers of up to 32 bits in `vi`, which
 types of GCC and Clang. A table spells only what the operators of those types cannot say.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from tinsmith.kernels.element import Element
+from tinsmith.kernels.view import Array
 
 SIGNATURES = {
     "v_splat": "vf v_splat(float x)",
@@ -25,6 +26,8 @@ SIGNATURES = {
     "v_round": "vf v_round(vf x)",
     "v_nearest": "vi v_nearest(vf x)",
     "v_lookup": "vi v_lookup(const int32_t *table, vi index)",
+    # Each byte picks one of 256 entries, which are laid out as `Table.byte_table` has them.
+    "v_lookup_bytes": "vi v_lookup_bytes(const int8_t *table, vi bytes)",
     # The low 32 bits of (x * multiplier + (1 << (shift - 1))) >> shift.
     "v_scale": "vi v_scale(vi x, vi multiplier, vi shift)",
     # Loads widen each element to a lane, and stores saturate it.
@@ -63,5 +66,7 @@ class Table:
     attribute: str
     """C that defines `TUNED`, the function attribute that allows these instructions."""
     rows: Mapping[str, str]
+    byte_table: Callable[[Array], Array]
+    """Lays out the entries for bytes 0 to 127 and then -128 to -1."""
     quad_activations: Element | None = None
     """The type of the activations of `v_dot_quads`."""

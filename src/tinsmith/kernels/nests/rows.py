@@ -11,7 +11,6 @@ from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.nests.dot import Dot
-from tinsmith.kernels.scalar import SCALAR
 from tinsmith.kernels.view import View
 
 FLOAT = Element.FLOAT32
@@ -128,22 +127,10 @@ def normalize(
     return k.finish(8 * x.size)
 
 
-def sum_rows(machine: Machine, x: View, output: View, epilogue: Expression) -> Kernel:
-    """Sums the last axis of float32. The epilogue is scalar."""
-    k = KernelBuilder("sum")
-    row = Row(k, machine.lanes, x.shape[-1])
-    with k.items(output.size) as item:
-        total_ = row.fold("total", "add", row.reader(_row_pointer(k, k.reads(x), x, item, True)))
-        SCALAR.assign(k, output, epilogue, lambda view: offset(item, view.axes), 1, total_)
-    return k.finish(x.size)
-
-
-def sum_columns(
-    machine: Machine, x: View, output: View, epilogue: Expression, first: int = 0
-) -> Kernel:
-    """Sums the middle axis of `[outer, rows, columns]` onto `first`, as float32 or as int32."""
+def sum_codes(machine: Machine, x: View, output: View, epilogue: Expression, first: int) -> Kernel:
+    """Sums the middle axis of `[outer, rows, columns]` onto `first`, as int32."""
     k, lanes = KernelBuilder("sum"), machine.lanes_for(epilogue)
-    sums = FLOAT if x.element.is_float else Element.INT32
+    sums = Element.INT32
     outer, rows, columns = x.shape
     span = min(columns, lanes.count * (8 if lanes.count > 1 else 1))
     whole, rest = divmod(columns, span)

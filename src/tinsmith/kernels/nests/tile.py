@@ -99,6 +99,9 @@ class Tile:
             run if run <= _LONGEST_UNROLLED_RUN * dot.depth and lanes.count > 1 else dot.depth
         )
         is_plain, pitch = pitch is not None, self.pitch if pitch is None else pitch
+        if outer and lanes.count > 1:
+            # Windows overlap. A compiler that sees it shares their loads, and spills the sums.
+            k.line("\n".join(f'__asm__("" : "+r"({start}));' for start in starts))
         with ExitStack() as loops:
             turns = [times(loops.enter_context(k.loop("d", extent)), by) for extent, by in outer]
             turns.append(times(loops.enter_context(k.loop("d", run, step=unrolled)), stride))

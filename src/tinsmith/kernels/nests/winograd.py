@@ -28,8 +28,8 @@ from tinsmith.kernels.nests.sliding import whole_vectors
 from tinsmith.kernels.nests.tile import Tile
 
 _LINE_BYTES = 64
-_CHUNK_STEPS = range(80, 23, -1)
-"""Transformed weights for one row of points and this many steps fill the first cache."""
+_CHUNK_STEPS = range(48, 15, -1)
+"""Transformed weights for one row of points and this many steps stay in the first cache."""
 
 
 @dataclass(frozen=True)
