@@ -20,14 +20,14 @@ def double(rows, columns, *, factor=2):
 
 @pytest.fixture
 def run(monkeypatch, capsys, tmp_path):
-    """Gives the exit status, or the message of an error, and what was printed."""
+    """Gives the exit status, and what was printed."""
     monkeypatch.chdir(tmp_path)
 
     def command(line):
         monkeypatch.setattr("sys.argv", ["tinsmith", "tile", *line.split()])
         with pytest.raises(SystemExit) as stop:
             main()
-        return stop.value.code, capsys.readouterr().out
+        return stop.value.code, "".join(capsys.readouterr())
 
     return command
 
@@ -46,7 +46,7 @@ def test_a_users_kernel_is_checked_in_the_same_way(run, tmp_path):
     status, text = run("check own.py:double --option factor=2.01")
     assert status == 1 and "FAILED" in text
     (tmp_path / "own.py").write_text(OWN.replace("* factor", "* fcator"))
-    assert "in own.py:9: y[r, c] = x[r, c] * fcator" in run("check own.py:double")[0]
+    assert "in own.py:9: y[r, c] = x[r, c] * fcator" in run("check own.py:double")[1]
 
 
 def test_data_and_compare_judge_a_devices_output(run, tmp_path):
@@ -64,7 +64,7 @@ def test_data_and_compare_judge_a_devices_output(run, tmp_path):
     assert status == 1 and "y[5, 7]" in text
 
     y[1:].tofile(case / "output.bin")
-    assert "has 7200 bytes, and should have 7800" in run("compare rms_norm case")[0]
+    assert "has 7200 bytes, and should have 7800" in run("compare rms_norm case")[1]
 
 
 def test_list_and_emit_cover_the_registry(run, tmp_path):
@@ -94,5 +94,6 @@ def test_list_and_emit_cover_the_registry(run, tmp_path):
     ],
 )
 def test_bad_input_gets_a_clear_error_and_writes_nothing(run, tmp_path, line, message):
-    assert message in run(line)[0]
+    status, text = run(line)
+    assert status == 1 and message in text
     assert not list(tmp_path.iterdir())

@@ -1,5 +1,9 @@
 """A tile kernel as the implementation of a `torch.library` operator."""
 
+import re
+import runpy
+from pathlib import Path
+
 import pytest
 import torch
 from torch import nn
@@ -87,3 +91,11 @@ def test_a_kernel_that_differs_from_its_operator_is_caught():
 def test_a_kernel_that_does_not_fit_the_call_is_refused():
     with pytest.raises(tinsmith.UnsupportedError, match=r"(?s)1x65 does not fit.*columns\.whole"):
         tinsmith.compile(Model(width=65).eval(), (example(),), verify=False)
+
+
+def test_the_examples_of_the_manual_run(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "tile.md").read_text()
+    (tmp_path / "manual.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", manual, re.S)))
+    names = runpy.run_path(str(tmp_path / "manual.py"))
+    x = torch.linspace(-1, 1, 3000).reshape(2, 5, 300)
+    torch.testing.assert_close(names["program"](x), names["Model"]()(x))

@@ -150,7 +150,7 @@ def _tilings(program: Program, full: Shape) -> Iterator[tuple[Shape, Shape]]:
         ([*[1] * others, 7], full),
         (full, default),
         ([n + 3 + axis for axis, n in enumerate(full)], full),
-        ([*[4] * others, 2 * full[-1] + 1], default),
+        ([*[4] * others, 9 * full[-1] + 1], default),
         ([max(n // 2 - 3, 5) for n in full], (1, *default[1:])),
         ([2 * n + 1 for n in odd], odd),
     ):
