@@ -20,6 +20,7 @@ from tinsmith.kernels.view import Storage, View
 
 _LEAST_PARALLEL_COST = 100_000
 """Below this many operations, handing work to another thread costs more than it saves."""
+_PREFETCH_REACH = 4096
 
 
 @dataclass(frozen=True)
@@ -149,10 +150,10 @@ def place(graph: Graph, schedule: Schedule, machine: Machine) -> Plan:
     alignment = machine.target.alignment
 
     def size(storage: Storage) -> int:
-        workers = (
-            _workers(steps[spans[storage][0] - 1].kernel, machine) if storage.per_worker else 1
+        is_shared = (
+            storage.per_worker and _workers(steps[spans[storage][0] - 1].kernel, machine) > 1
         )
-        return round_up(storage.size, alignment) * (workers - 1) + storage.size
+        return machine.threads * worker_pitch(storage, machine) if is_shared else storage.size
 
     buffers = tuple(memory.Buffer(size(storage), *spans[storage]) for storage in storages)
     overlaps = _overlaps(steps, {storage: i for i, storage in enumerate(storages)}, machine)
@@ -165,6 +166,15 @@ def place(graph: Graph, schedule: Schedule, machine: Machine) -> Plan:
     offsets = dict(zip(storages, placement.offsets, strict=True))
     offsets.update({alias: offsets[state] for alias, state in aliases.items()})
     return Plan(graph, machine, steps, placement, buffers, offsets, schedule)
+
+
+def worker_pitch(storage: Storage, machine: Machine) -> int:
+    """The distance between two workers' copies of a scratch.
+
+    Without a gap, one core's prefetcher runs on into its neighbour's, and they fight over it.
+    """
+    gap = 0 if machine.target.is_microcontroller else _PREFETCH_REACH
+    return round_up(storage.size + gap, machine.target.alignment)
 
 
 def _workers(kernel: Kernel, machine: Machine) -> int:

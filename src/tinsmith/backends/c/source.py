@@ -8,14 +8,13 @@ from pathlib import PurePath
 
 import jinja2
 
-from tinsmith.backends.c.plan import Plan, Slot
+from tinsmith.backends.c.plan import Plan, Slot, worker_pitch
 from tinsmith.backends.c.schedule import Step
 from tinsmith.backends.c.tensors import element_of
 from tinsmith.errors import InputError
 from tinsmith.ir import DType
 from tinsmith.ir.signature import Signature
 from tinsmith.ir.structure import Port
-from tinsmith.kernels.code import round_up
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.kernel import Argument, Failure, Kernel
 from tinsmith.kernels.library import needed
@@ -176,7 +175,7 @@ def _wrapped(opening: str, items: list[str], indent: int) -> str:
 def _address(plan: Plan, argument: Argument, is_parallel: bool) -> str:
     view, storage = argument.view, argument.view.storage
     if storage.per_worker and is_parallel:
-        pitch = round_up(storage.size, plan.machine.target.alignment)
+        pitch = worker_pitch(storage, plan.machine)
         return f"ARENA({plan.address(view)} + part * {pitch})"
     return f"{'ARENA' if storage.data is None else 'WEIGHTS'}({plan.address(view)})"
 
