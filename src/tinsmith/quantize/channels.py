@@ -81,4 +81,7 @@ def scaled_parameters(node: Node[Op], before: Array | None, after: Array | None)
     if after is None:
         return parameters
     gains = after.astype(np.float32)
-    return [constant(p.data * gains.reshape(-1, *(1,) * (p.rank - 1)), p.dtype) for p in parameters]
+    return [
+        constant(np.asarray(p.data) * gains.reshape(-1, *(1,) * (p.rank - 1)), p.dtype)
+        for p in parameters
+    ]

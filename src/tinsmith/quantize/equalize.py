@@ -31,6 +31,7 @@ from tinsmith.quantize.samples import Sample
 _STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)
 # A channel counts as at least this share of the typical one, as few samples may have missed it.
 _CAUTION = 0.25
+_MARGIN = 2.0
 # Compensated rounding leaves about this share of the weights' error.
 _WEIGHT_NOISE = 0.5
 
@@ -47,7 +48,7 @@ class _Stream:
 def equalize(graph: Graph, samples: Sequence[Sample]) -> tuple[Graph, dict[Value, Array]]:
     """An equivalent graph, and the gains of the channels of its values."""
     streams = list(_streams(graph))
-    channels = profile(graph, (value for stream in streams for value in stream.stored), samples)
+    channels = profile(graph, (value for stream in streams for value in stream.values), samples)
     gains: dict[Value, Array] = {}
     with np.errstate(all="ignore"):
         for stream in streams:
@@ -100,13 +101,14 @@ def _streams(graph: Graph) -> Iterator[_Stream]:
 
 def _best_gains(stream: _Stream, channels: dict[Value, Channels]) -> Array | None:
     tensors = [channels[value] for value in stream.stored]
-    widths = [t.peak / t.peak.max() for t in tensors if t.is_telling]
+    peaks = [_likely_peaks(value, channels) for value in stream.stored]
+    widths = [peak / peak.max() for peak, t in zip(peaks, tensors, strict=True) if t.is_telling]
     if not widths:
         return None
     width = np.max(widths, 0)
     width = np.maximum(width, _CAUTION * np.median(width[width > 0]))
     candidates = np.array([width**-strength for strength in _STRENGTHS])
-    steps = np.array([(candidates * t.peak).max(1) / 255 for t in tensors])
+    steps = np.array([(candidates * peak).max(1) / 255 for peak in peaks])
     activity = np.array([t.active / t.rows for t in tensors])
     # The variance that rounding adds to each channel, over the tensors of the stream.
     rounding = (steps**2 / 12).T @ activity / candidates**2
@@ -116,6 +118,14 @@ def _best_gains(stream: _Stream, channels: dict[Value, Channels]) -> Array | Non
     )
     best = int(np.argmin(noise)) if np.isfinite(noise).all() else 0
     return candidates[best] if best else None
+
+
+def _likely_peaks(value: Value, channels: dict[Value, Channels]) -> Array:
+    """A ReLU's channel that rarely fired may yet go as far as its spread before the ReLU allows."""
+    before = value
+    while before.producer and carried(before.producer):
+        before = before.producer.inputs[0]
+    return np.asarray(channels[value].peak + _MARGIN * np.sqrt(channels[before].variance))
 
 
 def _relative_noise(node: Node[Op], x: Channels, rounding: Array, candidates: Array) -> Array:

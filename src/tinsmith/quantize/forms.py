@@ -11,6 +11,7 @@ from tinsmith.ops.nested import Nested
 from tinsmith.ops.normalization import Attention, LayerNorm, RmsNorm, Softmax
 from tinsmith.ops.pooling import AveragePool, Interpolation, MaxPool, Resize
 from tinsmith.ops.quantized.normalization import LONGEST_NORM, LONGEST_SOFTMAX
+from tinsmith.ops.quantized.simulated import FakeQuantize
 from tinsmith.ops.reduction import ArgReduce, Reduce, Reduction, TopK
 
 MOVEMENT = (Reshape, Transpose, Broadcast, Slice, Concat, Pad)
@@ -72,7 +73,9 @@ def carried(node: Node[Op]) -> tuple[Value, ...]:
             operands = node.inputs[1:]
         case Put(combine=Combine.REPLACE) | Scatter(combine=Combine.REPLACE):
             operands = node.inputs[::2]
-        case Clamp() | Floor() | MaxPool() | Resize(Interpolation.NEAREST) | Take() | Gather():
+        case Clamp() | Floor() | FakeQuantize():
+            operands = node.inputs
+        case MaxPool() | Resize(Interpolation.NEAREST) | Take() | Gather():
             operands = node.inputs[:1]
         case Reduce(Reduction.MAX | Reduction.MIN):
             operands = node.inputs

@@ -15,6 +15,8 @@ _OUTER_EDGES = ((np.arange(_BINS, dtype=np.uint32) + 1 << _DROPPED_BITS) - 1).vi
 
 _TAIL_POINTS = np.arange(0.5, 8)
 _TAIL_ELEMENTS = 4
+_STRETCHES = np.arange(0.0, 8, 1.5)
+_BANDWIDTH = 2.0
 _CANDIDATES = np.geomspace(2.0**-6, 1, 193)
 _CLIPPING_WEIGHT = 2.0
 _WORD_HEADROOM = 1.25
@@ -56,13 +58,21 @@ class Histogram:
         points = np.clip(_OUTER_EDGES[bins].astype(np.float64), self.low, self.high)
         order = np.argsort(points)
         points, counts = points[order], self._counts[bins][order]
-        arrays, total, squares = self._extremes
-        spreads = np.sqrt(np.maximum(squares / arrays - (total / arrays) ** 2, 0)) * 0.78
-        below = max(_mean_excess(points, counts), spreads[0]) * (self.low < 0)
-        above = max(_mean_excess(points[::-1], counts[::-1]), spreads[1]) * (self.high > 0)
+        below = _mean_excess(points, counts) * (self.low < 0)
+        above = _mean_excess(points[::-1], counts[::-1]) * (self.high > 0)
         tails = (self.low - below * _TAIL_POINTS, self.high + above * _TAIL_POINTS)
         odds = np.exp(-_TAIL_POINTS)
-        return np.concatenate([points, *tails]), np.concatenate([counts, odds, odds])
+        points, weights = np.concatenate([points, *tails]), np.concatenate([counts, odds, odds])
+        growth = self._variation()[(points > 0).astype(int)]
+        stretched = points * (1 + growth * _STRETCHES[:, None])
+        return stretched.ravel(), np.outer(np.exp(-_STRETCHES), weights).ravel()
+
+    def _variation(self) -> Array:
+        """How much the arrays' extremes vary for their size, less as more arrays are seen."""
+        arrays, total, squares = self._extremes
+        deviation = np.sqrt(np.maximum(squares / arrays - (total / arrays) ** 2, 0))
+        largest = np.maximum(np.abs([self.low, self.high]), _LEAST_SCALE)
+        return np.asarray(np.minimum(deviation / largest, 1) * _BANDWIDTH * arrays**-0.2)
 
 
 class Lattice:

@@ -36,16 +36,15 @@ from tinsmith.ops.quantized.primitives import (
     step_bound,
     step_limits,
 )
+from tinsmith.ops.quantized.simulated import FakeQuantize
 from tinsmith.ops.reduction import Reduce, Reduction
 from tinsmith.quantize import curves
 from tinsmith.quantize.conversion import Conversion, Converted
 from tinsmith.quantize.forms import Curve, Floor, carried, is_layer
+from tinsmith.quantize.overflow import LARGEST_BIAS
 from tinsmith.quantize.precision import Precision
 from tinsmith.quantize.rounding import RoundedWeight
 from tinsmith.quantize.tabulate import tabulated
-
-# A bias takes at most half of the sums' cheap range in int32, and fits an Ethos-U's 40 bits.
-_LARGEST_BIAS = {DType.INT8: CHEAP_BOUND // 2, DType.INT16: 2**38}
 
 
 class Plan(Protocol):
@@ -75,7 +74,9 @@ def build(graph: Graph, plan: Plan) -> Converted:
         b.origin = node.origin
         precision = plan.precision(node)
         held = any(b.stored(value).type.quantization for value in carried(node))
-        on_codes = precision.is_static and (is_layer(node) or held)
+        on_codes = precision.is_static and (
+            held or is_layer(node) or isinstance(node.op, FakeQuantize)
+        )
         results = b.on_codes(node) if on_codes else b.unchanged(node)
         b.record(node, results, precision, plan.note(node))
     return b.result({value: b.output_type(value) for value in graph.outputs})
@@ -143,7 +144,7 @@ class _IntegerConversion(Conversion):
     def _carry(self, node: Node[Op]) -> Value:
         values = carried(node)
         out = self.stored(values[0]).type
-        if len(values) > 1 or out.quantization is None or isinstance(node.op, Floor):
+        if len(values) > 1 or out.quantization is None or isinstance(node.op, Floor | FakeQuantize):
             out = self._plan.result_type(node.output)
         inputs = [self.operand(v, out if v in values else v.type) for v in node.inputs]
         match node.op:
@@ -151,8 +152,12 @@ class _IntegerConversion(Conversion):
                 return self._clamp(inputs[0], low, high)
             case Floor(low):
                 return self._clamp(inputs[0], low, None)
+            case FakeQuantize():
+                return node.op.limited(self, inputs[0])
             case Pad(padding, value):
-                return self.add(Pad(padding, int(out.encode(np.array(value)))), *inputs)
+                return self.add(
+                    Pad(padding, out.with_shape(()).encode(np.array(value)).item()), *inputs
+                )
             case Binary():
                 plain = [self.add(Reinterpret(), value) for value in inputs]
                 return self.add(Reinterpret(out.quantization), self.add(node.op, *plain))
@@ -168,7 +173,7 @@ class _IntegerConversion(Conversion):
         assert bias is not None
         planned, step = self._plan.result_type(node.output), scale_of(x.type)
         # A nearly dead channel gets a coarser scale, so its bias fits and its rescale is cheap.
-        least = np.abs(bias.astype(np.float64)) / (_LARGEST_BIAS[x.dtype] * step)
+        least = np.abs(bias.astype(np.float64)) / (LARGEST_BIAS[x.dtype] * step)
         finest = LEAST_CHEAP_SCALE * (1.001 if planned.dtype is x.dtype is DType.INT8 else 2.0**-16)
         weight = self._plan.weight(node, np.maximum(least, finest * scale_of(planned) / step))
         sums = sum_type(x.type, weight.codes.type, bias.shape)

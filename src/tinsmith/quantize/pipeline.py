@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tinsmith.errors import InputError
 from tinsmith.ir import Array, DType, Graph
 from tinsmith.quantize.calibrate import calibrate
-from tinsmith.quantize.conversion import Scheme
+from tinsmith.quantize.conversion import Scheme, Widened
 from tinsmith.quantize.curves import gather_curves
 from tinsmith.quantize.dynamic import DynamicScheme
 from tinsmith.quantize.equalize import equalize
@@ -16,6 +16,7 @@ from tinsmith.quantize.masks import bound_masks
 from tinsmith.quantize.measure import Reference, measure
 from tinsmith.quantize.precision import Precision
 from tinsmith.quantize.prepare import respell
+from tinsmith.quantize.prequantized import PrequantizedScheme, is_prequantized
 from tinsmith.quantize.report import Quantized
 from tinsmith.quantize.samples import Progress, Sample, affordable, checked, with_state
 from tinsmith.quantize.smooth import smooth
@@ -50,11 +51,12 @@ def quantize(
     The calibration is read once. Precisions that need none are judged on the example instead.
     """
     progress = progress or (lambda stage, done, total: None)
-    if precision is Precision.FLOAT32:
+    prequantized = is_prequantized(graph)
+    if precision is Precision.FLOAT32 and not prequantized:
         return Quantized(graph, (None,) * len(graph.outputs))
     if calibration is not None:
         samples = with_state(graph, checked(graph, calibration))
-    elif precision.is_static:
+    elif precision.is_static and not prequantized:
         raise InputError(
             f"{precision.value} needs calibration.\n"
             "  Give some inputs like the real ones; a few dozen are enough."
@@ -62,16 +64,19 @@ def quantize(
     else:
         samples = with_state(graph, [] if example is None else [example])
 
-    if precision.is_static:
+    if prequantized:
+        study = _study_prequantized(graph, samples)
+    elif precision.is_static:
         study = _study_static(graph, precision, samples, progress)
     elif precision is Precision.FLOAT16:
-        study = _study_half(graph, samples, progress)
+        study = _study_half(graph, samples)
     else:
         study = _study_dynamic(graph, samples, calibration is not None, progress)
 
     graph, judged = study.reference.graph, study.samples
+    widened: Widened = {}
     if min_sqnr_db is None:
-        widened, judged = {}, affordable(graph, judged, _MEASURING_OPERATIONS)
+        judged = affordable(graph, judged, _MEASURING_OPERATIONS)
     else:
         widened = widen(graph, study.scheme, judged, min_sqnr_db, progress)
     return measure(study.reference, study.scheme.convert(widened), judged, progress)
@@ -89,7 +94,15 @@ def _study_static(
     return _Study(Reference(graph, needed, gains), scheme, statistics.kept.samples)
 
 
-def _study_half(graph: Graph, samples: Iterator[Sample], progress: Progress) -> _Study:
+def _study_prequantized(graph: Graph, samples: Iterator[Sample]) -> _Study:
+    graph = gather_curves(graph)
+    scheme = PrequantizedScheme(graph)
+    return _Study(
+        Reference(graph, scheme.needed()), scheme, list(itertools.islice(samples, _PILOT_SAMPLES))
+    )
+
+
+def _study_half(graph: Graph, samples: Iterator[Sample]) -> _Study:
     pilot = list(itertools.islice(samples, _PILOT_SAMPLES))
     graph = bound_masks(graph, pilot)
     return _Study(Reference(graph), HalfScheme(graph, itertools.chain(pilot, samples)), pilot)
@@ -100,8 +113,8 @@ def _study_dynamic(
 ) -> _Study:
     """An example only judges: its values change nothing."""
     pilot = list(itertools.islice(samples, _PILOT_SAMPLES))
-    graph, gains = smooth(graph, pilot if calibrated else [])
-    reference = Reference(graph, gains=gains)
+    graph = smooth(graph, pilot if calibrated else [])
+    reference = Reference(graph)
     if not calibrated:
         return _Study(reference, DynamicScheme(graph, {}), pilot)
     statistics = calibrate(graph, itertools.chain(pilot, samples), progress)

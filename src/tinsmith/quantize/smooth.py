@@ -16,6 +16,7 @@ from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Linear
 from tinsmith.ops.normalization import LayerNorm, RmsNorm
 from tinsmith.quantize.channels import Channels, absorbs_gains, profile, scaled_parameters
+from tinsmith.quantize.forms import refusal
 from tinsmith.quantize.graphs import rebuilt
 from tinsmith.quantize.samples import Sample
 
@@ -24,53 +25,36 @@ _LEAST_SPREAD = 2.0
 _LEAST_DEPTH = 32
 
 
-def smooth(graph: Graph, samples: Sequence[Sample]) -> tuple[Graph, dict[Value, Array]]:
-    """An equivalent graph, and the gains that norms took into their own parameters."""
-    readers: dict[Value, list[Node[Op]]] = {}
-    for node in graph.nodes:
-        linear = isinstance(node.op, Linear) and absorbs_gains(graph, node)
-        if linear and node.inputs[0].shape[-1] >= _LEAST_DEPTH:
-            readers.setdefault(node.inputs[0], []).append(node)
-    channels = profile(graph, readers, samples)
-    found = {x: _gains(x, nodes, channels[x]) for x, nodes in readers.items()}
-    gains = {x: gain for x, gain in found.items() if gain is not None}
-    absorbed = {x for x in gains if _norm_can_absorb(graph, x, readers[x])}
-    products: dict[Value, Value] = {}
+def smooth(graph: Graph, samples: Sequence[Sample]) -> Graph:
+    """An equivalent graph. Layers with one input each get their own gains, which is worth a dB."""
+    layers = {
+        node
+        for node in graph.nodes
+        if isinstance(node.op, Linear)
+        and absorbs_gains(graph, node)
+        and node.inputs[0].shape[-1] >= _LEAST_DEPTH
+    }
+    channels = profile(graph, (node.inputs[0] for node in layers), samples)
 
     def rebuild(b: Builder, node: Node[Op], inputs: list[Value]) -> tuple[Value, ...]:
-        x = node.inputs[0]
-        if x in gains and node in readers[x]:
-            if x not in products:
-                factors = constant(gains[x], x.dtype)
-                products[x] = inputs[0] if x in absorbed else c.mul(b, inputs[0], factors)
-            inputs = [products[x], *scaled_parameters(node, gains[x], None)]
-        elif node.outputs[0] in absorbed:
-            inputs[1:] = scaled_parameters(node, None, gains[node.output])
+        if node in layers and (gains := _gains(node, channels[node.inputs[0]])) is not None:
+            x = c.mul(b, inputs[0], constant(gains, inputs[0].dtype))
+            inputs = [x, *scaled_parameters(node, gains, None)]
         return b.add_multiple(node.op, *inputs)
 
-    smoothed, new = rebuilt(graph, rebuild)
-    return smoothed, {new[x]: gains[x] for x in absorbed}
+    return rebuilt(graph, rebuild)[0]
 
 
-def _norm(x: Value) -> Node[Op] | None:
-    return x.made_by(LayerNorm) or x.made_by(RmsNorm)
-
-
-def _norm_can_absorb(graph: Graph, x: Value, readers: Sequence[Node[Op]]) -> bool:
-    norm = _norm(x)
-    alone = len(graph.users[x]) == len(readers) and x not in graph.results
-    return alone and norm is not None and absorbs_gains(graph, norm)
-
-
-def _gains(x: Value, readers: Sequence[Node[Op]], seen: Channels) -> Array | None:
+def _gains(node: Node[Op], seen: Channels) -> Array | None:
+    x, weight = node.inputs[0], np.asarray(node.inputs[1].data, np.float32)
+    norm = x.producer
     power = np.ones(x.shape[-1])
     if seen.is_telling:
         power = seen.power
-    elif (norm := _norm(x)) and all(p.data is not None for p in norm.inputs[1:]):
+    elif norm and isinstance(norm.op, LayerNorm | RmsNorm) and refusal(norm) is None:
         power = np.sum([np.square(np.asarray(p.data, np.float64)) for p in norm.inputs[1:]], 0)
-    weights = [np.asarray(node.inputs[1].data, np.float32) for node in readers]
     with np.errstate(all="ignore"):
-        columns = np.sum([np.einsum("oi,oi->i", w, w) / np.vdot(w, w) for w in weights], 0)
+        columns = np.einsum("oi,oi->i", weight, weight)
         gains = (_floored(columns, 1 / 64) / _floored(power, 1 / 4)) ** 0.25
         gains /= np.median(gains)
     return gains if np.isfinite(gains).all() and gains.max() > _LEAST_SPREAD * gains.min() else None

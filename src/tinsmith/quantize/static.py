@@ -1,26 +1,25 @@
 """int8 and a16w8: decides each layer's precision and each tensor's type from the statistics."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from tinsmith.arithmetic.rescale import CHEAP_BOUND, sum_bounds
 from tinsmith.ir import Array, DType, Graph, Node, Op, TensorType, Value
-from tinsmith.ops.contraction import MatMul, Weighted
 from tinsmith.ops.elementwise import BinaryFunction
-from tinsmith.ops.pooling import AveragePool, Resize
-from tinsmith.ops.reduction import Reduce, TopK
+from tinsmith.ops.pooling import Resize
+from tinsmith.ops.reduction import TopK
 from tinsmith.quantize import integer
 from tinsmith.quantize.calibrate import Statistics
 from tinsmith.quantize.conversion import WIDENED, Converted, Widened, float_reasons
 from tinsmith.quantize.forms import Curve, Floor, MaskFloor, carried, is_binary, is_layer, refusal
 from tinsmith.quantize.histogram import spanning
+from tinsmith.quantize.overflow import could_overflow
 from tinsmith.quantize.precision import Precision
 from tinsmith.quantize.ranges import Ranges
 from tinsmith.quantize.rounding import RoundedWeight, full_scales, round_weight
 
 _LADDER = (Precision.INT8, Precision.A16W8, Precision.FLOAT32)
+_OVERFLOW = "its sums could overflow"
 
 
 class StaticScheme:
@@ -53,8 +52,8 @@ class StaticScheme:
         ends = self.ranges.ends.get(node.outputs[0], ())
         if any(isinstance(user.op, MaskFloor) for end in ends for user in self.graph.users[end]):
             return "it makes an attention mask"
-        largest_step = 255 if self.ladder[0] is Precision.INT8 else 2**15
-        return "its sums could overflow" if _terms(node) * largest_step >= 2**31 else None
+        overflows = all(could_overflow(node, dtype) for dtype in (DType.INT8, DType.INT16))
+        return _OVERFLOW if overflows else None
 
     def _takes_codes(self, source: Value) -> bool:
         """A source stays float if something needs it so."""
@@ -72,28 +71,10 @@ class StaticScheme:
         return self._weights[key]
 
 
-def _terms(node: Node[Op]) -> int:
-    """How many codes a sum or an average adds up in int32."""
-    if isinstance(node.op, AveragePool):
-        return math.prod(node.op.window.size)
-    if isinstance(node.op, Reduce) and is_layer(node):
-        return math.prod(node.inputs[0].shape[axis] for axis in node.op.axes)
-    return 0
-
-
 def _needs_16_bits(node: Node[Op]) -> str | None:
     if is_layer(node) and any(value.made_by(Floor) for value in node.inputs):
         return "masked scores need 16 bits"
-    bound = 0
-    if isinstance(node.op, MatMul):
-        bound = node.inputs[0].shape[-1] * 255 * 255
-    elif isinstance(node.op, Weighted) and (weight := node.inputs[1].data) is not None:
-        rows = weight.reshape(len(weight), -1)
-        if rows.shape[1] * 255 * 127 >= CHEAP_BOUND:
-            # Compensated rounding may move a weight by more than half a step.
-            codes = np.abs(rows) / np.maximum(full_scales(rows), 1e-38)[:, None] + 2
-            bound = sum_bounds(codes.astype(np.int64), CHEAP_BOUND // 2, 0, 255)[1].max()
-    return "its sums could overflow 32 bits" if bound >= 2**31 else None
+    return "its sums could overflow 32 bits" if could_overflow(node, DType.INT8) else None
 
 
 @dataclass
@@ -132,7 +113,7 @@ class _Plan:
             )
             wanted = follows and self._dtype(node.outputs[0]) is DType.INT16
             precision = Precision.A16W8 if wanted or node in self.scheme.wide_reasons else precision
-        overflows = precision is Precision.A16W8 and _terms(node) >= 2**16
+        overflows = precision is Precision.A16W8 and could_overflow(node, DType.INT16)
         return Precision.FLOAT32 if overflows else precision
 
     def _dtype(self, value: Value) -> DType:
@@ -150,7 +131,9 @@ class _Plan:
         if node in self.widened and node not in self.scheme.float_reasons:
             return WIDENED
         reason = self.scheme.float_reasons.get(node) or self.scheme.wide_reasons.get(node)
-        return reason or "it feeds a 16-bit layer"
+        return reason or (
+            _OVERFLOW if self.precision(node) is Precision.FLOAT32 else "it feeds a 16-bit layer"
+        )
 
     def result_type(self, value: Value) -> TensorType:
         return self.scheme.ranges.element_type(value, self._dtype(value))

@@ -10,7 +10,11 @@ from tinsmith.quantize.forms import Curve
 
 
 def tabulated(b: Builder, curve: Curve, x: Value, out: TensorType) -> Value:
-    """The function of the codes `x`, as `out`. An 8-bit table gives only int8."""
+    """The function of the codes `x`, as `out`."""
+    if x.dtype is DType.INT8 and out.dtype is DType.INT16:
+        # Each code lands on a knot of the 16-bit table.
+        finer = TensorType(DType.INT16, (), Quantization((scale_of(x.type) / 128,)))
+        x = b.add(Rescale.by([128.0], finer), x)
     knots = tables.BYTE_KNOTS if x.dtype is DType.INT8 else tables.WORD_KNOTS
     values = np.nan_to_num(trace(curve, (knots - x.type.zero_point) * scale_of(x.type)))
     low, high = (steps * scale_of(out) for steps in step_limits(out))

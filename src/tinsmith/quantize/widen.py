@@ -14,6 +14,8 @@ from tinsmith.quantize.samples import Progress, Sample, affordable, run
 
 _SENSITIVITY_OPERATIONS = 3e11
 _MOST_STEPS_TO_RETRY = 8
+# Two float32 programs that sum in different orders differ by about this much.
+_FLOAT32_SQNR_DB = 120.0
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def widen(
     if not any(value.dtype.is_float for value in graph.outputs):
         raise InputError("min_sqnr_db needs a float output to judge, and the model has none.")
     judge = _Judge(graph, scheme, samples)
-    if judge.sqnr_db({}) >= min_sqnr_db:
+    if min(judge.sqnr_db({}), _FLOAT32_SQNR_DB) >= min_sqnr_db:
         return {}
     layers = [
         layer.node
@@ -57,7 +59,7 @@ def widen(
         if layer.precision is not Precision.FLOAT32
     ]
     for top in range(1, len(scheme.ladder)):
-        best = judge.sqnr_db(dict.fromkeys(layers, scheme.ladder[top]))
+        best = min(judge.sqnr_db(dict.fromkeys(layers, scheme.ladder[top])), _FLOAT32_SQNR_DB)
         if best >= min_sqnr_db:
             few = affordable(graph, samples, _SENSITIVITY_OPERATIONS / (len(layers) * (top + 1)))
             steps = _steps(_Judge(graph, scheme, few), layers, scheme.ladder[: top + 1], progress)
@@ -65,7 +67,7 @@ def widen(
     raise BudgetError(
         f"min_sqnr_db={min_sqnr_db:g} is out of reach: with every layer widened, "
         f"{scheme.ladder[0].value} gives {best:.1f} dB.\n"
-        "  Ask for less, or for float32."
+        "  Ask for less."
     )
 
 

@@ -1,5 +1,6 @@
 """The import rules, by family. Importing this package fills the table."""
 
+from tinsmith.frontend import prequantized
 from tinsmith.frontend.rules import (
     activations,
     arithmetic,
@@ -35,6 +36,7 @@ __all__ = [
     "numbers",
     "padding",
     "pooling",
+    "prequantized",
     "recurrent",
     "reduction",
     "resizing",

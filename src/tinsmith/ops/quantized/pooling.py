@@ -31,20 +31,18 @@ _LONGEST_SIDE = 64
 
 
 def _window_sums(b: Builder, x: Value, window: Window) -> Value:
-    """A depthwise convolution with ones: unlike TOSA's own average, it rounds nothing."""
+    """In int32, by a depthwise convolution with ones: TOSA's own average would round."""
     channels = x.shape[-1]
     ones = constant(np.ones((channels, *window.size, 1)), DType.INT8, Quantization((1.0,)))
     sums = sum_type(x.type, ones.type, (channels,))
     bias = constant(np.zeros(channels), sums.dtype, sums.quantization)
-    return b.add(Conv(window, channels), x, ones, bias)
+    total = b.add(Conv(window, channels), x, ones, bias)
+    return total if total.dtype is DType.INT32 else scaled(b, total)
 
 
 @dataclass(frozen=True)
 class QuantizedSum(Composite):
-    """`rescale(sum(x - zero_point))` over axes, which stay. A mean divides in its rescale.
-
-    For int16 the multiplier has 15 bits.
-    """
+    """`rescale(sum(x - zero_point))` over axes, which stay. A mean divides in its rescale."""
 
     axes: tuple[int, ...]
     rescale: Rescale
