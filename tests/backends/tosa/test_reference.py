@@ -84,8 +84,9 @@ def test_quantizing_gives_the_same_code_on_either_side_of_every_tie(dtype, quant
         codes = b.add(Quantize(dtype, quantization), real)
         return [codes, b.add(Dequantize(), codes)]
 
-    graph = traced(model, tensor(x.size))
-    assert_runs_as_interpreted(compiled(graph, strict=True), graph, [x], tolerance=0)
+    graph = traced(model, tensor(1, x.size, 1))
+    executable = compiled(graph, strict=True)
+    assert_runs_as_interpreted(executable, graph, [x[None, :, None]], tolerance=0)
 
 
 def test_random_graphs_run_with_the_cpu_between_their_regions():

@@ -223,7 +223,7 @@ def quantize_by_threshold(b: Rewriter, node: Node[Quantize]) -> Replacement:
     steps = c.add(b, c.mul(b, known, 1 / node.op.quantization.scale), result.zero_point - low)
     estimate = c.cast(b, b.add(Clamp(0.0, high - low - 1.0), steps), DType.INT32)
     below = b.add(Clamp(0, high - low - 1), estimate)
-    threshold = b.add(Take(0), constant(_thresholds(result)), below)
+    threshold = b.add(Take(0), constant(_thresholds(result.with_shape(()))), below)
     rises = c.cast(b, c.compare(b, Comparison.LESS_EQUAL, threshold, x), DType.INT32)
     codes = c.cast(b, c.add(b, c.add(b, below, rises), low), result.dtype)
     return b.add(Reinterpret(result.quantization), codes)
