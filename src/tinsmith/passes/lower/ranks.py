@@ -57,8 +57,8 @@ def transpose(b: Rewriter, node: Node[Transpose]) -> Replacement:
     """T(x) -> Reshape(T(Reshape(x))), merging axes that stay neighbours."""
     (x,) = node.inputs
     order = [axis for axis in node.op.permutation if x.shape[axis] != 1]
-    places = enumerate(inverse(inverse(order)))
-    shifts = {order[place]: place - source for place, source in places}
+    # Axes stay neighbours if they move equally far.
+    shifts = {axis: order.index(axis) - place for place, axis in enumerate(sorted(order))}
     groups = [list(run) for _, run in itertools.groupby(sorted(order), shifts.__getitem__)]
     if len(groups) == x.rank:
         return None
