@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import onnx
 
 from tinsmith.backends.accelerator import RegionRefusedError
 from tinsmith.backends.interface import Footprint, Measurement
-from tinsmith.backends.qnn import spell_layers, spell_plain, spell_quantized
-from tinsmith.backends.qnn.translation import Translation, port_type
+from tinsmith.backends.qnn import ports, spell_layers, spell_plain, spell_quantized
+from tinsmith.backends.qnn.translation import Translation
 from tinsmith.ir import Array, Graph
 from tinsmith.passes.partition import is_sum
 from tinsmith.targets.qnn import QnnTarget
@@ -37,8 +36,8 @@ class QnnRegion:
 
     @property
     def footprint(self) -> Footprint:
-        ports = (*self.graph.inputs, *self.graph.outputs)
-        port_bytes = sum(port_type(value.type).nbytes for value in ports)
+        types = [value.type for value in (*self.graph.inputs, *self.graph.outputs)]
+        port_bytes = sum(type_.size * ports.inner_dtype(type_).itemsize for type_ in types)
         return Footprint(port_bytes, len(self.context.binary), notes=(_OWN_MEMORY,))
 
     @property
@@ -46,14 +45,9 @@ class QnnRegion:
         return f"Qualcomm's HTP simulator of the {self.target.soc}"
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        with np.errstate(over="ignore"):
-            ports = [
-                np.asarray(array, port_type(value.type).dtype.numpy, order="C")
-                for array, value in zip(inputs, self.graph.inputs, strict=True)
-            ]
-        results = qnn.simulate(self.context, self.target, ports)
-        pairs = zip(results, self.graph.outputs, strict=True)
-        return [array.astype(value.dtype.numpy) for array, value in pairs]
+        taken = map(ports.inward, inputs, (value.type for value in self.graph.inputs))
+        given = qnn.simulate(self.context, self.target, list(taken))
+        return list(map(ports.outward, given, (value.type for value in self.graph.outputs)))
 
     def measure(self, inputs: Sequence[Array]) -> Measurement:
         """The simulator's own time says nothing of a device's."""

@@ -69,7 +69,7 @@ def _compare(t: Translation, node: Node[Compare]) -> Term:
 
 @SPELLINGS.of(Select)
 def _select(t: Translation, node: Node[Select]) -> Term:
-    return t.apply("Where", t.terms(node), Encoding.unsigned(node.output.type))
+    return t.apply("Where", t.terms(node), Encoding.of_type(node.output.type))
 
 
 @SPELLINGS.of(Clamp)

@@ -32,7 +32,7 @@ _MULTIPLIER_ERROR = 2.0**-13
 
 
 def _result(node: Node[Op]) -> Encoding:
-    encoding = Encoding.unsigned(node.output.type)
+    encoding = Encoding.of_type(node.output.type)
     assert encoding is not None
     return encoding
 

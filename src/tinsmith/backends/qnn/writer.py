@@ -1,7 +1,7 @@
 """Writes an ONNX graph in the form that QNN reads.
 
 A quantized operator is a float one between DequantizeLinear and QuantizeLinear nodes, which QNN
-fuses into one integer operator. Its activations are unsigned, so codes are stored with an offset.
+fuses into one integer operator.
 """
 
 import itertools
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
+from tinsmith.backends.qnn import ports
 from tinsmith.ir import Array, TensorType
 
 _OPSET = 23
@@ -37,18 +38,11 @@ class Encoding:
         return Encoding(squeezed, np.full(squeezed.shape, zero_point, dtype), axis)
 
     @staticmethod
-    def signed(type_: TensorType) -> "Encoding | None":
-        """Codes as Tinsmith stores them. None for a plain type."""
+    def of_type(type_: TensorType) -> "Encoding | None":
+        """None for a plain type."""
         if type_.quantization is None:
             return None
-        return Encoding.of(type_.quantization.scale, type_.zero_point, type_.dtype.numpy)
-
-    @staticmethod
-    def unsigned(type_: TensorType) -> "Encoding | None":
-        """Codes as QNN's operators want them. None for a plain type."""
-        if type_.quantization is None:
-            return None
-        zero_point = unsigned_codes(np.array(type_.zero_point, type_.dtype.numpy))
+        zero_point = ports.inward(np.array(type_.zero_point), type_)
         return Encoding.of(type_.quantization.scale, int(zero_point), zero_point.dtype)
 
 
@@ -57,11 +51,6 @@ def _widened(encoding: Encoding | None) -> Encoding | None:
     if encoding is None or encoding.dtype != np.uint8:
         return encoding
     return Encoding.of(encoding.scales / 256, int(encoding.zero_point) * 256, np.uint16)
-
-
-def unsigned_codes(codes: Array) -> Array:
-    offset = codes.astype(np.int32) - np.iinfo(codes.dtype).min
-    return np.asarray(offset, f"u{codes.itemsize}")
 
 
 @dataclass(frozen=True)
@@ -87,7 +76,7 @@ class Writer:
     def input(self, type_: TensorType) -> Term:
         """Adds `input_0`, then `input_1` and so on."""
         self._inputs.append(_port(f"input_{len(self._inputs)}", type_))
-        return Term(self._inputs[-1].name, Encoding.signed(type_))
+        return Term(self._inputs[-1].name, Encoding.of_type(type_))
 
     def output(self, x: Term, type_: TensorType) -> None:
         """Adds `output_0`, then `output_1` and so on."""
@@ -165,4 +154,4 @@ class Writer:
 
 
 def _port(name: str, type_: TensorType) -> ValueInfoProto:
-    return helper.make_tensor_value_info(name, _element_type(type_.dtype.numpy), type_.shape)
+    return helper.make_tensor_value_info(name, _element_type(ports.inner_dtype(type_)), type_.shape)

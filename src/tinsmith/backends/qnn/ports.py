@@ -1,0 +1,30 @@
+"""How tensors are stored inside QNN, and so how they cross into a region and out of it.
+
+Codes are unsigned, as QNN's operators want them. float32 is float16, since QNN's own conversion
+turns what does not fit into NaN.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tinsmith.ir import Array, DType, TensorType
+
+
+def inner_dtype(type_: TensorType) -> np.dtype[Any]:
+    if type_.quantization:
+        return np.dtype(f"u{type_.dtype.itemsize}")
+    return (DType.FLOAT16 if type_.dtype is DType.FLOAT32 else type_.dtype).numpy
+
+
+def inward(stored: Array, type_: TensorType) -> Array:
+    if type_.quantization:
+        stored = stored.astype(np.int32) - type_.dtype.limits[0]
+    with np.errstate(over="ignore"):
+        return np.asarray(stored, inner_dtype(type_), order="C")
+
+
+def outward(inner: Array, type_: TensorType) -> Array:
+    if type_.quantization:
+        inner = inner.astype(np.int32) + type_.dtype.limits[0]
+    return np.asarray(inner, type_.dtype.numpy)
