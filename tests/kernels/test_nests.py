@@ -82,6 +82,8 @@ def test_linear_layers_and_convolutions(target):
         op = Conv(window_, groups := cases.pick(1, 1, 2))
         x = cases.tensor(kind, cases.pick(1, 2), *extents, groups * cases.pick(*EDGES[:7]))
         cases.finish((op, x), layer(cases.b, op, x, groups * cases.pick(*EDGES[1:12])))
+    x = cases.tensor(INT16, 1, 3, 3, 210)
+    cases.finish("48 bits", layer(cases.b, Conv(window(3, 3, padding=1)), x, 5))
     for kind in (FLOAT32, INT8):
         x = cases.tensor(kind, 1, 41, 53, 20)
         cases.finish("blocks", layer(cases.b, Conv(window(1, 1, stride=2)), x, 24))

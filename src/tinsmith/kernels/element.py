@@ -63,7 +63,7 @@ class Element(Enum):
             exact = self.numpy.type(value)
         if not math.isfinite(exact):
             return "NAN" if math.isnan(exact) else "INFINITY" if exact > 0 else "-INFINITY"
-        return str(exact) if self is Element.FLOAT64 else f"{np.float32(exact)!s}f"
+        return str(float(exact)) if self is Element.FLOAT64 else f"{float(str(np.float32(exact)))}f"
 
 
 _STORED = {

@@ -19,6 +19,8 @@ from tinsmith.targets.cpu import CpuTarget
 class Machine:
     target: CpuTarget
     threads: int = 1
+    shares_weights: bool = False
+    """Whether weights must be packed alike for any number of rows, to be shared."""
 
     @property
     def table(self) -> Table | None:

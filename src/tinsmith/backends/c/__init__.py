@@ -4,11 +4,11 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tinsmith.backends.c import custom, general, micro, tuned
+from tinsmith.backends.c import custom, general, micro, products, statistics
 from tinsmith.backends.c.executable import CExecutable
 from tinsmith.backends.c.layer import Selector
 from tinsmith.backends.c.native import NativeExecutable
-from tinsmith.backends.c.plan import Plan, place
+from tinsmith.backends.c.plan import Plan, linked, place
 from tinsmith.backends.c.schedule import schedule, takes, width
 from tinsmith.backends.c.simulated import SimulatedExecutable
 from tinsmith.errors import UnsupportedError
@@ -27,7 +27,21 @@ from tinsmith.toolchain.simulators import simulator_for
 def compile_graph(
     graph: Graph, target: CpuTarget, threads: int = 1, max_ram_bytes: int | None = None
 ) -> CExecutable:
-    plan = plan_graph(graph, target, threads, max_ram_bytes)
+    return _executable(plan_graph(graph, target, threads, max_ram_bytes))
+
+
+def compile_entry_points(
+    graphs: Sequence[Graph], target: CpuTarget, threads: int = 1, max_ram_bytes: int | None = None
+) -> list[CExecutable]:
+    """Graphs with the same states, in one order. They share those, their weights and an arena."""
+    plans = [plan_graph(g, target, threads, max_ram_bytes, shares_weights=True) for g in graphs]
+    first, *others = linked(plans)
+    executable = _executable(first)
+    return [executable, *(executable.sibling(plan) for plan in others)]
+
+
+def _executable(plan: Plan) -> CExecutable:
+    target = plan.machine.target
     if host.can_run(target):
         return NativeExecutable(plan)
     return SimulatedExecutable(plan) if simulator_for(target) else CExecutable(plan)
@@ -40,11 +54,12 @@ def plan_graph(
     max_ram_bytes: int | None = None,
     selectors: Sequence[Selector] = (),
     prunes: bool = True,
+    shares_weights: bool = False,
 ) -> Plan:
     """`selectors` are tried before the back end's own. `prunes` drops channels that are dead."""
     if prunes:
         graph = prune(graph, 4 if target.is_microcontroller else 16)
-    machine = Machine(target, threads)
+    machine = Machine(target, threads, shares_weights)
     selectors = (*selectors, *_selectors(target))
     graph = lower(graph, lambda node: takes(node, selectors))
     refused = [node for node in graph.nodes if not takes(node, selectors)]
@@ -71,7 +86,13 @@ def _usage(plan: Plan) -> strips.Usage:
 
 def _selectors(target: CpuTarget) -> tuple[Selector, ...]:
     special = micro.SELECTORS if target.is_microcontroller else ()
-    return (*special, *tuned.SELECTORS, *general.SELECTORS, *custom.SELECTORS)
+    return (
+        *special,
+        *products.SELECTORS,
+        *statistics.SELECTORS,
+        *general.SELECTORS,
+        *custom.SELECTORS,
+    )
 
 
 def _plan_lowered(graph: Graph, machine: Machine, selectors: Sequence[Selector]) -> Plan:

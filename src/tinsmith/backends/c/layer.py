@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeAlias
 
 from tinsmith.backends.c.epilogue import Translator
 from tinsmith.backends.c.tensors import Accepts, Tensors, anything, dense, dense_rows
-from tinsmith.ir import Node, Op, Value
+from tinsmith.ir import DType, Node, Op, Value
 from tinsmith.ir.graph import OpT
 from tinsmith.kernels.expression import Expression
 from tinsmith.kernels.kernel import Kernel
@@ -107,3 +107,11 @@ def selects(
     With `epilogue`, it must apply the layer's followers.
     """
     return lambda select: Selector(kinds, select, when, epilogue)
+
+
+def is_filled(node: Node[Op]) -> bool:
+    return all(value.type.size for value in node.inputs)
+
+
+def is_float32(node: Node[Op]) -> bool:
+    return is_filled(node) and node.inputs[0].dtype is DType.FLOAT32

@@ -12,6 +12,7 @@ import numpy as np
 from tinsmith.backends.c.executable import CExecutable
 from tinsmith.backends.c.plan import Plan, Slot
 from tinsmith.backends.c.source import sources
+from tinsmith.backends.c.weights import Weights
 from tinsmith.backends.interface import LayerCost, Measurement
 from tinsmith.ir import Array
 from tinsmith.targets.cpu import Architecture, CpuTarget
@@ -49,6 +50,12 @@ def _aligned(size: int) -> Array:
     return block[-block.ctypes.data % alignment :][:size]
 
 
+def _loaded(weights: Weights) -> Array:
+    blob = _aligned(weights.size)
+    weights.write_into(blob)
+    return blob
+
+
 @functools.cache
 def _runner(target: CpuTarget) -> ctypes.CDLL:
     source = resources.files(__package__).joinpath("runner.c").read_bytes()
@@ -76,11 +83,11 @@ class _Pool:
 
 
 class NativeExecutable(CExecutable):
-    def __init__(self, plan: Plan, flags: Sequence[str] = ()) -> None:
+    def __init__(self, plan: Plan, sibling: "NativeExecutable | None" = None) -> None:
         super().__init__(plan)
         target = plan.machine.target
         files: Mapping[str, bytes] = {**sources(plan, "model"), "hooks.h": _HOOKS}
-        binary = build_library(files, target, "model_run", ["-include", "hooks.h", *flags])
+        binary = build_library(files, target, "model_run", ["-include", "hooks.h"])
         self.footprint = plan.footprint(binary.stack_bytes, binary.code_bytes)
         self.runs_on: str | None = f"this CPU, as {target.name}"
         self._runner = _runner(target)
@@ -88,9 +95,8 @@ class NativeExecutable(CExecutable):
         self._library.model_init.argtypes = self._library.model_run.argtypes = [ctypes.c_void_p]
         self._library.model_run_parallel.argtypes = [ctypes.c_void_p] * 3
         self._pool: _Pool | None = None
-        self._weights = _aligned(plan.weights.size)
-        plan.weights.write_into(self._weights)
-        self._memory = _aligned(_PAGE + plan.arena_bytes)
+        self._weights: Array = sibling._weights if sibling else _loaded(plan.weights)
+        self._memory: Array = sibling._memory if sibling else _aligned(_PAGE + plan.arena_bytes)
         self._arena = self._memory.ctypes.data + _PAGE
         self._context = _Context.from_address(self._arena - ctypes.sizeof(_Context))
         self._context.weights = self._weights.ctypes.data
@@ -98,6 +104,9 @@ class NativeExecutable(CExecutable):
         self._inputs = [self._array(slot) for slot in plan.inputs]
         self._outputs = [self._array(slot) for slot in plan.outputs]
         self.reset()
+
+    def sibling(self, plan: Plan) -> "NativeExecutable":
+        return NativeExecutable(plan, self)
 
     def reset(self) -> None:
         self._library.model_init(self._arena)

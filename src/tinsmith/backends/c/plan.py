@@ -1,18 +1,17 @@
 """Gives every storage its place: in the arena, or in the one blob of weights."""
 
-import hashlib
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-
-import numpy as np
 
 from tinsmith import memory
 from tinsmith.backends.c.schedule import LayerName, Schedule, Step
 from tinsmith.backends.c.state import lifetimes, write_back
+from tinsmith.backends.c.weights import Weights, pack
 from tinsmith.backends.interface import Block, Footprint, LayerCost, Partition
 from tinsmith.errors import UnsupportedError
-from tinsmith.ir import Array, Graph, TensorType
+from tinsmith.ir import Graph, TensorType
 from tinsmith.kernels.code import round_up
 from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.machine import Machine
@@ -32,19 +31,12 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Weights:
-    offsets: Mapping[Storage, int]
-    pieces: tuple[tuple[int, Array], ...]
-    size: int
+class Shared:
+    """What the entry points of one model have in common, besides their states."""
 
-    def write_into(self, blob: Array) -> None:
-        for offset, data in self.pieces:
-            blob[offset : offset + data.nbytes].view(data.dtype)[:] = data.reshape(-1)
-
-    def to_bytes(self) -> bytes:
-        blob = np.zeros(self.size, np.uint8)
-        self.write_into(blob)
-        return blob.tobytes()
+    weights: Weights
+    arena_bytes: int
+    initial_states: tuple[View | None, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,10 +52,12 @@ class Plan:
     """Of the arena's storages."""
     views: Schedule
     notes: tuple[str, ...] = ()
+    shared: Shared | None = None
 
     @property
     def arena_bytes(self) -> int:
-        return max(self.placement.size, self.machine.target.alignment)
+        own = max(self.placement.size, self.machine.target.alignment)
+        return self.shared.arena_bytes if self.shared else own
 
     @cached_property
     def inputs(self) -> tuple[Slot, ...]:
@@ -83,6 +77,8 @@ class Plan:
     @cached_property
     def initial_states(self) -> tuple[View | None, ...]:
         """The constant that each state starts from, or None if all its bytes are zero."""
+        if self.shared:
+            return self.shared.initial_states
         initials = (state.initial for state in self.graph.states)
         return tuple(View.constant(data) if any(data.tobytes()) else None for data in initials)
 
@@ -92,10 +88,19 @@ class Plan:
 
     @cached_property
     def weights(self) -> Weights:
-        """Constants in the order in which they are read. Equal ones are stored once."""
+        return (
+            self.shared.weights
+            if self.shared
+            else pack(self.constants, self.machine.target.alignment)
+        )
+
+    @property
+    def constants(self) -> list[Storage]:
+        """In the order in which they are read."""
         views = [argument.view for step in self.steps for argument in step.kernel.arguments]
-        storages = dict.fromkeys(view.storage for view in (*views, *self.initial_states) if view)
-        return _pack(storages, self.machine.target.alignment)
+        return [
+            v.storage for v in (*views, *self.initial_states) if v and v.storage.data is not None
+        ]
 
     def address(self, view: View) -> int:
         """The byte offset of a view in the weights, if it is constant, or else in the arena."""
@@ -146,7 +151,9 @@ def place(graph: Graph, schedule: Schedule, machine: Machine) -> Plan:
         spans.setdefault(view.storage, [0, 0])[0] = 0
     for view in (*schedule.outputs, *schedule.states):
         spans.setdefault(view.storage, [end, end])[1] = end
-    storages = [storage for storage in spans if storage.data is None and storage not in aliases]
+    states = [view.storage for view in schedule.states]
+    others = (storage for storage in spans if storage.data is None and storage not in aliases)
+    storages = list(dict.fromkeys((*states, *others)))
     alignment = machine.target.alignment
 
     def size(storage: Storage) -> int:
@@ -157,7 +164,7 @@ def place(graph: Graph, schedule: Schedule, machine: Machine) -> Plan:
 
     buffers = tuple(memory.Buffer(size(storage), *spans[storage]) for storage in storages)
     overlaps = _overlaps(steps, {storage: i for i, storage in enumerate(storages)}, machine)
-    placement = memory.place(buffers, overlaps, alignment)
+    placement = _place_after_states(buffers, len(states), overlaps, alignment)
     memory.check(buffers, overlaps, alignment, placement)
     if placement.size >= 2**31:
         raise UnsupportedError(
@@ -166,6 +173,35 @@ def place(graph: Graph, schedule: Schedule, machine: Machine) -> Plan:
     offsets = dict(zip(storages, placement.offsets, strict=True))
     offsets.update({alias: offsets[state] for alias, state in aliases.items()})
     return Plan(graph, machine, steps, placement, buffers, offsets, schedule)
+
+
+def _place_after_states(
+    buffers: Sequence[memory.Buffer],
+    states: int,
+    overlaps: Sequence[memory.Overlap],
+    alignment: int,
+) -> memory.Placement:
+    """States come first and in order, so that every entry point finds them in one place."""
+    sizes = (round_up(buffer.size, alignment) for buffer in buffers[:states])
+    *offsets, start = itertools.accumulate(sizes, initial=0)
+    among_others = [
+        memory.Overlap(o.output - states, o.input - states, o.lead)
+        for o in overlaps
+        if min(o.output, o.input) >= states
+    ]
+    rest = memory.place(buffers[states:], among_others, alignment)
+    offsets += [start + offset for offset in rest.offsets]
+    return memory.Placement(
+        tuple(offsets), start + rest.size, start + rest.lower_bound, rest.peak_step
+    )
+
+
+def linked(plans: Sequence[Plan]) -> list[Plan]:
+    """Plans of graphs with the same states, made to share one arena and one blob."""
+    constants = (storage for plan in plans for storage in plan.constants)
+    weights = pack(constants, plans[0].machine.target.alignment)
+    shared = Shared(weights, max(plan.arena_bytes for plan in plans), plans[0].initial_states)
+    return [replace(plan, shared=shared) for plan in plans]
 
 
 def worker_pitch(storage: Storage, machine: Machine) -> int:
@@ -195,20 +231,3 @@ def _overlaps(
         and o.output.offset == o.input.offset == 0
         and (o.lead is None or _workers(step.kernel, machine) == 1)
     ]
-
-
-def _pack(storages: Iterable[Storage], alignment: int) -> Weights:
-    offsets: dict[Storage, int] = {}
-    by_content: dict[bytes, int] = {}
-    pieces, size = [], 0
-    for storage in storages:
-        if storage.data is None:
-            continue
-        data = np.ascontiguousarray(storage.data)
-        digest = hashlib.sha256(data.reshape(-1).view(np.uint8).data).digest()
-        if digest not in by_content:
-            by_content[digest] = round_up(size, alignment)
-            pieces.append((by_content[digest], data))
-            size = by_content[digest] + data.nbytes
-        offsets[storage] = by_content[digest]
-    return Weights(offsets, tuple(pieces), size)

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
@@ -50,6 +50,22 @@ class Accessor:
 
 
 @dataclass(frozen=True)
+class EntryPoint:
+    """One run function. `name` is empty for a model that has no other."""
+
+    name: str
+    plan: Plan
+    signature: Signature | None = None
+
+    def prefix(self, model: str) -> str:
+        return f"{model}_{self.name}" if self.name else model
+
+    @property
+    def ports(self) -> list[Accessor]:
+        return accessors(self.plan, self.signature)
+
+
+@dataclass(frozen=True)
 class _Call:
     name: str
     layer: int
@@ -69,11 +85,19 @@ def check_name(name: str) -> None:
 
 def sources(plan: Plan, name: str, signature: Signature | None = None) -> dict[str, bytes]:
     """The header and the code. The weights are apart, as they can be large."""
-    check_name(name)
+    return joint_sources([EntryPoint("", plan, signature)], name)
+
+
+def joint_sources(entries: Sequence[EntryPoint], name: str) -> dict[str, bytes]:
+    """As `sources`, for plans that are linked."""
+    for identifier in (name, *(entry.name for entry in entries if entry.name)):
+        check_name(identifier)
+    plan = entries[0].plan
     kernels: dict[str, str] = {}
-    calls = _calls(plan, kernels)
+    calls = [_calls(entry, kernels) for entry in entries]
+    steps = (step for entry in entries for step in entry.plan.steps)
     definitions = [text.replace("@", function, 1) for text, function in kernels.items()]
-    offered = (*plan.machine.helpers, *(h for step in plan.steps for h in step.kernel.helpers))
+    offered = (*plan.machine.helpers, *(h for step in steps for h in step.kernel.helpers))
     helpers = needed("\n".join(definitions), offered)
     code = "\n".join([*definitions, *(helper.source for helper in helpers)])
     table = plan.machine.table
@@ -85,12 +109,11 @@ def sources(plan: Plan, name: str, signature: Signature | None = None) -> dict[s
         "plan": plan,
         "target": plan.machine.target,
         "failures": list(Failure),
-        "ports": accessors(plan, signature),
+        "entries": list(zip(entries, calls, strict=True)),
         "headers": headers,
         "attribute": table and table.attribute,
         "helpers": helpers,
         "kernels": definitions,
-        "calls": calls,
     }
     return {f"{name}.{kind}": _render(f"model.{kind}", context) for kind in "hc"}
 
@@ -132,23 +155,22 @@ def _render(template: str, context: dict[str, object]) -> bytes:
     return TEMPLATES.get_template(f"{template}.jinja").render(context).encode()
 
 
-def _calls(plan: Plan, kernels: dict[str, str]) -> list[_Call]:
+def _calls(entry: EntryPoint, kernels: dict[str, str]) -> list[_Call]:
     """A function for each step. `kernels` gains each distinct kernel's text, and its name."""
-    kinds: Counter[str] = Counter()
+    plan = entry.plan
     numbers = {layer: number for number, layer in enumerate(plan.layers)}
     calls = []
     for index, step in enumerate(plan.steps):
         kernel = step.kernel
         text = _definition(kernel)
         if text not in kernels:
-            kinds[kernel.kind] += 1
-            kernels[text] = f"{kernel.kind}_kernel_{kinds[kernel.kind]}"
+            kernels[text] = f"{kernel.kind}_kernel_{len(kernels)}"
         is_parallel = plan.is_parallel(kernel)
         arguments = [_address(plan, argument, is_parallel) for argument in kernel.arguments]
         if kernel.work is not None:
             arguments += _range(kernel.work, is_parallel)
         module = re.sub(r"[^A-Za-z0-9]+", "_", step.layer.origin.module).strip("_")[-48:]
-        name = f"layer_{index}_{module or kernel.kind}"
+        name = f"{entry.prefix('layer')}_{index}_{module or kernel.kind}"
         call = _wrapped(f"{kernels[text]}(", arguments, 8)
         calls.append(
             _Call(name, numbers[step.layer], _describe(step), call, is_parallel, kernel.can_fail)

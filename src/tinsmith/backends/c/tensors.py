@@ -33,6 +33,10 @@ def dense_rows(view: View) -> bool:
     return view.has_dense_rows
 
 
+def forward_rows(view: View) -> bool:
+    return view.has_dense_rows and min(view.strides) >= 0
+
+
 def element_of(dtype: DType) -> Element:
     return Element(dtype.value)
 

@@ -12,7 +12,7 @@ def shuffle_differences(entries: Array) -> Array:
     Each row is stored as its difference from the last, and those picks add up to the entry.
     """
     rows = entries.reshape(2, 8, 16)
-    return np.concatenate([rows[:, :1], rows[:, 1:] ^ rows[:, :-1]], 1).reshape(-1)
+    return np.ravel(np.concatenate([rows[:, :1], rows[:, 1:] ^ rows[:, :-1]], 1))
 
 
 def shuffle_lookup(bits: int, spread: str) -> str:

@@ -1,8 +1,7 @@
 """Products with constant weights: linear layers, and convolutions that are not depthwise."""
 
 import math
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,73 +17,17 @@ from tinsmith.kernels.code import (
     total,
     unflatten,
 )
-from tinsmith.kernels.element import Element
-from tinsmith.kernels.expression import Expression
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import allow_in_place
 from tinsmith.kernels.nests import staging
+from tinsmith.kernels.nests.contraction import Contraction, Window
 from tinsmith.kernels.nests.dot import Dot
 from tinsmith.kernels.nests.tile import Tile, row_offsets
 from tinsmith.kernels.view import Array, View
 
 _FIRST_CACHE_BYTES = 32 << 10
-
-
-class Window(Protocol):
-    """A window over the axes between the first and the last."""
-
-    @property
-    def size(self) -> tuple[int, ...]: ...
-    @property
-    def stride(self) -> tuple[int, ...]: ...
-    @property
-    def dilation(self) -> tuple[int, ...]: ...
-    @property
-    def padding(self) -> tuple[tuple[int, int], ...]: ...
-
-
-@dataclass(frozen=True)
-class Contraction:
-    """`output = epilogue(sum((x - zero_point) * weights) + bias)`, with channels last.
-
-    The weights are `[outputs, *window, inputs / groups]`. The bias has the type of the sums.
-    """
-
-    x: View
-    weights: Array
-    bias: Array
-    output: View
-    epilogue: Expression
-    zero_point: int = 0
-    groups: int = 1
-
-    @property
-    def sums(self) -> Element:
-        return Element.of(self.bias.dtype)
-
-    @property
-    def products(self) -> int:
-        return self.output.size * math.prod(self.weights.shape[1:])
-
-    def folded_bias(self, offset_: int = 0) -> Array:
-        """The bias for activations that are stored codes plus an offset. It may wrap."""
-        if self.sums.is_float:
-            return self.bias
-        totals = self.weights.reshape(len(self.weights), -1).sum(1, np.int64)
-        return np.asarray(self.bias - (self.zero_point + offset_) * totals).astype(self.bias.dtype)
-
-    def dot(self, machine: Machine) -> Dot:
-        lanes = machine.lanes_for(self.epilogue)
-        stored = Element.of(self.weights.dtype)
-        if lanes.count > 1 and stored is Element.FLOAT32 and _fits_half(self.weights):
-            stored = Element.FLOAT16
-        return Dot.best(lanes, self.x.element, stored, self.sums)
-
-
-def _fits_half(weights: Array) -> bool:
-    with np.errstate(over="ignore"):
-        return all(np.array_equal(part.astype(np.float16), part) for part in (weights[0], weights))
+_TYPICAL_ROWS = 96
 
 
 def linear(machine: Machine, layer: Contraction, dot: Dot | None = None) -> Kernel:
@@ -143,7 +86,8 @@ def _product(
         weights = np.pad(weights, [(0, 0)] * (weights.ndim - 1) + [(0, run - weights.shape[-1])])
     weights = weights.reshape(groups, columns, -1)
     depth = [*depth[:-1], (run, depth[-1][1] if is_ready else 1)]
-    tile = Tile.best(dot, height, columns)
+    tile = Tile.best(dot, _TYPICAL_ROWS if machine.shares_weights else height, columns)
+    tile = replace(tile, rows=min(tile.rows, height))
     panel_columns = tile.pitch // dot.depth
     packed = dot.pack(weights, panel_columns)
     bias = layer.folded_bias(dot.offset).reshape(groups, columns)

@@ -18,7 +18,7 @@ from tinsmith.kernels.expression import Accumulator, Expression, apply
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.machine import Machine
-from tinsmith.kernels.nests.gemm import Contraction, Window
+from tinsmith.kernels.nests.contraction import Contraction, Window
 from tinsmith.kernels.view import Array, View
 
 _LONGEST_UNROLLED_WINDOW = 7

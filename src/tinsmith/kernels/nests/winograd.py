@@ -21,9 +21,9 @@ from tinsmith.kernels.element import Element
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import allow_in_place
+from tinsmith.kernels.nests.contraction import Contraction, Window
 from tinsmith.kernels.nests.dot import Dot
 from tinsmith.kernels.nests.filtering import BY_FOUR, BY_TWO, Filtering, two_passes
-from tinsmith.kernels.nests.gemm import Contraction, Window
 from tinsmith.kernels.nests.sliding import whole_vectors
 from tinsmith.kernels.nests.tile import Tile
 
