@@ -12,7 +12,10 @@ from tinsmith.files import write_file
 
 
 def sweep(
-    target: options.Target = "host",
+    target: Annotated[
+        list[str] | None,
+        Option(help="By default, host. May be repeated, and each then gets the same models."),
+    ] = None,
     precision: options.Precision = "float32",
     cases: Annotated[int, Option(min=1, help="How many random models to try.")] = 100,
     seed: Annotated[int, Option(help="The same seed gives the same models.")] = 0,
@@ -22,6 +25,7 @@ def sweep(
     folder: Annotated[
         Path, Option("--output", "-o", help="The folder for scripts that reproduce failures.")
     ] = Path("sweep-failures"),
+    threads: options.Threads = 1,
     as_json: options.Json = False,
 ) -> None:
     """Compare with PyTorch on random models, and shrink failures.
@@ -30,18 +34,20 @@ def sweep(
     Example:
       tinsmith sweep --target cortex-m4 --precision int8 --cases 200
     """
-    from tinsmith.sweep.search import Sweep
+    from tinsmith.sweep import search
 
-    found = Sweep(target, precision).run(cases, seed, only or ())
-    lines = [
-        f"{precision} on {found.checked_on}: {found.right} right, {len(found.refusals)} refused,"
-        f" {len(found.failures)} failed"
-    ]
-    lines += [f"  refused {n}: {reason}" for reason, n in Counter(found.refusals).most_common()]
-    for index, failure in enumerate(found.failures):
-        path = folder / f"{target}_{precision}_{seed}_{index}.py"
-        write_file(path, failure.script)
-        lines += ["", f"{', '.join(failure.steps)}: {failure.message}", f"  Reproduce with: {path}"]
+    found = search.sweep(target or ["host"], precision, cases, seed, only or (), threads)
+    lines = []
+    for each in found:
+        lines.append(
+            f"{each.target}, {precision}: {each.right} right, {len(each.refusals)} refused,"
+            f" {len(each.failures)} failed, on {each.checked_on}"
+        )
+        lines += [f"  refused {n}: {why}" for why, n in Counter(each.refusals).most_common()]
+        for index, failure in enumerate(each.failures):
+            path = folder / f"{each.target}_{precision}_{seed}_{index}.py"
+            write_file(path, failure.script)
+            lines += [f"\n{', '.join(failure.steps)}: {failure.message}", f"  Run: {path}\n"]
     show("\n".join(lines), found, as_json)
-    if found.failures:
+    if any(each.failures for each in found):
         raise Exit(1)

@@ -1,5 +1,6 @@
 """Runs the small scripts that the sweep writes."""
 
+import functools
 import linecache
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -42,6 +43,7 @@ class SideBySide(nn.Module):
         return tuple(model(x) for model, x in zip(self.models, inputs, strict=True))
 
 
+@functools.lru_cache(maxsize=256)
 def instantiate(source: str) -> Sample | None:
     """The `model` and `inputs` that the source defines. None if PyTorch refuses them."""
     namespace: dict[str, Any] = {"__name__": "case"}

@@ -13,15 +13,18 @@ from tinsmith.sweep.steps import EXTENTS, ROUGH, STEPS, Line
 Choices: TypeAlias = tuple[int, ...]
 """Which option each `pick` takes. The first, once they run out."""
 
-_CHOICES = 24
-_MOST_STEPS = 5
-_MOST_ELEMENTS = 6_000
-_SOURCE = """\
+HEADER = """\
 import torch
 from torch import nn
 from torch.nn import functional as F
 
 
+"""
+
+_CHOICES = 24
+_MOST_STEPS = 5
+_MOST_ELEMENTS = 12_000
+_SOURCE = """\
 class Model(nn.Module):
     def __init__(self):
         super().__init__(){layers}
@@ -73,7 +76,7 @@ class Case:
         """Leaves out the steps that PyTorch refuses, and those after one that gives no floats."""
         pick = _Replay(input_choices)
         spatial = pick(0, 1, 2, 2, 2, 2, 3)
-        shape: Shape = (pick(1, 1, 1, 2), pick(*EXTENTS))
+        shape: Shape = (pick(1, 1, 1, 2), pick(*EXTENTS, 48, 64))
         shape += tuple(pick(*EXTENTS[: 20 - 5 * spatial]) for _ in range(spatial))
         channels_last = spatial == 2 and pick(False, False, True)
         case = Case(seed, tuple(pick.taken), (), shape, channels_last, ())
@@ -83,7 +86,7 @@ class Case:
             longer = replace(
                 case, steps=(*case.steps, Step(step.name, tuple(pick.taken))), lines=lines
             )
-            sample = instantiate(longer.source())
+            sample = instantiate(HEADER + longer.source())
             if sample and 0 < sample.outputs[0].size <= _MOST_ELEMENTS and sample.is_ordinary:
                 case, shape = longer, sample.outputs[0].shape
                 if sample.outputs.dtype.kind != "f" or len(shape) < 2:
@@ -99,9 +102,10 @@ class Case:
         return ROUGH.isdisjoint(self.names)
 
     def source(self, bits: int | None = None) -> str:
-        """Defines `model` and `inputs`. With `bits`, each step works on numbers rounded to that
-        many, which shows how well quantization could do."""
-        layers, lines = [], []
+        """Defines `model` and `inputs`, after `HEADER`. With `bits`, each step works on numbers
+        rounded to that many, which shows how well quantization could do."""
+        layers = []
+        lines = ["first = x"] if any("first" in line.expression for line in self.lines) else []
         for index, (name, line) in enumerate(zip(self.names, self.lines, strict=True)):
             if bits:
                 step = f"(x.abs().max() / {2 ** (bits - 1)}).clamp(min=1e-9)"
@@ -117,7 +121,7 @@ class Case:
         )
 
     def sample(self, bits: int | None = None) -> Sample:
-        sample = instantiate(self.source(bits))
+        sample = instantiate(HEADER + self.source(bits))
         assert sample is not None
         return sample
 

@@ -21,7 +21,10 @@ class Pick(Protocol):
 
 @dataclass(frozen=True)
 class Line:
-    """An expression of `x`. With a `layer`, that module is what `{layer}` stands for in it."""
+    """An expression of `x` and of `first`, the model's input.
+
+    With a `layer`, that module is what `{layer}` stands for in it.
+    """
 
     expression: str
     layer: str = ""
@@ -110,7 +113,8 @@ def linear(pick: Pick, shape: Shape) -> Line:
 
 @_smooth
 def matmul(pick: Pick, shape: Shape) -> Line:
-    return Line(pick("x @ x.mT", "x.mT @ x", "x @ x.flip(-1).mT", "x[:1] @ x.mT"))
+    outer = "torch.einsum('bi...,bj...->bij', x, x.tanh())"
+    return Line(pick("x @ x.mT", "x.mT @ x", "x @ x.flip(-1).mT", "x[:1] @ x.mT", outer))
 
 
 @_smooth
@@ -168,6 +172,31 @@ def binary(pick: Pick, shape: Shape) -> Line:
 
 
 @_smooth
+def skip(pick: Pick, shape: Shape) -> Line:
+    """Keeps the input alive across the steps before it, as a residual connection does."""
+    joined = "torch.cat([x.flatten(1), first.flatten(1)], 1)"
+    return Line(pick("x + first", "x * first.sigmoid()", joined, "x - first.mean()"))
+
+
+@_smooth
+def gate(pick: Pick, shape: Shape) -> Line:
+    axis, spatial = _axis(pick, shape), tuple(range(2, len(shape)))
+    squeezed = f"x * F.hardsigmoid(x.mean({spatial}, keepdim=True))"
+    halves = f"x.chunk(2, {axis})[0] * F.silu(x.chunk(2, {axis})[1])"
+    forms = f"F.glu(x, {axis})", squeezed, halves, f"F.normalize(x, dim={axis})"
+    return pick(*map(Line, forms), _module(f"PReLU({pick(1, shape[1])})"))
+
+
+@_smooth
+def recurrent(pick: Pick, shape: Shape) -> Line:
+    layer = (
+        f"nn.{pick('RNN', 'GRU', 'LSTM')}({shape[-1]}, {pick(1, 4, 9, 17)}, batch_first=True,"
+        f" bidirectional={pick(False, True)})"
+    )
+    return Line("{layer}(x.flatten(1, -2)[:, :4] if x.ndim > 2 else x[None])[0]", layer)
+
+
+@_smooth
 def softmax(pick: Pick, shape: Shape) -> Line:
     return Line(f"x.{pick('softmax', 'softmax', 'log_softmax')}({_axis(pick, shape)})")
 
@@ -200,6 +229,15 @@ def rearrange(pick: Pick, shape: Shape) -> Line:
 def slicing(pick: Pick, shape: Shape) -> Line:
     before = ":, " * (_axis(pick, shape) % len(shape))
     return Line(f"x[{before}{pick('', 1, 2, -3)}:{pick('', -1, 5, 99)}:{pick('', 2, 3)}]")
+
+
+@_smooth
+def overwrite(pick: Pick, shape: Shape) -> Line:
+    axis, step = _axis(pick, shape), pick(1, 2, 3)
+    before = ":, " * (axis % len(shape))
+    written = f"x.slice_scatter(x[{before}1::{step}] * 2, {axis}, 1, step={step})"
+    chosen = f"x.index_select({axis}, torch.tensor([{shape[axis] - 1}, 0, 0]))"
+    return Line(pick(written, chosen, f"x.unfold({axis}, {pick(1, 2, 3)}, {step})"))
 
 
 @_smooth

@@ -142,18 +142,34 @@ class Checker:
         layer = None
         if stage is Stage.TARGET:
             recipe, failing = self.model.recipe, leading_to(found.step, graph, steps)
-            layer = locate.in_stage(graph, failing, lambda part: build(part, recipe), least)
+            bar = least[found.output] if least else None
+            layer = locate.in_stage(graph, failing, lambda part: build(part, recipe), bar)
         return self._fault(stage, found, steps, layer)
 
-    def _least_sqnr_db(self, eager: Steps | None, reference: Steps) -> float | None:
-        """A target that rounds in its own way has noise as large as the interpreter's, and apart
-        from it. So it cannot be nearer to the interpreter than that is to the float model."""
-        promised, accuracy = self.executable.tolerance_db, self.model.accuracy
+    def _least_sqnr_db(self, eager: Steps | None, reference: Steps) -> list[float] | None:
+        """For each output. A target that rounds in its own way has noise as large as the
+        interpreter's, and apart from it. So it cannot be nearer to the interpreter than that is to
+        the float model."""
+        promised = self.executable.tolerance_db
         if promised is None:
             return None
-        saved = (*accuracy.output_sqnr_db, accuracy.example_sqnr_db)
-        own = worst(self._figures(eager, reference) if eager else saved)
-        return promised if own is None else min(promised, max(own - _OWN_ROUNDING_DB, 0))
+        own = self._figures(eager, reference) if eager else self._saved_figures()
+        noisiest = worst(own)
+        own = tuple(noisiest if figure is None else figure for figure in own)
+        return [
+            promised if figure is None else min(promised, max(figure - _OWN_ROUNDING_DB, 0))
+            for figure in own
+        ]
+
+    def _saved_figures(self) -> tuple[float | None, ...]:
+        """Each output's SQNR at compile time, less what the example lost beyond that."""
+        accuracy = self.model.accuracy
+        figures = accuracy.output_sqnr_db or (None,) * len(self.model.graph.outputs)
+        usual, example = worst(figures), accuracy.example_sqnr_db
+        loss = (
+            usual - example if usual is not None and example is not None and example < usual else 0
+        )
+        return tuple(None if figure is None else figure - loss for figure in figures)
 
     def _fault(
         self, stage: Stage, found: Difference, steps: Steps, layer: locate.Culprit | None

@@ -1,6 +1,8 @@
 """Judges a graph's outputs, allowing for what rounding can do to them and for nothing else."""
 
-from dataclasses import dataclass
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from tinsmith.ir import Array, DType, Graph, TensorType
 from tinsmith.program.checking.comparison import Tolerance, difference
@@ -15,26 +17,37 @@ class Difference:
     detail: str
 
 
-def tolerance_of(graph: Graph, least_sqnr_db: float | None = None) -> Tolerance:
+def tolerance_of(graph: Graph) -> Tolerance:
     """A graph is as precise as the narrowest float in it."""
     halves = any(value.dtype is DType.FLOAT16 for value in computed_values(graph))
-    return Tolerance(DType.FLOAT16 if halves else DType.FLOAT32, least_sqnr_db)
+    return Tolerance(DType.FLOAT16 if halves else DType.FLOAT32)
 
 
 def first_difference(
-    graph: Graph, steps: Steps, expected: Steps, actual: Steps, least_sqnr_db: float | None = None
+    graph: Graph,
+    steps: Steps,
+    expected: Steps,
+    actual: Steps,
+    least_sqnr_db: float | Sequence[float] | None = None,
 ) -> Difference | None:
-    """The first output that is wrong. The conditioning is worked out only if one looks wrong."""
-    tolerance = tolerance_of(graph, least_sqnr_db)
+    """The first output that is wrong. `least_sqnr_db` is for all outputs, or has one for each.
+
+    The conditioning is worked out only if an output looks wrong.
+    """
+    exact = tolerance_of(graph)
+
+    @functools.cache
+    def moved(step: int, least: float | None) -> list[Array]:
+        return spreads(graph, leading_to(step, graph, steps), least)[-1]
+
     for step, outputs in enumerate(zip(expected, actual, strict=True)):
-        moved = None
         for index, (value, right, given) in enumerate(zip(graph.outputs, *outputs, strict=True)):
-            detail = _difference(value.type, right, given, tolerance, None)
-            if detail is not None:
-                moved = moved or spreads(graph, leading_to(step, graph, steps), least_sqnr_db)[-1]
-                detail = _difference(value.type, right, given, tolerance, moved[index])
-            if detail is not None:
-                return Difference(step, index, detail)
+            least = least_sqnr_db[index] if isinstance(least_sqnr_db, Sequence) else least_sqnr_db
+            tolerance = replace(exact, sqnr_db=least)
+            if _difference(value.type, right, given, tolerance, None):
+                spread = moved(step, least)[index]
+                if detail := _difference(value.type, right, given, tolerance, spread):
+                    return Difference(step, index, detail)
     return None
 
 

@@ -1,0 +1,81 @@
+"""Checks that entry points hand their state to each other, by calling them in turn."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tinsmith.ir import Array, Builder, Graph, Interpreter, Value
+from tinsmith.program.checking.checker import Checker
+from tinsmith.program.checking.findings import Fault, Stage
+from tinsmith.program.checking.judge import first_difference
+from tinsmith.program.checking.runs import Runner, Steps, run_steps
+
+
+@dataclass(frozen=True)
+class _InTurn:
+    """Runners that share their state, as one that calls each. `graphs` tell their inputs apart."""
+
+    runners: Sequence[Runner]
+    graphs: Sequence[Graph]
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        remaining = iter(inputs)
+        return [
+            output
+            for runner, graph in zip(self.runners, self.graphs, strict=True)
+            for output in runner.run(list(itertools.islice(remaining, len(graph.inputs))))
+        ]
+
+    def reset(self) -> None:
+        self.runners[0].reset()
+
+
+def fault_in_turns(checkers: Sequence[Checker]) -> Fault | None:
+    """Runs every entry point's example, in order, and then all of them again."""
+    models = [checker.model for checker in checkers]
+    if len(models) == 1 or not models[0].graph.states:
+        return None
+    examples = [array for model in models for array in model.example]
+    names = [f"{model.name}.{port.name}" for model in models for port in model.signature.outputs]
+
+    def fault(stage: Stage, graphs: Sequence[Graph], runners: Sequence[Runner]) -> Fault | None:
+        chain, in_turn = _chained(graphs), _InTurn(runners, graphs)
+        # Eager PyTorch is the judge of the float graphs, and the interpreter of the target.
+        judge, judged = (in_turn, Interpreter(chain))[:: 1 if stage is Stage.IMPORT else -1]
+        expected = _accepted(chain, judge, examples)
+        steps = [examples] * len(expected)
+        found = first_difference(chain, steps, expected, run_steps(chain, judged, steps))
+        if found is None:
+            return None
+        return Fault(stage, f"{names[found.output]} is wrong after the others ran: {found.detail}")
+
+    if sources := [checker.source for checker in checkers if checker.source]:
+        graphs, oracles = [s.simplified for s in sources], [s.imported.oracle for s in sources]
+        if found := fault(Stage.IMPORT, graphs, oracles):
+            return found
+    if not checkers[0].executable.runs_on:
+        return None
+    return fault(Stage.TARGET, [m.graph for m in models], [c.executable for c in checkers])
+
+
+def _accepted(chain: Graph, judge: Runner, examples: Sequence[Array]) -> Steps:
+    """The outputs of as many of two rounds as the model itself runs: a cache may be full."""
+    for rounds in (2, 1):
+        try:
+            return run_steps(chain, judge, [examples] * rounds)
+        except Exception:  # The user's own code may raise anything.
+            continue
+    return []
+
+
+def _chained(graphs: Sequence[Graph]) -> Graph:
+    """One graph that does what calling each of these in order does."""
+    b = Builder()
+    held: Sequence[Value] = [state.value for state in graphs[0].states]
+    outputs: list[Value] = []
+    for graph in graphs:
+        results = b.inline(graph, *graph.inputs, *held)
+        outputs += results[: len(graph.outputs)]
+        held = results[len(graph.outputs) :]
+    states = [replace(s, update=update) for s, update in zip(graphs[0].states, held, strict=True)]
+    return b.finish([value for graph in graphs for value in graph.inputs], outputs, states)
