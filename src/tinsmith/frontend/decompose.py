@@ -31,7 +31,7 @@ _FRESH_COMPOSITES = frozenset(
 
 
 def decompose(program: ExportedProgram) -> ExportedProgram:
-    if all(map(_imports_as_it_is, _calls(program.graph_module))):
+    if all(map(imports_as_it_is, _calls(program.graph_module))):
         return program
     try:
         with quietly():
@@ -76,7 +76,7 @@ def _calls(module: fx.GraphModule) -> Iterator[fx.Node]:
             yield from (node for node in part.graph.nodes if node.op == "call_function")
 
 
-def _imports_as_it_is(node: fx.Node) -> bool:
+def imports_as_it_is(node: fx.Node) -> bool:
     target = node.target
     if not isinstance(target, OpOverload):
         return target in (operator.getitem, torch.ops.higher_order.cond)
