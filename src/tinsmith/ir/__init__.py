@@ -1,6 +1,6 @@
 """The intermediate representation: immutable SSA graphs over tensors of static shape."""
 
-from tinsmith.ir.builder import Builder
+from tinsmith.ir.builder import Builder, subgraph
 from tinsmith.ir.composite import Composite
 from tinsmith.ir.graph import Graph, Node, Op, Origin, State, Value, constant
 from tinsmith.ir.interpreter import Interpreter, evaluate
@@ -34,6 +34,7 @@ __all__ = [
     "require",
     "rewrite",
     "rule",
+    "subgraph",
     "to_text",
     "verify",
 ]

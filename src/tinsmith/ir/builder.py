@@ -51,3 +51,13 @@ class Builder:
         outputs = [new.get(value, value) for value in graph.outputs]
         states = [replace(s, update=new.get(s.update, s.update)) for s in graph.states]
         return self.finish(graph.inputs, outputs, states)
+
+
+def subgraph(nodes: Sequence[Node[Op]], outputs: Sequence[Value]) -> tuple[list[Value], Graph]:
+    """What these nodes read from outside, constants apart, and a graph of them that takes it."""
+    inside = set(nodes)
+    operands = dict.fromkeys(value for node in nodes for value in node.inputs)
+    taken = [value for value in operands if value.data is None and value.producer not in inside]
+    builder, inputs = Builder(), [Value(value.type) for value in taken]
+    results = builder.inline(Graph(tuple(taken), tuple(nodes), tuple(outputs)), *inputs)
+    return taken, builder.finish(inputs, results)

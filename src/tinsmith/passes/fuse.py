@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
-from tinsmith.ir import Builder, Graph, Node, Op, Shape, Value, verify
+from tinsmith.ir import Builder, Graph, Node, Op, Shape, Value, subgraph, verify
 from tinsmith.ops.elementwise import Elementwise
 from tinsmith.ops.nested import Fused
 
@@ -90,7 +90,7 @@ def _rebuilt(graph: Graph, groups: list[_Group]) -> Graph:
         op, inputs, builder.origin = node.op, node.inputs, node.origin
         if node in by_root:
             members = by_root[node].nodes[::-1]
-            inputs, body = extract(members, node.outputs)
+            inputs, body = subgraph(members, node.outputs)
             anchors = [member for member in members if not isinstance(member.op, Elementwise)]
             op, builder.origin = Fused(body), (anchors or members)[0].origin
         outputs = builder.add_multiple(op, *(new.get(value, value) for value in inputs))
@@ -98,15 +98,3 @@ def _rebuilt(graph: Graph, groups: list[_Group]) -> Graph:
     fused = builder.finish_like(graph, new)
     verify(fused)
     return fused
-
-
-def extract(nodes: list[Node[Op]], outputs: tuple[Value, ...]) -> tuple[tuple[Value, ...], Graph]:
-    """What these nodes read from outside, constants apart, and a graph of them that takes it."""
-    made = {value for node in nodes for value in node.outputs}
-    read = (value for node in nodes for value in node.inputs)
-    outside = tuple(dict.fromkeys(v for v in read if v not in made and v.data is None))
-    inputs = [Value(value.type) for value in outside]
-    builder = Builder()
-    return outside, builder.finish(
-        inputs, builder.inline(Graph(outside, tuple(nodes), outputs), *inputs)
-    )

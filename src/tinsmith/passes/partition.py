@@ -14,7 +14,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tinsmith.errors import InputError, UnsupportedError
-from tinsmith.ir import Builder, DType, Graph, Node, Op, Value, verify
+from tinsmith.ir import Builder, DType, Graph, Node, Op, Value, subgraph, verify
 from tinsmith.ops.contraction import MatMul, Weighted
 from tinsmith.ops.elementwise import Cast
 from tinsmith.ops.indexing import Take
@@ -107,18 +107,14 @@ def is_sum(value: Value) -> bool:
 def extract(graph: Graph, nodes: Sequence[Node[Op]]) -> tuple[Graph, list[Value], list[Value]]:
     """Some nodes as a graph of their own, and the values of `graph` that it takes and gives."""
     inside, results = set(nodes), set(graph.results)
-    operands = dict.fromkeys(value for node in nodes for value in node.inputs)
-    taken = [value for value in operands if value.data is None and value.producer not in inside]
     given = [
         value
         for node in nodes
         for value in node.outputs
         if value in results or not inside.issuperset(graph.users[value])
     ]
-    builder = Builder()
-    inputs = [Value(value.type) for value in taken]
-    outputs = builder.inline(Graph(tuple(taken), tuple(nodes), tuple(given)), *inputs)
-    return builder.finish(inputs, outputs), taken, given
+    taken, body = subgraph(nodes, given)
+    return body, taken, given
 
 
 def _neighbours(graph: Graph, node: Node[Op]) -> Iterator[tuple[Value, Node[Op]]]:
