@@ -8,14 +8,16 @@ from typing import Any
 from tinsmith.files import PathLike
 from tinsmith.passes.simplify import simplify
 from tinsmith.program import archive, sources
-from tinsmith.program.build import build
+from tinsmith.program.build import build_entry_points, check_entry_points
 from tinsmith.program.checking.checker import Checker, Source
 from tinsmith.program.checking.locate import fingerprints
+from tinsmith.program.checking.turns import checked_models
 from tinsmith.program.data.folders import ImageFolder
-from tinsmith.program.data.samples import samples
+from tinsmith.program.entry_points import calibration_calls, examples
 from tinsmith.program.model import Accuracy, Model, Recipe, detached, positive
 from tinsmith.program.program import Program
-from tinsmith.program.progress import progress
+from tinsmith.program.progress import Progress, progress
+from tinsmith.quantize.joint import join, split
 from tinsmith.quantize.pipeline import quantize
 
 __all__ = ["ImageFolder", "Program", "compile", "load"]
@@ -36,6 +38,7 @@ def compile(
     strict: bool = False,
     cpu_modules: Iterable[str] = (),
     target_options: Mapping[str, str] | None = None,
+    entry_points: Mapping[str, Any] | None = None,
 ) -> Program:
     """Compiles a model for a target, and checks the result against eager PyTorch.
 
@@ -54,35 +57,28 @@ def compile(
         strict: on an accelerator, refuse to leave anything but `cpu_modules` to the CPU.
         cpu_modules: paths of modules to keep off the accelerator.
         target_options: settings for the vendor's compiler, such as Vela's `memory_mode`.
+        entry_points: in place of `example_inputs`, an example for each of several names. A name
+            calls the model's method of that name if there is one, and otherwise `forward`. They
+            share weights, state and one arena. `calibration` then maps each name to its data.
     """
     threads = positive("threads", threads)
     recipe = Recipe.checked(
         target, precision, min_sqnr_db, max_ram_bytes, strict, cpu_modules, target_options
     )
+    calls = examples(example_inputs, example_kwargs, entry_points)
+    check_entry_points(len(calls), recipe)
     with progress() as show:
         show("Importing")
-        imported = sources.imported(model, example_inputs, example_kwargs)
-        signature, example = imported.signature, tuple(x.copy() for x in imported.example)
+        imported = sources.imported(model, calls)
         show("Simplifying")
-        simplified = simplify(imported.graph)
-        data = None if calibration is None else samples(calibration, signature)
-        quantized = quantize(
-            simplified,
-            recipe.precision,
-            data,
-            min_sqnr_db=min_sqnr_db,
-            example=example,
-            progress=show,
-        )
-        accuracy = Accuracy(quantized.output_sqnr_db, quantized.layers)
-        graph = detached(quantized.graph)
-        compiled = Model(graph, signature, example, recipe, accuracy, fingerprints(simplified))
+        floats = {name: Source(entry, simplify(entry.graph)) for name, entry in imported.items()}
+        models = _quantized(floats, recipe, calibration, show)
         show(f"Building for {target}")
-        executable = build(graph, recipe, threads)
+        executables = build_entry_points([m.graph for m in models], recipe, threads)
         if verify:
             show("Checking against PyTorch")
-            compiled = Checker(compiled, executable, Source(imported, simplified)).checked_model()
-    program = Program(compiled, executable)
+            models = checked_models(list(map(Checker, models, executables, floats.values())))
+    program = Program(models, executables)
     if warning := program.report.warning:
         warnings.warn(warning, stacklevel=2)
     return program
@@ -98,13 +94,44 @@ def load(
     """
     threads = positive("threads", threads)
     saved = archive.read(path)
-    model = replace(saved, recipe=saved.recipe.moved_to(target))
+    recipe, checked_on = saved[0].recipe.moved_to(target), saved[0].accuracy.checked_on
+    models = [replace(model, recipe=recipe) for model in saved]
     with progress() as show:
-        show(f"Building for {model.recipe.target}")
-        checker = Checker(model, build(model.graph, model.recipe, threads))
-        if (model.recipe, checker.runs_on) != (saved.recipe, saved.accuracy.checked_on):
-            model = replace(model, accuracy=replace(saved.accuracy, checked_on=None))
-            if verify and saved.accuracy.checked_on:
+        show(f"Building for {recipe.target}")
+        executables = build_entry_points([m.graph for m in models], recipe, threads)
+        checkers = list(map(Checker, models, executables))
+        if (recipe, checkers[0].runs_on) != (saved[0].recipe, checked_on):
+            models = [replace(m, accuracy=replace(m.accuracy, checked_on=None)) for m in models]
+            if verify and checked_on:
                 show("Checking against the interpreter")
-                model = checker.checked_model()
-    return Program(model, checker.executable)
+                models = checked_models(checkers)
+    return Program(models, executables)
+
+
+def _quantized(
+    floats: Mapping[str, Source], recipe: Recipe, calibration: Any, show: Progress
+) -> list[Model]:
+    """The entry points are quantized as one graph, so that they agree on weights and states."""
+    graphs = [source.simplified for source in floats.values()]
+    signatures = {name: source.imported.signature for name, source in floats.items()}
+    quantized = quantize(
+        join(graphs),
+        recipe.precision,
+        None if calibration is None else calibration_calls(calibration, signatures),
+        min_sqnr_db=recipe.min_sqnr_db,
+        example=[array for source in floats.values() for array in source.imported.example],
+        progress=show,
+    )
+    parts = split(replace(quantized, graph=detached(quantized.graph)), graphs)
+    return [
+        Model(
+            part.graph,
+            source.imported.signature,
+            tuple(array.copy() for array in source.imported.example),
+            recipe,
+            Accuracy(part.output_sqnr_db, part.layers),
+            fingerprints(source.simplified),
+            name,
+        )
+        for (name, source), part in zip(floats.items(), parts, strict=True)
+    ]

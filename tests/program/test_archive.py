@@ -161,7 +161,7 @@ def test_a_mutated_manifest_is_refused_or_is_a_sound_model(original, tmp_path):
     for _ in range(400):
         path = rewritten(original, tmp_path / "m.tin", lambda document, _: mutate(document, source))
         with contextlib.suppress(tinsmith.Error):
-            model = archive.read(path)
+            (model,) = archive.read(path)
             outputs = Interpreter(model.graph).run(encoded(model.graph, model.example))
             model.signature.unflatten(model.signature.from_graph(outputs))
             assert sources(plan_graph(model.graph, PORTABLE), "m", model.signature)

@@ -40,6 +40,19 @@ class Footprint:
     blocks: tuple[Block, ...] = ()
     notes: tuple[str, ...] = ()
 
+    @staticmethod
+    def shared(parts: Sequence["Footprint"]) -> "Footprint":
+        """Of entry points with one arena and one blob. Kernels that they have in common count
+        once for each, so the code's size is a bound."""
+        stacks = [part.stack_bytes for part in parts if part.stack_bytes is not None]
+        codes = [part.code_bytes for part in parts if part.code_bytes is not None]
+        return Footprint(
+            parts[0].arena_bytes,
+            parts[0].weight_bytes,
+            max(stacks) if len(stacks) == len(parts) else None,
+            sum(codes) if len(codes) == len(parts) else None,
+        )
+
 
 @dataclass(frozen=True)
 class Partition:

@@ -113,7 +113,8 @@ def _why_not_exported(error: Exception) -> str:
     if "DataDependent" in type(error).__name__:
         return (
             "a branch, a loop or a shape depends on the data, and the graph is fixed ahead of"
-            " time.\nCompute both sides and choose with torch.where, or use torch.cond."
+            " time.\nCompute both sides and choose with torch.where, or use torch.cond.\n"
+            "To write at a computed index, give the index one axis."
         )
     return (
         f"torch.export cannot capture the model ({summary(error)})\n"

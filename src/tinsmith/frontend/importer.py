@@ -1,7 +1,7 @@
 """Translates an exported program into a graph: its inputs, weights, state and branches."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +15,12 @@ from tinsmith.frontend.operators import Unknown, empty, import_call, stand_in
 from tinsmith.frontend.origin import origin_of
 from tinsmith.frontend.refusals import Refusals
 from tinsmith.frontend.rule import Complex, to_channels_first
-from tinsmith.frontend.tensors import to_array, type_of
+from tinsmith.frontend.tensors import memory_of, to_array, type_of
 from tinsmith.ir import Builder, DType, Graph, Origin, State, TensorType, Value, constant
 from tinsmith.ir.structure import Port
 from tinsmith.ops import compose as c
+
+_STATE_UPDATES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,14 @@ class Translation:
         return self.builder.finish(self.inputs, outputs, self.states)
 
 
-def translate(program: ExportedProgram, ports: Sequence[Port]) -> Translation:
-    """Raises one `UnsupportedError` that lists all that cannot be translated."""
-    importer = _Importer(program, ports)
+def translate(
+    program: ExportedProgram, ports: Sequence[Port], shared: Mapping[str, torch.Tensor]
+) -> Translation:
+    """Raises one `UnsupportedError` that lists all that cannot be translated.
+
+    `shared` is the tensors that any entry point mutates. Each is a state, under its name there.
+    """
+    importer = _Importer(program, ports, shared)
     described = program.graph_signature
     placeholders = program.graph.find_nodes(op="placeholder")
     sources = list(map(importer.source, described.input_specs, placeholders))
@@ -50,7 +57,7 @@ def translate(program: ExportedProgram, ports: Sequence[Port]) -> Translation:
     importer.refusals.raise_if_any()
 
     stored = dict(zip((spec.target for spec in described.input_specs), sources, strict=True))
-    outputs, written, states = [], [], []
+    outputs, written, updates = [], [], {}
     for spec, value in zip(
         described.output_specs, values[program.graph.output_node()], strict=True
     ):
@@ -58,25 +65,27 @@ def translate(program: ExportedProgram, ports: Sequence[Port]) -> Translation:
             outputs.append(value)
         elif spec.kind is OutputKind.USER_INPUT_MUTATION:
             written.append(value)
-        elif spec.target in importer.mutated and stored[spec.target].type.size:
-            initial = to_array(importer.tensors[spec.target]).copy()
-            state = stored[spec.target]
-            states.append(State(spec.target, initial, state, importer.stored_as(value, state)))
+        elif spec.kind in _STATE_UPDATES and stored[spec.target].type.size:
+            updates[stored[spec.target]] = importer.stored_as(value, stored[spec.target])
+    states = [
+        State(name, to_array(shared[name]).copy(), state, updates.get(state, state))
+        for name, state in importer.states.items()
+        if state.type.size
+    ]
     tensors = {node.name: value for node, value in values.items() if isinstance(value, Value)}
     return Translation(importer.builder, importer.inputs, outputs + written, states, tensors)
 
 
 class _Importer:
-    def __init__(self, program: ExportedProgram, ports: Sequence[Port]) -> None:
-        described = program.graph_signature
+    def __init__(
+        self, program: ExportedProgram, ports: Sequence[Port], shared: Mapping[str, torch.Tensor]
+    ) -> None:
         self.builder = Builder()
         self.refusals = Refusals()
         self.inputs: list[Value] = []
-        self.tensors: dict[Any, Any] = {**program.state_dict, **program.constants}
-        self.mutated = {
-            *described.buffers_to_mutate.values(),
-            *described.parameters_to_mutate.values(),
-        }
+        self.states = {name: Value(type_of(tensor)) for name, tensor in shared.items()}
+        self._state_in = {memory_of(tensor): self.states[name] for name, tensor in shared.items()}
+        self._tensors: dict[Any, Any] = {**program.state_dict, **program.constants}
         self._ports = ports
         self._constants: dict[object, Value] = {}
 
@@ -85,10 +94,10 @@ class _Importer:
             return getattr(spec.arg, "value", Unknown())
         if spec.kind is InputKind.USER_INPUT:
             return self._input(self._ports[len(self.inputs)])
-        tensor = self.tensors[spec.target]
+        tensor = self._tensors[spec.target]
         try:
-            if spec.target in self.mutated:
-                return Value(type_of(tensor)) if tensor.numel() else empty(type_of(tensor))
+            if state := self._state_in.get(memory_of(tensor)):
+                return state if tensor.numel() else empty(state.type)
             if tensor.is_complex():
                 return Complex(self._constant(tensor.real), self._constant(tensor.imag))
             return self._constant(tensor)
@@ -120,7 +129,7 @@ class _Importer:
 
     def _constant(self, tensor: torch.Tensor) -> Value:
         """Tied weights become one constant."""
-        key = (type_of(tensor), tensor.data_ptr(), tensor.stride())
+        key = memory_of(tensor)
         if key not in self._constants:
             self._constants[key] = constant(to_array(tensor))
         return self._constants[key]

@@ -1,25 +1,30 @@
 """The way from a model to a graph: capture, decompose, translate."""
 
+import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-from torch import nn
+from torch import Tensor, nn
 from torch.export import ExportedProgram
 
 import tinsmith.frontend.rules  # noqa: F401
-from tinsmith.errors import InputError
+from tinsmith.errors import Error, InputError
 from tinsmith.frontend import capture
 from tinsmith.frontend.arguments import read_arguments, with_result
 from tinsmith.frontend.capture import Call
 from tinsmith.frontend.decompose import decompose
+from tinsmith.frontend.eager import Eager
 from tinsmith.frontend.importer import translate
 from tinsmith.frontend.oracle import Oracle
+from tinsmith.frontend.sandbox import sandboxed
 from tinsmith.frontend.tensors import to_array
 from tinsmith.ir import Array, Graph, verify
 from tinsmith.ir.signature import Signature
+
+Source: TypeAlias = nn.Module | ExportedProgram | str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -35,12 +40,27 @@ class Imported:
     oracle: Oracle
 
 
+@dataclass(frozen=True)
+class _Captured:
+    """An entry point as a program of pure operators and static shapes."""
+
+    program: ExportedProgram
+    example: Call
+    dynamic_axes: Sequence[tuple[int, int]]
+
+
 def import_model(
-    model: nn.Module | ExportedProgram | str | os.PathLike[str],
-    example_inputs: Any = None,
-    example_kwargs: Mapping[str, Any] | None = None,
+    model: Source, example_inputs: Any = None, example_kwargs: Mapping[str, Any] | None = None
 ) -> Imported:
     """`example_inputs` is a tuple, one tensor, or a mapping of keywords. Arrays do for tensors."""
+    return import_entry_points(model, {"forward": (example_inputs, example_kwargs)})["forward"]
+
+
+def import_entry_points(
+    model: Source, examples: Mapping[str, tuple[Any, Mapping[str, Any] | None]]
+) -> dict[str, Imported]:
+    """Takes each name's example inputs and keywords. All graphs have the same states, in one
+    order, since what one entry point only reads another may write."""
     if isinstance(model, str | os.PathLike):
         model = capture.load(Path(model))
     if not isinstance(model, nn.Module | ExportedProgram):
@@ -48,24 +68,56 @@ def import_model(
             "expected a torch.nn.Module, an ExportedProgram or the path of a .pt2 file,"
             f" but got {type(model).__name__}"
         )
-    example = _example(model, example_inputs, example_kwargs)
-    dynamic = capture.dynamic_axes(model) if isinstance(model, ExportedProgram) else []
-    if isinstance(model, nn.Module):
-        program = capture.export(model, example)
-    else:
-        program = capture.export(model.module(), example) if dynamic else model
+    eager = Eager(model)
+    captured = {}
+    for name, example in examples.items():
+        with _naming(name, len(examples)):
+            captured[name] = _capture(eager, name, *example)
+    states = eager.find_states(entry.program for entry in captured.values())
+    imported = {}
+    for name, entry in captured.items():
+        with _naming(name, len(examples)):
+            imported[name] = _import(eager, name, entry, states)
+    return imported
 
-    program = decompose(program)
+
+@contextlib.contextmanager
+def _naming(entry_point: str, count: int) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        if count > 1:
+            error.args = (f"{error}\n  This is in the entry point {entry_point}.",)
+        raise
+
+
+def _capture(eager: Eager, name: str, inputs: Any, keywords: Mapping[str, Any] | None) -> _Captured:
+    model = eager.model
+    if isinstance(model, ExportedProgram):
+        example, dynamic = _example(model, inputs, keywords), capture.dynamic_axes(model)
+        program = capture.export(eager.module, example) if dynamic else model
+        return _Captured(decompose(program), example, dynamic)
+    module = eager.entry_point(name)
+    example = _example(module, inputs, keywords)
+    with sandboxed(model):
+        return _Captured(decompose(capture.export(module, example)), example, ())
+
+
+def _import(eager: Eager, name: str, entry: _Captured, states: Mapping[str, Tensor]) -> Imported:
+    program, example = entry.program, entry.example
     signature = read_arguments(program, example)
     arrays = signature.to_graph(
         list(map(to_array, signature.flatten(example.args, example.kwargs)))
     )
-    translation = translate(program, signature.inputs)
-    notes = tuple(_fixed_note(signature, *place) for place in dynamic)
-    signature = replace(with_result(signature, program), notes=notes)
+    translation = translate(program, signature.inputs, states)
+    notes = [_fixed_note(signature, *place) for place in entry.dynamic_axes]
+    if name != "forward" and not eager.has_method(name):
+        notes.append(f"the model has no method {name}, so this calls forward")
+    signature = replace(with_result(signature, program), notes=tuple(notes))
     graph = translation.finish(signature.outputs)
     verify(graph)
-    return Imported(graph, signature, arrays, Oracle(model, program, signature, translation.values))
+    oracle = Oracle(eager, name, program, signature, translation.values)
+    return Imported(graph, signature, arrays, oracle)
 
 
 def _example(

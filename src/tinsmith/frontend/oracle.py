@@ -12,7 +12,8 @@ from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.utils import _pytree as pytree
 
 from tinsmith.errors import InputError
-from tinsmith.frontend.sandbox import Slots, sandboxed
+from tinsmith.frontend.eager import Eager, tensors_in
+from tinsmith.frontend.sandbox import Slots
 from tinsmith.frontend.tensors import to_array, to_tensor
 from tinsmith.ir import Array, Value
 from tinsmith.ir.signature import Signature
@@ -24,39 +25,34 @@ class Oracle:
 
     def __init__(
         self,
-        model: nn.Module | ExportedProgram,
+        eager: Eager,
+        entry_point: str,
         program: ExportedProgram,
         signature: Signature,
         values: Mapping[str, Value],
     ) -> None:
-        self._model = model
+        self._eager = eager
+        self._entry_point = entry_point
         self._program = program
         self._signature = signature
         self._values = values
-        self._state: Slots = {}
-
-    @functools.cached_property
-    def _module(self) -> nn.Module:
-        return self._model if isinstance(self._model, nn.Module) else self._model.module()
 
     def reset(self) -> None:
-        self._state = {}
+        self._eager.state.clear()
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        return self._run(inputs, self._state)
+        return self._run(inputs, self._eager.state)
 
     def _run(self, inputs: Sequence[Array], state: Slots) -> list[Array]:
         tensors = self._tensors(inputs)
         args, kwargs = pytree.tree_unflatten(self._leaves(tensors), self._program.call_spec.in_spec)
-        mutated = self._program.graph_signature.parameters_to_mutate.values()
-        with torch.no_grad(), sandboxed(self._module, state, mutated):
-            try:
-                result = self._module(*args, **kwargs)
-            except (IndexError, RuntimeError) as error:
-                raise InputError(f"PyTorch itself fails on these inputs: {error}") from error
-            outputs = [*_tensors_in(result), *(tensors[i] for i in self._signature.written)]
-            pairs = zip(self._signature.outputs, outputs, strict=True)
-            return [to_array(x).transpose(port.permutation).copy() for port, x in pairs]
+        try:
+            result = self._eager.call(self._entry_point, state, args, kwargs)
+        except (IndexError, RuntimeError) as error:
+            raise InputError(f"PyTorch itself fails on these inputs: {error}") from error
+        outputs = [*result, *(tensors[i] for i in self._signature.written)]
+        pairs = zip(self._signature.outputs, outputs, strict=True)
+        return [to_array(x).transpose(port.permutation).copy() for port, x in pairs]
 
     def layers(self, inputs: Sequence[Array]) -> list[tuple[Value, Array]]:
         """What PyTorch computes for values of the imported graph, in order, in a first run."""
@@ -74,15 +70,15 @@ class Oracle:
 
     def modules(self, inputs: Sequence[Array]) -> list[tuple[str, Array]]:
         """Each tensor that a submodule returns in a first eager run, with the module's path."""
-        if not isinstance(self._model, nn.Module):
+        if not isinstance(model := self._eager.model, nn.Module):
             return []
         seen: list[tuple[str, Array]] = []
 
         def record(path: str, _module: nn.Module, _inputs: object, result: object) -> None:
-            seen.extend((path, to_array(x).copy()) for x in _tensors_in(result))
+            seen.extend((path, to_array(x).copy()) for x in tensors_in(result))
 
         with contextlib.ExitStack() as hooks:
-            for path, module in self._model.named_modules():
+            for path, module in model.named_modules():
                 hooks.enter_context(module.register_forward_hook(functools.partial(record, path)))
             self._run(inputs, {})
         return seen
@@ -99,10 +95,6 @@ class Oracle:
             for spec in self._program.graph_signature.input_specs
             if spec.kind is InputKind.USER_INPUT
         ]
-
-
-def _tensors_in(result: object) -> list[torch.Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(result) if isinstance(leaf, torch.Tensor)]
 
 
 class _Recorder(fx.Interpreter):

@@ -1,5 +1,6 @@
 """Conversions between PyTorch's tensors and NumPy's arrays. They share memory where they can."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,13 @@ def type_of(tensor: torch.Tensor) -> TensorType:
     if tensor.layout is not torch.strided:
         raise UnsupportedError(f"{tensor.layout} tensors are not supported.\nCall to_dense().")
     return TensorType(dtype_of(tensor.dtype), tuple(map(int, tensor.shape)))
+
+
+def memory_of(tensor: torch.Tensor) -> Hashable:
+    """Equal for tensors that are the same elements in memory, whatever their names."""
+    if tensor.layout is not torch.strided:
+        return id(tensor)
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 def is_channels_last(tensor: torch.Tensor) -> bool:

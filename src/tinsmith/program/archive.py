@@ -6,6 +6,7 @@ The JSON has a version and a list of named entry points, which share the tensors
 import json
 import zipfile
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,14 +24,13 @@ from tinsmith.program.checking.locate import Fingerprint
 from tinsmith.program.checking.runs import is_real
 from tinsmith.program.codec import DecodeError, decode, encode
 from tinsmith.program.graph_format import GraphRecord, Tensors, from_record, to_record
-from tinsmith.program.model import Accuracy, Model, Recipe
+from tinsmith.program.model import Accuracy, Model, Recipe, naming_fault
 
 VERSION = 1
 LARGEST_MANIFEST_BYTES = 64 << 20
 LARGEST_TENSORS_BYTES = 8 << 30
 
 _TENSORS = "tensors.safetensors"
-_ENTRY_POINT = "forward"
 _MOST_INFLATION = 20
 _DAMAGE = (
     DecodeError,
@@ -64,25 +64,29 @@ class Manifest:
     entry_points: tuple[EntryPoint, ...]
 
 
-def write(path: files.PathLike, model: Model) -> None:
-    """The same model gives the same bytes."""
+def write(path: files.PathLike, models: Sequence[Model]) -> None:
+    """Takes a program's entry points. The same ones give the same bytes."""
     tensors = Tensors()
-    try:
-        graph = to_record(model.graph, tensors)
-    except InvalidGraphError as error:
-        raise UnsupportedError(f"This model is beyond the limits of a .tin: {error}") from None
-    example = tuple(map(tensors.add, model.example))
-    entry = EntryPoint(
-        _ENTRY_POINT, model.signature, graph, example, model.accuracy, model.fingerprints
-    )
-    manifest = encode(Manifest(VERSION, model.recipe, (entry,)), Manifest)
+    entry_points = tuple(_entry_point(model, tensors) for model in models)
+    manifest = encode(Manifest(VERSION, models[0].recipe, entry_points), Manifest)
     with files.replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         text = json.dumps(manifest, allow_nan=False, separators=(",", ":"))
         archive.writestr(zipfile.ZipInfo(formats.TIN_MANIFEST), text, zipfile.ZIP_DEFLATED)
         archive.writestr(zipfile.ZipInfo(_TENSORS), safetensors.numpy.save(tensors.arrays))
 
 
-def read(path: files.PathLike) -> Model:
+def _entry_point(model: Model, tensors: Tensors) -> EntryPoint:
+    try:
+        graph = to_record(model.graph, tensors)
+    except InvalidGraphError as error:
+        raise UnsupportedError(f"This model is beyond the limits of a .tin: {error}") from None
+    example = tuple(map(tensors.add, model.example))
+    return EntryPoint(
+        model.name, model.signature, graph, example, model.accuracy, model.fingerprints
+    )
+
+
+def read(path: files.PathLike) -> list[Model]:
     """Raises `InputError` unless the file is whole, within the limits and well formed."""
     formats.require(Path(path), formats.Format.TIN)
     try:
@@ -93,7 +97,7 @@ def read(path: files.PathLike) -> Model:
             # Weights hardly compress, so this refuses a zip bomb before it is unpacked.
             room = max(LARGEST_MANIFEST_BYTES, _MOST_INFLATION * Path(path).stat().st_size)
             content = _member(archive, _TENSORS, min(room, LARGEST_TENSORS_BYTES))
-        return _model(manifest, Tensors(safetensors.numpy.load(content)))
+        return _models(manifest, Tensors(safetensors.numpy.load(content)))
     except _DAMAGE as error:
         reason = str(error).partition("\n")[0][:300]
         raise InputError(f"{path} is damaged: {reason}\n  Copy it, or compile it, again.") from None
@@ -120,18 +124,25 @@ def _require_version(path: files.PathLike, document: Any) -> None:
         )
 
 
-def _model(manifest: Manifest, tensors: Tensors) -> Model:
-    names = [entry.name for entry in manifest.entry_points]
-    require(names.count(_ENTRY_POINT) == 1, f"it has no entry point named {_ENTRY_POINT}")
-    entry = manifest.entry_points[names.index(_ENTRY_POINT)]
+def _models(manifest: Manifest, tensors: Tensors) -> list[Model]:
+    require(manifest.entry_points, "it has no entry point")
+    require((manifest.recipe.max_ram_bytes or 0) >= 0, "the RAM budget is negative")
+    fault = naming_fault([entry.name for entry in manifest.entry_points])
+    require(not fault, str(fault))
+    models = [_model(entry, manifest.recipe, tensors) for entry in manifest.entry_points]
+    states = {tuple((s.name, s.value.type) for s in model.graph.states) for model in models}
+    require(len(states) == 1, "its entry points have different states")
+    return models
+
+
+def _model(entry: EntryPoint, recipe: Recipe, tensors: Tensors) -> Model:
     graph = from_record(entry.graph, tensors)
     example = tuple(tensors[name] for name in entry.example)
     _check_signature(entry.signature, graph, example)
     outputs = len(entry.accuracy.output_sqnr_db)
     require(outputs in (0, len(graph.outputs)), "the accuracy is that of other outputs")
-    require((manifest.recipe.max_ram_bytes or 0) >= 0, "the RAM budget is negative")
     return Model(
-        graph, entry.signature, example, manifest.recipe, entry.accuracy, entry.fingerprints
+        graph, entry.signature, example, recipe, entry.accuracy, entry.fingerprints, entry.name
     )
 
 

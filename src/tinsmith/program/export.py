@@ -1,10 +1,30 @@
-"""Writes an export folder, and keeps it free of an earlier export's leftovers."""
+"""Gathers and writes an export folder, and keeps it free of an earlier export's leftovers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from tinsmith import files
+from tinsmith.backends.c import source
+from tinsmith.backends.c.executable import CExecutable
+from tinsmith.backends.c.project import export_entry_points
+from tinsmith.backends.interface import Footprint
+from tinsmith.program.calling import EntryPoint
+from tinsmith.program.checking.runs import encoded
+
+
+def contents(entries: Sequence[EntryPoint], name: str) -> Mapping[str, bytes]:
+    """The files by name. Functions are named after their entry point only if there are several."""
+    samples = [encoded(entry.model.graph, entry.model.example) for entry in entries]
+    if len(entries) == 1:
+        return entries[0].executable.export(name, samples[0], entries[0].model.signature)
+    functions, footprints = [], []
+    for entry, sample in zip(entries, samples, strict=True):
+        executable, model = entry.executable, entry.model
+        assert isinstance(executable, CExecutable), "only generated C has several entry points"
+        functions.append(source.EntryPoint(model.name, executable.plan, model.signature, sample))
+        footprints.append(executable.footprint)
+    return export_entry_points(functions, name, Footprint.shared(footprints))
 
 
 def write(folder: Path, name: str, contents: Mapping[str, bytes]) -> None:

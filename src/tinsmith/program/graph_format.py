@@ -82,11 +82,15 @@ class Tensors:
 
     def __init__(self, arrays: Mapping[str, Array] | None = None) -> None:
         self.arrays = dict(arrays or {})
+        self._added: dict[int, tuple[str, Array]] = {}
 
     def add(self, array: Array) -> str:
-        name = str(len(self.arrays))
-        self.arrays[name] = np.asarray(array, order="C")
-        return name
+        """An array that several entry points hold is stored once."""
+        if id(array) not in self._added:
+            name = str(len(self.arrays))
+            self.arrays[name] = np.asarray(array, order="C")
+            self._added[id(array)] = name, array
+        return self._added[id(array)][0]
 
     def __getitem__(self, name: str) -> Array:
         require(name in self.arrays, f"the tensor {name[:40]!r} is missing")

@@ -1,7 +1,8 @@
 """A compiled model before any target's lowering: what a `.tin` file holds."""
 
 import math
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 
@@ -14,6 +15,8 @@ from tinsmith.ir.signature import Signature
 from tinsmith.program.checking.locate import Fingerprint
 from tinsmith.quantize.precision import Precision
 from tinsmith.quantize.report import LayerReport
+
+FORWARD = "forward"
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,8 @@ class Accuracy:
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """One entry point. Those of one program have the same recipe and the same states."""
+
     graph: Graph
     signature: Signature
     example: tuple[Array, ...]
@@ -86,6 +91,20 @@ class Model:
     accuracy: Accuracy
     fingerprints: tuple[Fingerprint, ...]
     """Of the float graph."""
+    name: str = FORWARD
+
+
+def naming_fault(names: Sequence[str]) -> str | None:
+    """Why entry points cannot have these names, which go into C identifiers and macros."""
+    for name in names:
+        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
+            return (
+                f"{name!r:.80} cannot name an entry point: use a letter, then up to 63 letters,"
+                " digits and underscores"
+            )
+    if len({name.upper() for name in names}) < len(names):
+        return f"the entry points {', '.join(names)} must differ in more than case"
+    return None
 
 
 def worst(figures: Iterable[float | None]) -> float | None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tinsmith.ir.signature import Signature
 from tinsmith.ir.structure import unflatten
@@ -13,15 +13,17 @@ if TYPE_CHECKING:
     from tinsmith.frontend import Imported
 
 
-def imported(
-    model: Any, example_inputs: Any, example_kwargs: Mapping[str, Any] | None
-) -> "Imported":
+Example: TypeAlias = tuple[Any, Mapping[str, Any] | None]
+"""The inputs and the keywords of a call."""
+
+
+def imported(model: Any, examples: Mapping[str, Example]) -> dict[str, "Imported"]:
     """A path is checked first, so that a wrong file is named before torch is even loaded."""
     if isinstance(model, str | os.PathLike):
         formats.require(Path(model), formats.Format.EXPORT)
-    from tinsmith.frontend import import_model
+    from tinsmith.frontend import import_entry_points
 
-    return import_model(model, example_inputs, example_kwargs)
+    return import_entry_points(model, examples)
 
 
 def call_with(

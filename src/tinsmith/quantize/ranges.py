@@ -59,7 +59,10 @@ class Ranges:
     def _shared(self) -> Iterator[tuple[Value, Value]]:
         """Operands that take their user's quantization. One that is also computed with elsewhere
         joins others only if that costs it a bit at the most."""
+        first_copies: dict[str, Value] = {}
         for state in self._graph.states:
+            # In a joint graph, each entry point has its own copy of a state.
+            yield state.value, first_copies.setdefault(state.name, state.value)
             if state.update.data is None:
                 yield state.value, state.update
         for node in self._graph.nodes:

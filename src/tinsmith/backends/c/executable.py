@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from tinsmith.backends.c.plan import Plan
-from tinsmith.backends.c.project import project_files
-from tinsmith.backends.c.source import sources, weight_files
+from tinsmith.backends.c.project import export_entry_points
+from tinsmith.backends.c.source import EntryPoint
 from tinsmith.backends.interface import Measurement
 from tinsmith.errors import Error, InputError, ToolchainError
 from tinsmith.ir import Array
@@ -28,6 +28,10 @@ class CExecutable:
         self.partitions = (plan.partition,)
         self.runs_on: str | None = None
 
+    def sibling(self, plan: Plan) -> "CExecutable":
+        """The executable of a plan that is linked with this one's. They share their state."""
+        return CExecutable(plan)
+
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         name = self.plan.machine.target.name
         raise ToolchainError(f"this machine cannot run code for {name}; see `tinsmith targets`")
@@ -42,8 +46,9 @@ class CExecutable:
     def export(
         self, name: str, sample: Sequence[Array] | None = None, signature: Signature | None = None
     ) -> Mapping[str, bytes]:
-        files = sources(self.plan, name, signature) | weight_files(self.plan, name)
-        return project_files(self.plan, name, files, self.footprint, sample, signature)
+        return export_entry_points(
+            [EntryPoint("", self.plan, signature, sample)], name, self.footprint
+        )
 
     def failure(self, status: int, layer: int) -> Error:
         """The error for a status that a run returned after finishing this many layers."""

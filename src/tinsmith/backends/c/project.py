@@ -1,15 +1,14 @@
 """What an export holds beside the model's sources: a README, build files and a self-test."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tinsmith.backends.c.plan import Plan, Slot
-from tinsmith.backends.c.source import TEMPLATES, accessors
+from tinsmith.backends.c.source import TEMPLATES, EntryPoint, joint_sources, weight_files
 from tinsmith.backends.interface import Footprint
 from tinsmith.ir import Array, Interpreter
-from tinsmith.ir.signature import Signature
 from tinsmith.kernels.element import Element
 from tinsmith.toolchain.boards import BOARDS
 
@@ -21,7 +20,7 @@ _FLOAT_TOLERANCE = 2.0**-6
 
 @dataclass(frozen=True)
 class _Sample:
-    """One input or output of the self-test."""
+    """One input or output of the self-test, named as its accessor is."""
 
     name: str
     c_type: str
@@ -31,18 +30,23 @@ class _Sample:
     """None if the bytes must be equal."""
 
 
-def project_files(
-    plan: Plan,
-    name: str,
-    sources: Mapping[str, bytes],
-    footprint: Footprint,
-    sample: Sequence[Array] | None = None,
-    signature: Signature | None = None,
+@dataclass(frozen=True)
+class _SelfTest:
+    """One run from the first state. `prefix` starts the names of the entry point's functions."""
+
+    prefix: str
+    inputs: Sequence[_Sample]
+    outputs: Sequence[_Sample]
+
+
+def export_entry_points(
+    entries: Sequence[EntryPoint], name: str, footprint: Footprint
 ) -> dict[str, bytes]:
-    """`sources`, and all that goes with them. `sample` is the graph's inputs for the self-test."""
-    target = plan.machine.target
+    """All the files for one plan, or for several that are linked."""
+    sources = joint_sources(entries, name) | weight_files(entries[0].plan, name)
+    target = entries[0].plan.machine.target
     family = BOARDS[target].family if target in BOARDS else None
-    sample_bytes = sum(slot.type.nbytes for slot in (*plan.inputs, *plan.outputs))
+    self_tests = _self_tests(entries, name)
     templates = {
         "README.md": "README.md",
         "CMakeLists.txt": "CMakeLists.txt",
@@ -53,14 +57,13 @@ def project_files(
         "NAME": name.upper(),
         "target": target,
         "footprint": footprint,
-        "ports": accessors(plan, signature),
+        "entries": entries,
         "compiler": [family.compiler.name, *target.flags, *family.flags] if family else ["cc"],
         "sources": sorted(file for file in sources if file.endswith((".c", ".S"))),
         "needs_libm": any(b"<math.h>" in sources[file] for file in sources if file.endswith(".c")),
-        "self_test": None,
+        "self_tests": self_tests,
     }
-    if sample is not None and sample_bytes <= _LARGEST_SELF_TEST:
-        context["self_test"] = _samples(plan, sample)
+    if self_tests:
         templates[f"{name}_self_test.c"] = "self_test.c"
     rendered = {
         file: TEMPLATES.get_template(f"project/{template}.jinja").render(context).encode()
@@ -75,13 +78,21 @@ def stored(slot: Slot, array: Array) -> Array:
     return slot.type.encode(array) if is_real else np.asarray(array, slot.type.dtype.numpy)
 
 
-def _samples(plan: Plan, inputs: Sequence[Array]) -> dict[str, list[_Sample]]:
+def _self_tests(entries: Sequence[EntryPoint], name: str) -> list[_SelfTest]:
+    slots = (slot for entry in entries for slot in (*entry.plan.inputs, *entry.plan.outputs))
+    if sum(slot.type.nbytes for slot in slots) > _LARGEST_SELF_TEST:
+        return []
+    return [_self_test(e.prefix(name), e.plan, e.sample) for e in entries if e.sample is not None]
+
+
+def _self_test(prefix: str, plan: Plan, inputs: Sequence[Array]) -> _SelfTest:
     held = [stored(slot, x) for slot, x in zip(plan.inputs, inputs, strict=True)]
     outputs = Interpreter(plan.graph).run(held)
-    return {
-        "inputs": [_as_bytes(f"input_{i}", x) for i, x in enumerate(held) if x.size],
-        "outputs": [_expected(f"output_{i}", y) for i, y in enumerate(outputs) if y.size],
-    }
+    return _SelfTest(
+        prefix,
+        [_as_bytes(f"{prefix}_input_{i}", x) for i, x in enumerate(held) if x.size],
+        [_expected(f"{prefix}_output_{i}", y) for i, y in enumerate(outputs) if y.size],
+    )
 
 
 def _as_bytes(name: str, data: Array) -> _Sample:

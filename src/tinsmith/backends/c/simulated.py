@@ -32,13 +32,18 @@ class SimulatedExecutable(CExecutable):
         if tools.all_present(simulators.tools_for(target)):
             self.runs_on = simulators.describe(target)
 
+    def sibling(self, plan: Plan) -> "SimulatedExecutable":
+        sibling = SimulatedExecutable(plan)
+        sibling._state = self._state
+        return sibling
+
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         arena = self._simulate(inputs).arena
-        self._state = [(slot.offset, _read(arena, slot).tobytes()) for slot in self.plan.states]
+        self._state[:] = [(slot.offset, _read(arena, slot).tobytes()) for slot in self.plan.states]
         return [_read(arena, slot).copy() for slot in self.plan.outputs]
 
     def reset(self) -> None:
-        self._state = []
+        self._state.clear()
 
     def measure(self, inputs: Sequence[Array]) -> Measurement:
         """The totals are those of the image without hooks, whose stack bound is reported."""

@@ -12,7 +12,7 @@ from tinsmith.backends.c.plan import Plan, Slot, worker_pitch
 from tinsmith.backends.c.schedule import Step
 from tinsmith.backends.c.tensors import element_of
 from tinsmith.errors import InputError
-from tinsmith.ir import DType
+from tinsmith.ir import Array, DType
 from tinsmith.ir.signature import Signature
 from tinsmith.ir.structure import Port
 from tinsmith.kernels.element import Element
@@ -51,11 +51,15 @@ class Accessor:
 
 @dataclass(frozen=True)
 class EntryPoint:
-    """One run function. `name` is empty for a model that has no other."""
+    """One run function. `name` is empty for a model that has no other.
+
+    `sample` is the graph's inputs for the self-test.
+    """
 
     name: str
     plan: Plan
     signature: Signature | None = None
+    sample: Sequence[Array] | None = None
 
     def prefix(self, model: str) -> str:
         return f"{model}_{self.name}" if self.name else model

@@ -4,11 +4,13 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tinsmith.errors import MismatchError
 from tinsmith.ir import Array, Builder, Graph, Interpreter, Value
 from tinsmith.program.checking.checker import Checker
 from tinsmith.program.checking.findings import Fault, Stage
 from tinsmith.program.checking.judge import first_difference
 from tinsmith.program.checking.runs import Runner, Steps, run_steps
+from tinsmith.program.model import Model
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,14 @@ class _InTurn:
         self.runners[0].reset()
 
 
+def checked_models(checkers: Sequence[Checker]) -> list[Model]:
+    """Each entry point with what its example showed. Raises `MismatchError` for a fault."""
+    models = [checker.checked_model() for checker in checkers]
+    if fault := fault_in_turns(checkers):
+        raise MismatchError(str(fault))
+    return models
+
+
 def fault_in_turns(checkers: Sequence[Checker]) -> Fault | None:
     """Runs every entry point's example, in order, and then all of them again."""
     models = [checker.model for checker in checkers]
@@ -38,10 +48,7 @@ def fault_in_turns(checkers: Sequence[Checker]) -> Fault | None:
     examples = [array for model in models for array in model.example]
     names = [f"{model.name}.{port.name}" for model in models for port in model.signature.outputs]
 
-    def fault(stage: Stage, graphs: Sequence[Graph], runners: Sequence[Runner]) -> Fault | None:
-        chain, in_turn = _chained(graphs), _InTurn(runners, graphs)
-        # Eager PyTorch is the judge of the float graphs, and the interpreter of the target.
-        judge, judged = (in_turn, Interpreter(chain))[:: 1 if stage is Stage.IMPORT else -1]
+    def fault(stage: Stage, chain: Graph, judge: Runner, judged: Runner) -> Fault | None:
         expected = _accepted(chain, judge, examples)
         steps = [examples] * len(expected)
         found = first_difference(chain, steps, expected, run_steps(chain, judged, steps))
@@ -50,12 +57,15 @@ def fault_in_turns(checkers: Sequence[Checker]) -> Fault | None:
         return Fault(stage, f"{names[found.output]} is wrong after the others ran: {found.detail}")
 
     if sources := [checker.source for checker in checkers if checker.source]:
-        graphs, oracles = [s.simplified for s in sources], [s.imported.oracle for s in sources]
-        if found := fault(Stage.IMPORT, graphs, oracles):
+        graphs = [source.simplified for source in sources]
+        chain, eager = _chained(graphs), _InTurn([s.imported.oracle for s in sources], graphs)
+        if found := fault(Stage.IMPORT, chain, eager, Interpreter(chain)):
             return found
     if not checkers[0].executable.runs_on:
         return None
-    return fault(Stage.TARGET, [m.graph for m in models], [c.executable for c in checkers])
+    graphs = [model.graph for model in models]
+    chain, target = _chained(graphs), _InTurn([c.executable for c in checkers], graphs)
+    return fault(Stage.TARGET, chain, Interpreter(chain), target)
 
 
 def _accepted(chain: Graph, judge: Runner, examples: Sequence[Array]) -> Steps:

@@ -1,34 +1,46 @@
 """`Program.verify`: the checks of a compilation, on the user's data and on generated inputs."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tinsmith.errors import InputError
 from tinsmith.ir import Array
+from tinsmith.ir.signature import Signature
 from tinsmith.passes.simplify import simplify
 from tinsmith.program.checking.checker import Checker, Source
 from tinsmith.program.checking.findings import Check, Fault, Stage, Verification
 from tinsmith.program.checking.runs import Steps, has_codes
 from tinsmith.program.checking.saturation import saturation
+from tinsmith.program.checking.turns import fault_in_turns
 from tinsmith.program.model import Model, worst
 from tinsmith.program.progress import progress
 from tinsmith.program.report import LEAST_GOOD_SQNR_DB, losses
-from tinsmith.program.sources import call_with, imported
+from tinsmith.program.sources import Example, call_with, imported
+
+if TYPE_CHECKING:
+    from tinsmith.frontend import Imported
 
 SCALES = (0.01, 1, 10)
 """Of generated inputs, relative to the example's."""
 
 
-def source_of(model: Model, against: Any) -> Source:
-    """Imports the PyTorch model again, on the inputs that it was compiled for."""
+def sources_of(models: Sequence[Model], against: Any) -> list[Source]:
+    """Imports the PyTorch model again, on the inputs that its entry points were compiled for."""
+    again = imported(against, {model.name: _example_call(model) for model in models})
+    return [_source(model.signature, again[model.name]) for model in models]
+
+
+def _example_call(model: Model) -> Example:
     from tinsmith.frontend import to_tensor
 
-    signature = model.signature
-    pairs = zip(signature.inputs, model.example, strict=True)
-    tensors = (to_tensor(port.from_graph(array.copy())) for port, array in pairs)
-    again = imported(against, *call_with(signature, tensors))
+    pairs = zip(model.signature.inputs, model.example, strict=True)
+    return call_with(model.signature, (to_tensor(port.from_graph(x.copy())) for port, x in pairs))
+
+
+def _source(signature: Signature, again: "Imported") -> Source:
     compiled, given = (
         [(port.dtype.value, port.shape, port.channels_last) for port in (*s.inputs, *s.outputs)]
         for s in (signature, again.signature)
@@ -59,6 +71,20 @@ def verify(checker: Checker, samples: Steps | None, from_device: Steps | None) -
         notes.append(f"The model has changed since it was compiled, first in {changed}")
     ran_on = "the device's outputs" if from_device else checker.runs_on
     return Verification(ran_on, tuple(checks), tuple(notes))
+
+
+def verify_together(checkers: Sequence[Checker]) -> Verification:
+    """Each entry point on its example and on generated inputs, and then all in turn."""
+    results = {checker.model.name: verify(checker, None, None) for checker in checkers}
+    checks = [
+        replace(check, inputs=f"{name}, {check.inputs}")
+        for name, result in results.items()
+        for check in result.checks
+    ]
+    if checkers[0].model.graph.states:
+        checks.append(Check("the examples in turn", None, fault_in_turns(checkers)))
+    notes = dict.fromkeys(note for result in results.values() for note in result.notes)
+    return Verification(checkers[0].runs_on, tuple(checks), tuple(notes))
 
 
 def _check_data(checker: Checker, label: str, steps: Steps, from_device: Steps | None) -> Check:

@@ -8,8 +8,8 @@ from tinsmith.backends import c
 from tinsmith.backends.accelerator import region_name
 from tinsmith.backends.c.layer import Layer, selects
 from tinsmith.backends.c.plan import Plan
-from tinsmith.backends.c.project import project_files
-from tinsmith.backends.c.source import sources, weight_files
+from tinsmith.backends.c.project import export_entry_points
+from tinsmith.backends.c.source import EntryPoint, sources, weight_files
 from tinsmith.backends.c.tensors import anything
 from tinsmith.backends.interface import Footprint
 from tinsmith.backends.tosa import driver
@@ -59,9 +59,8 @@ class EthosProgram(Offloaded):
     def export(
         self, name: str, sample: Sequence[Array] | None = None, signature: Signature | None = None
     ) -> Mapping[str, bytes]:
-        plan = self._firmware
-        code = sources(plan, name, signature) | weight_files(plan, name)
-        files = project_files(plan, name, code, self.footprint, sample, signature)
+        entry = EntryPoint("", self._firmware, signature, sample)
+        files = export_entry_points([entry], name, self.footprint)
         for index, node in enumerate(self.plan.graph.nodes):
             if node in self.plan.compiled:
                 files.update(self.plan.compiled[node].export(region_name(name, index)))

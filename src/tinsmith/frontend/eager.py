@@ -1,0 +1,76 @@
+"""The user's own model, as its entry points call it."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from tinsmith.frontend.sandbox import Slots, sandboxed
+from tinsmith.frontend.tensors import memory_of
+
+
+class Eager:
+    """What the oracles of a model's entry points share. `state` lasts between their runs."""
+
+    def __init__(self, model: nn.Module | ExportedProgram) -> None:
+        self.model = model
+        self.state: Slots = {}
+        self._mutated_parameters: set[str] = set()
+
+    @functools.cached_property
+    def module(self) -> nn.Module:
+        return self.model if isinstance(self.model, nn.Module) else self.model.module()
+
+    def has_method(self, name: str) -> bool:
+        """Whether the model has a method or a submodule of this name, which not all modules do."""
+        is_own = isinstance(self.model, nn.Module) and not hasattr(nn.Module, name)
+        return is_own and callable(getattr(self.model, name, None))
+
+    def entry_point(self, name: str) -> nn.Module:
+        """A module that calls the method of this name if there is one, and otherwise `forward`."""
+        return _Method(self.module, name) if self.has_method(name) else self.module
+
+    def find_states(self, programs: Iterable[ExportedProgram]) -> dict[str, Tensor]:
+        """The tensors that any of these programs mutates, each under one of its names."""
+        found: dict[Hashable, tuple[str, Tensor]] = {}
+        for program in programs:
+            stored: dict[str, Any] = {**program.state_dict, **program.constants}
+            described = program.graph_signature
+            parameters = described.parameters_to_mutate.values()
+            self._mutated_parameters.update(parameters)
+            for name in (*described.buffers_to_mutate.values(), *parameters):
+                found.setdefault(memory_of(stored[name]), (name, stored[name]))
+        return dict(found.values())
+
+    def call(
+        self, name: str, state: Slots, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> list[Tensor]:
+        """The tensors that an entry point gives from this state, where it leaves the new one."""
+        function = getattr(self.module, name) if self.has_method(name) else self.module
+        with torch.no_grad(), sandboxed(self.module, state, self._mutated_parameters):
+            # A result may be a buffer, which the sandbox is about to put back.
+            return [tensor.clone() for tensor in tensors_in(function(*args, **kwargs))]
+
+
+def tensors_in(result: object) -> list[Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(result) if isinstance(leaf, Tensor)]
+
+
+class _Method(nn.Module):
+    """Export only traces `forward`. This has another module's members, under their own names."""
+
+    def __init__(self, owner: nn.Module, name: str) -> None:
+        super().__init__()
+        for table in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
+            vars(self)[table] = vars(owner)[table]
+        method: Callable[..., Any] = getattr(owner, name)
+
+        @functools.wraps(method.forward if isinstance(method, nn.Module) else method)
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            return method(*args, **kwargs)
+
+        vars(self).update(forward=forward, training=owner.training)

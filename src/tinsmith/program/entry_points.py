@@ -1,0 +1,96 @@
+"""Several entry points of one model: what the user asks for, and what holds for all together."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tinsmith.backends.interface import Footprint
+from tinsmith.errors import InputError
+from tinsmith.ir import Array
+from tinsmith.ir.signature import Signature
+from tinsmith.program.calling import EntryPoint
+from tinsmith.program.data.samples import samples
+from tinsmith.program.model import FORWARD, naming_fault, worst
+from tinsmith.program.report import Report, TensorReport
+from tinsmith.program.sources import Example
+from tinsmith.quantize.joint import joint_calls
+
+
+def examples(
+    inputs: Any, keywords: Mapping[str, Any] | None, entry_points: Any
+) -> dict[str, Example]:
+    """The example of each entry point, from the arguments of `compile`."""
+    if entry_points is None:
+        return {FORWARD: (inputs, keywords)}
+    if inputs is not None or keywords is not None:
+        raise InputError(
+            "Give either example inputs or entry_points, which holds an example for each name."
+        )
+    if not isinstance(entry_points, Mapping) or not entry_points:
+        raise InputError(
+            f"entry_points maps each name to its example inputs, and is not {entry_points!r:.60}"
+        )
+    if fault := naming_fault(list(entry_points)):
+        raise InputError(fault)
+    return {name: (example, None) for name, example in entry_points.items()}
+
+
+def calibration_calls(
+    calibration: Any, signatures: Mapping[str, Signature]
+) -> Iterator[Sequence[Array]]:
+    """Inputs of the joint graph. With several entry points, `calibration` has data by name."""
+    if len(signatures) == 1:
+        ((name, signature),) = signatures.items()
+        is_named = isinstance(calibration, Mapping) and set(calibration) == {name}
+        is_named &= name not in signature.arguments.keys
+        return samples(calibration[name] if is_named else calibration, signature)
+    if not isinstance(calibration, Mapping) or set(calibration) != set(signatures):
+        expected = ", ".join(f"{name!r}: ..." for name in signatures)
+        raise InputError(f"each entry point needs its own data: pass calibration={{{expected}}}")
+    return joint_calls(
+        [_named(name, samples(calibration[name], s)) for name, s in signatures.items()]
+    )
+
+
+def _named(name: str, calls: Iterable[Sequence[Array]]) -> Iterator[Sequence[Array]]:
+    try:
+        yield from calls
+    except InputError as error:
+        raise InputError(f"the calibration of {name}: {error}") from None
+
+
+def overview(entries: Sequence[EntryPoint]) -> Report:
+    """The whole model's figures. The arena is drawn for the entry point that fills it most."""
+    reports = {entry.model.name: Report.of(entry.model, entry.executable) for entry in entries}
+    parts = list(reports.values())
+    if len(parts) == 1:
+        return parts[0]
+    footprint = Footprint.shared([entry.executable.footprint for entry in entries])
+    losses = sorted((loss for part in parts for loss in part.losses), key=lambda x: x.sqnr_db)
+    notes = [f"{name}: {note}" for name, part in reports.items() for note in part.notes]
+
+    def tensors(side: str) -> tuple[TensorReport, ...]:
+        return tuple(
+            replace(tensor, name=f"{name}.{tensor.name}")
+            for name, part in reports.items()
+            for tensor in getattr(part, side)
+        )
+
+    return replace(
+        max(parts, key=lambda part: max(part.live_bytes, default=0)),
+        sqnr_db=worst(part.sqnr_db for part in parts),
+        output_sqnr_db=tuple(figure for part in parts for figure in part.output_sqnr_db),
+        example_sqnr_db=worst(part.example_sqnr_db for part in parts),
+        stack_bytes=footprint.stack_bytes,
+        code_bytes=footprint.code_bytes,
+        inputs=tensors("inputs"),
+        outputs=tensors("outputs"),
+        notes=(
+            f"The entry points {', '.join(reports)} share the arena, the weights and the state.",
+            "The code size is the sum of theirs. An export holds common kernels only once.",
+            *notes,
+        ),
+        layers=tuple(layer for part in parts for layer in part.layers),
+        losses=tuple(losses[: max(len(part.losses) for part in parts)]),
+        partitions=tuple(partition for part in parts for partition in part.partitions),
+    )
