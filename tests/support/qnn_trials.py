@@ -95,6 +95,8 @@ TRIALS = {
     **{f"reduce {how.value}": (Reduce(how, (1,)), ROWS) for how in Reduction},
     **{f"cast to {dtype.value}": (Cast(dtype), HALVES) for dtype in DType},
     "exp far from 0": (Unary(UnaryFunction.EXP), uniform(3, 16, low=-1000.0, high=5.0)),
+    "sigmoid near 0": (Unary(UnaryFunction.SIGMOID), uniform(3, 16, low=-9.0, high=-6.0)),
+    "sin of many turns": (Unary(UnaryFunction.SIN), uniform(3, 16, low=-9.0, high=12.0)),
     "square": (Binary(BinaryFunction.POW), ROWS, Operand(np.full((1, 1, 1), 2.0), True)),
     "cube": (Binary(BinaryFunction.POW), ROWS, Operand(np.full((1, 1, 1), 3.0), True)),
     "add a constant": (Binary(BinaryFunction.ADD), ROWS, weights(1, 1, 16)),
@@ -106,6 +108,8 @@ TRIALS = {
     "relu": (Clamp(0), ROWS),
     "clamp from above": (Clamp(None, 1), ROWS),
     "reshape": (Reshape((15, 16)), ROWS),
+    "reshape to rank 6": (Reshape((3, 5, 2, 2, 2, 2)), ROWS),
+    "reshape from rank 6": (Reshape((12, 24)), uniform(2, 3, 4, 2, 3, 2)),
     "transpose": (Transpose((2, 0, 1)), ROWS),
     "transpose of rank 5": (Transpose((2, 4, 0, 3, 1)), uniform(2, 3, 4, 2, 3)),
     "transpose of rank 6": (Transpose((2, 4, 0, 5, 3, 1)), uniform(2, 3, 4, 2, 3, 2)),
@@ -129,6 +133,8 @@ TRIALS = {
     "topk of the least": (TopK(2, 0, False, DType.INT32), distinct(5, 3, 4)),
     "softmax": (Softmax(2), ROWS),
     "softmax across": (Softmax(1), ROWS),
+    "softmax of small shares": (Softmax(1), uniform(3, 20, low=-1.0, high=1.0)),
+    "softmax of tiny shares": (Softmax(1), uniform(3, 150, low=-0.5, high=0.5)),
     "log softmax": (Softmax(2, log=True), ROWS),
     "layer norm": (LayerNorm(1e-5), ROWS, weights(16), Operand(np.linspace(-1, 1, 16), True)),
     "rms norm": (RmsNorm(1e-5), ROWS, weights(16)),
@@ -157,6 +163,7 @@ TRIALS = {
     "max pool 1-d": (MaxPool(window((3,), 2)), ROWS),
     "max pool 3-d": (MaxPool(window((2, 2, 2), 2)), uniform(1, 4, 5, 6, 8)),
     "average": _average((2, 2), (0, 0), stride=2),
+    "average of blocks": (AveragePool(window((8, 8), 8), ((0, 0),) * 2), uniform(1, 16, 16, 8)),
     "average with padding": _average((3, 3), _PADDED, padding=_PADDED),
     "average without padding": _average((3, 3), (0, 0), padding=_PADDED),
     "average by a divisor": _average((2, 3), (0, 0), 4, padding=(0, 1)),
@@ -184,7 +191,7 @@ class Element(Enum):
             case Element.FLOAT16:
                 return real.astype(np.float16)
             case Element.LARGE_INT32:
-                return (real * 2e8).astype(np.int32) | 1
+                return (real.clip(-10, 10) * 2e8).astype(np.int32) | 1
             case Element.SMALL_INT32:
                 return (real * 300).astype(np.int32) | 1
             case Element.BOOL:

@@ -145,7 +145,6 @@ def test_what_the_rules_call_wrong_is_wrong():
 @pytest.mark.parametrize(
     ("name", "element"),
     [
-        ("transpose of rank 6", Element.FLOAT16),
         ("transpose of rank 5", Element.LARGE_INT32),
         ("deconv dilated", Element.FLOAT16),
         ("max pool dilated", Element.INT8),

@@ -14,6 +14,7 @@ from tinsmith.toolchain import qnn, tools
 
 TOLERANCE_DB = {DType.INT8: 25.0, DType.INT16: 35.0, DType.FLOAT16: 40.0}
 """The least SQNR against the interpreter, by the coarsest type that a model computes in."""
+_PRECISIONS = {DType.FLOAT16: "float16", DType.INT16: "a16w8"}
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,9 @@ class Qnn(Accelerator):
     _ranges: Ranges = field(default_factory=Ranges, init=False, compare=False)
 
     def check(self, graph: Graph, precision: str) -> None:
-        if precision not in self.target.precisions:
+        # A model that came quantized needs no precision.
+        is_given = precision == "float32" and _coarsest(graph) is not DType.FLOAT16
+        if precision not in self.target.precisions and not is_given:
             raise UnsupportedError(self._lacks(precision))
         tools.require(qnn.tools_needed(), f"Compiling for {self.name}")
 
@@ -46,12 +49,14 @@ class Qnn(Accelerator):
         return compile_region(region, self.target)
 
     def tolerance_db(self, graph: Graph) -> float:
-        values = (value for node in graph.nodes for value in (*node.inputs[:1], *node.outputs))
-        dtypes = {value.dtype for value in values if value.type.quantization}
-        return min(TOLERANCE_DB[dtype] for dtype in {*dtypes, DType.FLOAT16} & TOLERANCE_DB.keys())
+        return TOLERANCE_DB[_coarsest(graph)]
 
     def glue(self, name: str, plan: Graph) -> Mapping[str, bytes]:
         return {f"{name}_run.py": resources.files(__name__).joinpath("run.py.txt").read_bytes()}
 
 
-_PRECISIONS = {DType.FLOAT16: "float16", DType.INT16: "a16w8"}
+def _coarsest(graph: Graph) -> DType:
+    """The narrowest codes that the graph computes in, or float16 if it has none."""
+    values = (value for node in graph.nodes for value in (*node.inputs[:1], *node.outputs))
+    dtypes = {value.dtype for value in values if value.type.quantization}
+    return next((dtype for dtype in (DType.INT8, DType.INT16) if dtype in dtypes), DType.FLOAT16)

@@ -4,6 +4,7 @@ A quantized operator means what its multipliers and tables say. QNN goes by scal
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,19 +15,17 @@ from tinsmith.ops.quantized.binary import QuantizedAdd
 from tinsmith.ops.quantized.pooling import QuantizedResize
 from tinsmith.ops.quantized.primitives import Rescale, Table, scale_of
 
-_TABULATED = (
-    UnaryFunction.SIGMOID,
-    UnaryFunction.TANH,
+# QNN gives these in steps of 2**-16 at best, which is too coarse for a narrow range of results.
+_BOUNDED = (UnaryFunction.SIGMOID, UnaryFunction.HARDSIGMOID, UnaryFunction.TANH)
+_UNBOUNDED = (
     UnaryFunction.SILU,
     UnaryFunction.GELU,
     UnaryFunction.HARDSWISH,
-    UnaryFunction.HARDSIGMOID,
     UnaryFunction.EXP,
     UnaryFunction.SQRT,
     UnaryFunction.ABS,
 )
-# How far a table may be from its function. A 16-bit one interpolates, which rounds corners off.
-_TABLE_STEPS = {DType.INT8: 1, DType.INT16: 32}
+_FINEST_SCALES = dict.fromkeys(_BOUNDED, 2.0**-17) | dict.fromkeys(_UNBOUNDED, 0.0)
 
 
 def real_steps(rescale: Rescale) -> Array:
@@ -43,24 +42,52 @@ def adds_reals(add: QuantizedAdd, operands: Sequence[Value]) -> bool:
     return np.allclose(np.abs(add.multipliers), implied, rtol=0, atol=1)
 
 
-def function_of(operands: Sequence[Value], rescale: Rescale | None = None) -> UnaryFunction | None:
-    """The function that a `Table` of these operands holds, with the rescale after a 16-bit one."""
-    x, entries = operands
-    assert entries.data is not None
+@dataclass(frozen=True)
+class Lookup:
+    """A `Table`, with the rescale that follows a 16-bit one, as its result for every code."""
+
+    x: Value
+    result: TensorType
+    entries: Array
+
+    @staticmethod
+    def of(operands: Sequence[Value], rescale: Rescale | None = None) -> "Lookup":
+        x, knots = operands
+        assert knots.data is not None
+        result = Table().infer(x.type, knots.type)
+        entries = Table().evaluate(Tensor(_codes(x), x.type), Tensor(knots.data, knots.type))
+        if rescale:
+            result, entries = rescale.infer(result), rescale.evaluate(Tensor(entries, result))
+        return Lookup(x, result, entries)
+
+    def function(self) -> UnaryFunction | None:
+        """The function that it holds, if QNN has that and computes it finely enough."""
+        # Between its knots a 16-bit table is a straight line, which no function follows.
+        knots = slice(None, None, self.entries.size // 256)
+        real = self.x.type.decode(_codes(self.x)[knots]).ravel()
+        result = self.result
+        for function, finest in _FINEST_SCALES.items():
+            with np.errstate(all="ignore"):
+                exact = Unary(function).evaluate(Tensor(real, TensorType(DType.FLOAT32, (256,))))
+            distance = np.abs(result.encode(exact).ravel().astype(int) - self.entries[knots]).max()
+            if np.isfinite(exact).all() and distance <= result.dtype.itemsize:
+                return function if scale_of(result) >= finest else None
+        return None
+
+    @property
+    def corners(self) -> Array:
+        """Of a 16-bit table, the ends of 256 straight lines that follow it."""
+        return np.append(self.entries[::256], self.entries[-1])
+
+    def is_smooth(self) -> bool:
+        """Whether those lines stay 60 dB near it."""
+        lines = np.interp(np.arange(self.entries.size), np.arange(257) * 256, self.corners)
+        return bool(np.linalg.norm(lines - self.entries) <= 1e-3 * np.linalg.norm(lines))
+
+
+def _codes(x: Value) -> Array:
     low, high = x.dtype.limits
-    codes = np.arange(low, high + 1, dtype=x.dtype.numpy)
-    held = Table().evaluate(Tensor(codes, x.type), Tensor(entries.data, entries.type))
-    result = Table().infer(x.type, entries.type)
-    if rescale:
-        held, result = rescale.evaluate(Tensor(held, result)), rescale.infer(result)
-    real = Tensor(x.type.decode(codes).ravel(), TensorType(DType.FLOAT32, codes.shape))
-    for function in _TABULATED:
-        with np.errstate(all="ignore"):
-            exact = Unary(function).evaluate(real)
-        distance = np.abs(result.encode(exact).astype(int) - held).max()
-        if np.isfinite(exact).all() and distance <= _TABLE_STEPS[result.dtype]:
-            return function
-    return None
+    return np.arange(low, high + 1, dtype=x.dtype.numpy)
 
 
 def blends(resize: Resize | QuantizedResize) -> bool:

@@ -103,7 +103,7 @@ def _average_pool(t: Translation, node: Node[AveragePool]) -> Term:
     (x,) = node.inputs
     mean = whole_window_mean(t, x, node.op.window, None)
     factors = np.prod(node.op.window.size) / node.op.divisors(x.type)
-    return mean if (factors == 1).all() else t.move("Mul", mean, t.like(x, factors))
+    return mean if (factors == 1).all() else t.move("Mul", mean, t.like(x.type, factors))
 
 
 def whole_window_mean(t: Translation, x: Value, window: Window, result: Encoding | None) -> Term:

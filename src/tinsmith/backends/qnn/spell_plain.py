@@ -1,10 +1,13 @@
 """How ONNX spells the operators that mean the same on floats, plain integers and codes."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tinsmith.backends.qnn.functions import BINARY, COMPARISONS, REDUCTIONS, UNARY
+from tinsmith.backends.qnn.ports import inner_shape
 from tinsmith.backends.qnn.translation import Spellings, Translation
 from tinsmith.backends.qnn.writer import Encoding, Term
 from tinsmith.ir import Node
@@ -28,27 +31,58 @@ SPELLINGS = Spellings()
 _BEFORE_THE_FIRST = np.iinfo(np.int32).min
 _EXPONENTS = (-18, 11.08)
 """QNN's Exp gives NaN, or even 0, where the result leaves float16."""
+_TURN_IN_PARTS = (4, 2, 1 / 4, 1 / 32, math.tau - 6 - 9 / 32)
+"""All but the last are powers of two, whose multiples are exact."""
 
 
 def apply_unary(t: Translation, function: UnaryFunction, x: Term, result: Encoding | None) -> Term:
     match function:
         case UnaryFunction.SILU:
-            return t.apply("Mul", [x, t.apply("Sigmoid", [x], _unit_interval(x))], result)
+            gate = t.apply("Sigmoid", [x], x.encoding and _up_to_one(0, x.encoding.dtype))
+            return t.apply("Mul", [x, gate], result)
         case UnaryFunction.EXP if x.encoding is None:
             bounds = (t.constant(np.float16(bound)) for bound in _EXPONENTS)
             return t.move("Exp", t.move("Clip", x, *bounds))
+        case UnaryFunction.SIGMOID if x.encoding is None:
+            # QNN's own gives 0 for results below a thousandth.
+            odds = apply_unary(t, UnaryFunction.EXP, t.move("Neg", x), None)
+            return t.move("Reciprocal", t.move("Add", odds, t.constant(np.float16(1))))
+        case UnaryFunction.SIN | UnaryFunction.COS:
+            return t.move(UNARY[function], _within_a_turn(t, x))
         case UnaryFunction.RSQRT:
             return t.move("Reciprocal", t.move("Sqrt", x))
         case UnaryFunction.HARDSIGMOID:
-            return t.apply("HardSigmoid", [x], result, alpha=1 / 6, beta=0.5)
+            return _apply_bounded(t, "HardSigmoid", x, result, alpha=1 / 6, beta=0.5)
+        case UnaryFunction.SIGMOID:
+            return _apply_bounded(t, "Sigmoid", x, result)
+        case UnaryFunction.TANH:
+            return _apply_bounded(t, "Tanh", x, result, low=-1)
     return t.apply(UNARY[function], [x], result)
 
 
-def _unit_interval(x: Term) -> Encoding | None:
-    if x.encoding is None:
-        return None
-    dtype = x.encoding.dtype
-    return Encoding.of(1 / (np.iinfo(dtype).max + 1), 0, dtype)
+def _within_a_turn(t: Translation, angle: Term) -> Term:
+    """QNN takes whole turns off in one step, which leaves little of a large angle in float16."""
+    turns = t.move("Round", t.move("Mul", angle, t.constant(np.float16(1 / math.tau))))
+    for part in _TURN_IN_PARTS:
+        angle = t.move("Sub", angle, t.move("Mul", turns, t.constant(np.float16(part))))
+    return angle
+
+
+def _apply_bounded(
+    t: Translation, kind: str, x: Term, result: Encoding | None, low: int = 0, **attributes: float
+) -> Term:
+    """An operator whose results run from `low` to 1.
+
+    In 16 bits QNN spreads that interval over all the codes, whatever encoding it is asked for.
+    """
+    if x.encoding and result and np.uint16 in (x.encoding.dtype, result.dtype):
+        return t.convert(t.apply(kind, [x], _up_to_one(low, np.uint16), **attributes), result)
+    return t.apply(kind, [x], result, **attributes)
+
+
+def _up_to_one(low: int, dtype: DTypeLike) -> Encoding:
+    scale = (1 - low) / 256 ** np.dtype(dtype).itemsize
+    return Encoding.of(scale, round(-low / scale), dtype)
 
 
 @SPELLINGS.of(Unary)
@@ -83,7 +117,7 @@ def _clamp(t: Translation, node: Node[Clamp]) -> Term:
         if kind == "Max" and bound == 0 and x.dtype.is_float:
             clamped = t.move("Relu", clamped)
         elif bound not in (None, limit):
-            clamped = t.move(kind, clamped, t.like(x, np.full((1,) * x.rank, bound)))
+            clamped = t.move(kind, clamped, t.like(x.type, np.full((1,) * x.rank, bound)))
     return clamped
 
 
@@ -97,7 +131,7 @@ def _cast(t: Translation, node: Node[Cast]) -> Term:
 
 @SPELLINGS.of(Reshape)
 def _reshape(t: Translation, node: Node[Reshape]) -> Term:
-    return t.reshape(t.term(node.inputs[0]), node.op.shape)
+    return t.reshape(t.term(node.inputs[0]), inner_shape(node.output.type))
 
 
 @SPELLINGS.of(Transpose)

@@ -12,8 +12,8 @@ from tinsmith.backends.qnn import patterns
 from tinsmith.backends.qnn.spell_layers import weighted, whole_window_mean
 from tinsmith.backends.qnn.spell_plain import apply_unary
 from tinsmith.backends.qnn.translation import Spellings, Translation, data_of
-from tinsmith.backends.qnn.writer import Encoding, Term
-from tinsmith.ir import Array, Node, Op
+from tinsmith.backends.qnn.writer import Encoding, Term, widened
+from tinsmith.ir import Array, DType, Node, Op
 from tinsmith.ops.contraction import MatMul, Weighted
 from tinsmith.ops.quantized.binary import QuantizedAdd, QuantizedMultiply
 from tinsmith.ops.quantized.normalization import (
@@ -29,6 +29,9 @@ from tinsmith.passes.partition import is_sum
 SPELLINGS = Spellings()
 
 _MULTIPLIER_ERROR = 2.0**-13
+_FRACTIONS = Encoding.of(2.0**-16, 0, np.uint16)
+_EXPONENTS = Encoding.of(2.0**-12, 65535, np.uint16)
+"""From -16 to 0: the logarithms of `_FRACTIONS`."""
 
 
 def _result(node: Node[Op]) -> Encoding:
@@ -79,9 +82,7 @@ def _rescale(t: Translation, node: Node[Rescale]) -> Term:
         spell = partial(t.apply, "MatMul", t.terms(product))
         return _then_times(t, spell, steps / scale_of(x.type), result)
     if is_sum(x) and (table := x.made_by(Table)):
-        function = patterns.function_of(table.inputs, node.op)
-        assert function is not None
-        return apply_unary(t, function, t.term(table.inputs[0]), result)
+        return _look_up(t, patterns.Lookup.of(table.inputs, node.op))
     return _times(t, t.term(x), steps / scale_of(x.type), result)
 
 
@@ -94,13 +95,44 @@ def _reinterpret(t: Translation, node: Node[Reinterpret]) -> Term:
 
 @SPELLINGS.of(Table)
 def _table(t: Translation, node: Node[Table]) -> Term:
-    x, entries = node.inputs
-    if function := patterns.function_of(node.inputs):
-        return apply_unary(t, function, t.term(x), _result(node))
+    return _look_up(t, patterns.Lookup.of(node.inputs))
+
+
+def _look_up(t: Translation, lookup: patterns.Lookup) -> Term:
+    """QNN has no tables. It has operators for the common functions, and a gather for the rest."""
+    x, result = lookup.x, lookup.result
+    if function := lookup.function():
+        return apply_unary(t, function, t.term(x), Encoding.of_type(result))
+    if x.dtype is DType.INT16:
+        return _interpolate(t, lookup)
+    index = _index(t, t.term(x), scale_of(x.type), x.type.zero_point)
+    return t.move("Gather", t.like(result, lookup.entries), index)
+
+
+def _index(t: Translation, x: Term, step: float, zero_point: int) -> Term:
+    """The 8-bit codes of `x` in these steps, as plain numbers from 0 to 255."""
     # At a scale of 1, and only then, a Cast reads the unsigned codes themselves.
-    whole = Encoding.of(1, x.type.zero_point + 128, np.uint8)
-    codes = _times(t, t.term(x), np.array([1 / scale_of(x.type)]), whole)
-    return t.move("Gather", t.term(entries), t.cast(Term(codes.name), np.int32))
+    codes = _times(t, x, np.array([1 / step]), Encoding.of(1, zero_point + 128, np.uint8))
+    return t.cast(Term(codes.name), np.int32)
+
+
+def _interpolate(t: Translation, lookup: patterns.Lookup) -> Term:
+    """A straight line for each high byte, since QNN makes no index of a 16-bit code."""
+    x, result = lookup.x, lookup.result
+    width = 256 * scale_of(x.type)
+    slopes = np.diff(lookup.corners.astype(float)) * scale_of(result) / width
+    lowered = t.move("Sub", t.term(x), t.like(x.type, np.array([128])))  # So that rounding floors.
+    piece = _index(t, lowered, width, 0)
+    start = t.move("Gather", t.like(x.type, np.arange(-32768, 32768, 256)), piece)
+    slope = t.move("Gather", _parameter(t, slopes, np.uint16), piece)
+    height = t.move("Gather", t.like(result, lookup.corners[:-1]), piece)
+    run = t.apply("Sub", [t.term(x), start], _spanning(2 * width))
+    rise = t.apply("Mul", [run, slope], _spanning(width * (np.abs(slopes).max() or 1)))
+    return t.move("Add", height, rise)
+
+
+def _spanning(magnitude: float) -> Encoding:
+    return Encoding.of(magnitude / 32767, 32768, np.uint16)
 
 
 @SPELLINGS.of(QuantizedAdd)
@@ -129,12 +161,28 @@ def _average_pool(t: Translation, node: Node[QuantizedAveragePool]) -> Term:
     op = node.op
     gains = patterns.real_steps(op.rescale) * math.prod(op.window.size) / scale_of(x.type)
     gains = gains * data_of(factors[0]) if factors else gains
-    return _then_times(t, partial(whole_window_mean, t, x, op.window), gains, _result(node))
+    # QNN saturates partial means at the result's range, so that must be the operand's.
+    mean = whole_window_mean(t, x, op.window, widened(t.term(x).encoding))
+    return _times(t, mean, gains, _result(node))
 
 
 @SPELLINGS.of(QuantizedSoftmax)
 def _softmax(t: Translation, node: Node[QuantizedSoftmax]) -> Term:
-    return t.apply("Softmax", t.terms(node), _result(node), axis=node.op.axis)
+    """QNN's own spreads 0 to 1 over all its codes, which loses small probabilities."""
+    (x,), axis, result = node.inputs, node.op.axis, _result(node)
+    largest = float(node.output.type.decode(np.array(node.output.dtype.limits[1])).max())
+    if largest > 1 / 2:
+        return t.apply("Softmax", [t.term(x)], result, axis=axis)
+    if largest > 1 / 64:
+        return t.convert(t.apply("Softmax", [t.term(x)], _FRACTIONS, axis=axis), result)
+    axes, count = t.integers([axis]), x.shape[axis]
+    peak = t.move("ReduceMax", t.term(x), axes)
+    below = t.apply("Sub", [t.term(x), peak], _EXPONENTS)
+    powers = t.apply("Exp", [below], _FRACTIONS)
+    shares = t.apply(
+        "Div", [powers, t.move("ReduceMean", powers, axes)], _spanning(count * largest)
+    )
+    return _times(t, shares, np.array([1 / count]), result)
 
 
 @SPELLINGS.of(QuantizedLayerNorm, QuantizedRmsNorm)

@@ -5,6 +5,7 @@ Several of these refusals are of things that QNN accepts, and then gets wrong.
 
 from tinsmith.backends.qnn import patterns
 from tinsmith.backends.qnn.functions import BINARY, REDUCTIONS, UNARY, UNARY_IN_PARTS
+from tinsmith.backends.qnn.ports import GREATEST_RANK
 from tinsmith.ir import DType, Node, Op, Value
 from tinsmith.ops.contraction import Conv, ConvTranspose, Linear, MatMul, Weighted
 from tinsmith.ops.elementwise import (
@@ -33,7 +34,6 @@ from tinsmith.ops.reduction import ArgReduce, Reduce, Reduction, Scan, TopK
 from tinsmith.passes.partition import is_sum
 from tinsmith.passes.ranges import Interval, Ranges
 
-_GREATEST_RANK = 5
 _NO_SUMS = "QNN keeps its 32-bit sums inside its operators"
 _EXACT_IN_FLOAT32 = Interval(-(2**24), 2**24)
 _FINITE_IN_FLOAT16 = Interval(-65504, 65504)
@@ -49,8 +49,8 @@ def refusal(node: Node[Op], ranges: Ranges) -> str | None:
     values = (*node.inputs, *node.outputs)
     if not all(value.type.size for value in values):
         return "QNN has no empty tensors"
-    if max(value.rank for value in values) > _GREATEST_RANK:
-        return f"QNN takes tensors of up to {_GREATEST_RANK} axes"
+    if max(value.rank for value in values) > GREATEST_RANK and not isinstance(node.op, Reshape):
+        return f"QNN takes tensors of up to {GREATEST_RANK} axes"
     if isinstance(node.op, Cast):
         return _of_cast(node.inputs[0], node.op.dtype, ranges)
     if any(value.dtype is DType.FLOAT32 for value in values):
@@ -141,7 +141,7 @@ def _suits_floats_and_codes(op: Op) -> bool:
 
 def _of_integers(node: Node[Op], ranges: Ranges) -> str | None:
     match node.op:
-        case Transpose() if node.output.rank == _GREATEST_RANK:
+        case Transpose() if node.output.rank == GREATEST_RANK:
             return "QNN transposes integers of up to 4 axes"
         case Binary(BinaryFunction.ADD | BinaryFunction.SUB | BinaryFunction.MUL):
             fits = ranges[node.output] != Interval.of_type(DType.INT32)
@@ -188,6 +188,8 @@ def _of_sum(node: Node[Op]) -> str | None:
         return _NO_SUMS
     if not (source and isinstance(source.op, _SUMMING)):
         return _NO_SUMS
-    if isinstance(source.op, Table) and not patterns.function_of(source.inputs, op):
-        return "QNN has no 16-bit table, and no operator for this function"
+    if isinstance(source.op, Table):
+        lookup = patterns.Lookup.of(source.inputs, op)
+        if not (lookup.function() or lookup.is_smooth()):
+            return "QNN has no 16-bit table, and this function is too abrupt to interpolate"
     return None

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from tinsmith.backends.qnn import ports
 from tinsmith.backends.qnn.writer import Encoding, Term, Writer
-from tinsmith.ir import Array, Graph, Node, Op, Value
+from tinsmith.ir import Array, Graph, Node, Op, TensorType, Value
 from tinsmith.passes.partition import is_sum
 
 Spelling: TypeAlias = Callable[["Translation", Node[Any]], Term | Sequence[Term]]
@@ -29,15 +29,15 @@ class Translation(Writer):
 
     def term(self, value: Value) -> Term:
         if value not in self._terms:
-            self._terms[value] = self.like(value, data_of(value))
+            self._terms[value] = self.like(value.type, data_of(value))
         return self._terms[value]
 
     def terms(self, node: Node[Op]) -> list[Term]:
         return [self.term(value) for value in node.inputs]
 
-    def like(self, value: Value, stored: Array) -> Term:
-        """A constant with a value's dtype and quantization."""
-        return self.constant(ports.inward(stored, value.type), Encoding.of_type(value.type))
+    def like(self, type_: TensorType, stored: Array) -> Term:
+        """A constant with a type's dtype and quantization."""
+        return self.constant(ports.inward(stored, type_), Encoding.of_type(type_))
 
     def translate(self, region: Graph, spellings: Mapping[type[Op], Spelling]) -> bytes:
         """A sum gets no term: it is spelled with the `Rescale` that reads it."""

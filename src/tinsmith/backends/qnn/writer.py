@@ -46,7 +46,7 @@ class Encoding:
         return Encoding.of(type_.quantization.scale, int(zero_point), zero_point.dtype)
 
 
-def _widened(encoding: Encoding | None) -> Encoding | None:
+def widened(encoding: Encoding | None) -> Encoding | None:
     """Activations of 8 bits as the high byte of 16. Others as they are."""
     if encoding is None or encoding.dtype != np.uint8:
         return encoding
@@ -122,8 +122,8 @@ class Writer:
         encodings = [*(term.encoding for term in operands if term), *results]
         if {np.dtype(np.uint8), np.dtype(np.uint16)} <= {e.dtype for e in encodings if e}:
             # QNN's operators have one width, and only its conversions change that.
-            wide = [term and self.convert(term, _widened(term.encoding)) for term in operands]
-            computed = self.apply_multiple(kind, wide, list(map(_widened, results)), **attributes)
+            wide = [term and self.convert(term, widened(term.encoding)) for term in operands]
+            computed = self.apply_multiple(kind, wide, list(map(widened, results)), **attributes)
             return list(map(self.convert, computed, results))
         inputs = [self._decoded(term) if term else "" for term in operands]
         outputs = [next(self._names) for _ in results]
@@ -154,4 +154,5 @@ class Writer:
 
 
 def _port(name: str, type_: TensorType) -> ValueInfoProto:
-    return helper.make_tensor_value_info(name, _element_type(ports.inner_dtype(type_)), type_.shape)
+    element = _element_type(ports.inner_dtype(type_))
+    return helper.make_tensor_value_info(name, element, ports.inner_shape(type_))
