@@ -14,7 +14,7 @@ from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Accumulator, Expression, apply, cast, load
 from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.map import elementwise
-from tinsmith.kernels.nests import gemm, matmul, rows, sliding, winograd
+from tinsmith.kernels.nests import gemm, matmul, quads, rows, sliding, winograd
 from tinsmith.kernels.nests.contraction import Contraction, in_parts
 from tinsmith.kernels.nests.dot import Dot
 from tinsmith.kernels.nests.staging import is_dense_in_some_order
@@ -63,7 +63,9 @@ def _convolution(layer: Layer[Conv]) -> Sequence[Kernel]:
     machine, window, groups = layer.machine, layer.op.window, layer.op.groups
     outputs, *_, inputs = layer.node.inputs[1].shape
     if inputs == 1 and outputs == groups > 1:
-        return [sliding.depthwise(machine, _contraction(layer, forward_rows), window)]
+        whole = _contraction(layer, forward_rows)
+        fast = quads.depthwise(machine, whole, window)
+        return [fast or sliding.depthwise(machine, whole, window)]
     is_pointwise = groups == 1 and set(window.size) == {1} and not window.is_padded
 
     def kernels(part: Contraction) -> list[Kernel]:

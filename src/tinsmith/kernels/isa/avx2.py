@@ -1,19 +1,33 @@
 """AVX2 with FMA and F16C. Bytes are multiplied as int16, since `vpmaddubsw` saturates."""
 
+import numpy as np
+
 from tinsmith.kernels.isa import x86
 from tinsmith.kernels.isa.table import Table
+from tinsmith.kernels.view import Array
 
 _PACKED = """
     const __m256i all = (__m256i)x;
     const __m128i packed =
         _mm_packs_epi32(_mm256_castsi256_si128(all), _mm256_extracti128_si256(all, 1));"""
 
+
+def _shuffle_differences(entries: Array) -> Array:
+    """For the shuffle, which picks one of 16 bytes, or gives 0 for a negative index.
+
+    An index goes down by 16 from row to row of its half, so it picks from each row up to its own.
+    Each row is stored as its difference from the last, and those picks add up to the entry.
+    """
+    rows = entries.reshape(2, 8, 16)
+    return np.ravel(np.concatenate([rows[:, :1], rows[:, 1:] ^ rows[:, :-1]], 1))
+
+
 AVX2 = Table(
     lanes=8,
     registers=16,
     header="immintrin.h",
     attribute='#define TUNED target("avx2,fma,f16c")',
-    byte_table=x86.shuffle_differences,
+    byte_table=_shuffle_differences,
     rows={
         "v_splat": "_mm256_set1_ps(x)",
         "vi_splat": "(vi)_mm256_set1_epi32(x)",
@@ -29,7 +43,21 @@ AVX2 = Table(
         "v_round": "_mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)",
         "v_nearest": "(vi)_mm256_cvtps_epi32(x)",
         "v_lookup": "(vi)_mm256_i32gather_epi32((const int *)table, (__m256i)index, 4)",
-        "v_lookup_bytes": x86.shuffle_lookup(256, "_mm256_broadcastsi128_si256"),
+        "v_lookup_bytes": """
+            __m256i low = (__m256i)bytes, high = (__m256i)(bytes ^ ~0x7f7f7f7f);
+            const __m256i down = (__m256i)vi_splat(0x10101010);
+            vi result = {0};
+            _Pragma("GCC unroll 8") for (int i = 0; i < 8; ++i) {
+                const __m128i *row = (const __m128i *)table + i;
+                const __m256i positive = _mm256_broadcastsi128_si256(_mm_loadu_si128(row));
+                const __m256i negative = _mm256_broadcastsi128_si256(_mm_loadu_si128(row + 8));
+                result ^= (vi)_mm256_shuffle_epi8(positive, low);
+                result ^= (vi)_mm256_shuffle_epi8(negative, high);
+                low = _mm256_subs_epi8(low, down);
+                high = _mm256_subs_epi8(high, down);
+            }
+            return result;
+            """,
         "v_scale": x86.scale(256),
         "v_load_float16": "_mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)p))",
         "v_load_int8": "(vi)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)p))",

@@ -12,7 +12,7 @@ AVX512 = Table(
     header="immintrin.h",
     attribute='#define TUNED target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma,f16c")',
     quad_activations=Element.UINT8,
-    byte_table=x86.shuffle_differences,
+    byte_table=lambda entries: entries.reshape(2, 128).T.ravel(),
     rows={
         "v_splat": "_mm512_set1_ps(x)",
         "vi_splat": "(vi)_mm512_set1_epi32(x)",
@@ -28,7 +28,23 @@ AVX512 = Table(
         "v_round": "_mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)",
         "v_nearest": "(vi)_mm512_cvtps_epi32(x)",
         "v_lookup": "(vi)_mm512_i32gather_epi32((__m512i)index, table, 4)",
-        "v_lookup_bytes": x86.shuffle_lookup(512, "_mm512_broadcast_i32x4"),
+        "v_pick_word": """
+            const __m512i index = (__m512i)at, seventh = (__m512i)vi_splat(0x00400040);
+            const __m512i low = _mm512_permutex2var_epi16((__m512i)a, index, (__m512i)b);
+            const __m512i high = _mm512_permutex2var_epi16((__m512i)c, index, (__m512i)d);
+            return (vi)_mm512_mask_blend_epi16(_mm512_test_epi16_mask(index, seventh), low, high);
+            """,
+        # A word of the table holds two entries that are 128 apart.
+        "v_lookup_bytes": """
+            const vi first = v_load_raw(table), second = v_load_raw(table + 64);
+            const vi third = v_load_raw(table + 128), fourth = v_load_raw(table + 192);
+            const vi even = v_pick_word(first, second, third, fourth, bytes);
+            const vi odd = v_pick_word(first, second, third, fourth, bytes >> 8);
+            const vi positive = vi_select(vi_splat(0x00ff00ff), even, (vi)((vu)odd << 8));
+            const vi negative = vi_select(vi_splat(0x00ff00ff), even >> 8, odd);
+            const __mmask64 signs = _mm512_movepi8_mask((__m512i)bytes);
+            return (vi)_mm512_mask_blend_epi8(signs, (__m512i)positive, (__m512i)negative);
+            """,
         "v_scale": x86.scale(512),
         "v_load_float16": "_mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)p))",
         "v_load_int8": "(vi)_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)p))",
@@ -49,6 +65,14 @@ AVX512 = Table(
         "v_dot_quads": """
             __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(activations), "v"(weights));
             return sum;
+            """,
+        "v_load_quads": """
+            const __m512i first = _mm512_castsi256_si512(_mm256_loadu2_m128i(b, a));
+            const __m512i second = _mm512_castsi256_si512(_mm256_loadu2_m128i(d, c));
+            const vi words = {0, 4, 16, 20, 1, 5, 17, 21, 2, 6, 18, 22, 3, 7, 19, 23};
+            const vi bytes = (v_lane_numbers() & 3) * 0x01010101 + 0x0c080400;
+            const __m512i gathered = _mm512_permutex2var_epi32(first, (__m512i)words, second);
+            return (vi)_mm512_shuffle_epi8(gathered, (__m512i)bytes);
             """,
         "v_load_pairs": "(vi)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)p))",
         "v_load_some_float32": f"_mm512_maskz_loadu_ps({_FIRST_LANES}, p)",

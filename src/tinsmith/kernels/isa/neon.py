@@ -66,6 +66,12 @@ NEON = Table(
     const uint32_t word = vget_lane_u32(vreinterpret_u32_u8(vqmovun_s16(both)), 0);
     memcpy(p, &word, sizeof word);""",
         "v_store_int16": "vst1_s16(p, vqmovn_s32((int32x4_t)x))",
+        "v_load_quads": """
+            uint32_t w, x, y, z;
+            memcpy(&w, a, 4), memcpy(&x, b, 4), memcpy(&y, c, 4), memcpy(&z, d, 4);
+            const vi bytes = v_lane_numbers() * 0x01010101 + 0x0c080400;
+            return (vi)vqtbl1q_u8((uint8x16_t)(vu){w, x, y, z}, (uint8x16_t)bytes);
+            """,
         # As assembly, since older Clang hides the intrinsic unless the whole file has the feature.
         "v_dot_quads": """
             __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(weights), "w"(activations));

@@ -50,6 +50,10 @@ OPTIONAL_SIGNATURES = {
     # Each lane of `sum` gains the products of the two int16, or four bytes, in that lane.
     "v_dot_pairs": "vi v_dot_pairs(vi sum, vi a, vi b)",
     "v_dot_quads": "vi v_dot_quads(vi sum, vi activations, vi weights)",
+    # Each lane holds its own element of each of the four rows.
+    "v_load_quads": "vi v_load_quads(const void *a, const void *b, const void *c, const void *d)",
+    # The low 7 bits of each int16 of `at` pick one of the 128 in the other four.
+    "v_pick_word": "vi v_pick_word(vi a, vi b, vi c, vi d, vi at)",
     "v_load_pairs": "vi v_load_pairs(const int8_t *p)",
     "v_load_some_float32": "vf v_load_some_float32(const float *p, int n)",
     "v_load_some_int8": "vi v_load_some_int8(const int8_t *p, int n)",

@@ -37,6 +37,10 @@ class Dot:
         """What is added to a signed byte to make it an activation."""
         return 128 if self.activations is Element.UINT8 else 0
 
+    def of_bytes(self, vector: str) -> str:
+        """A vector of signed bytes, as activations."""
+        return f"{vector} ^ ~0x7f7f7f7f" if self.offset else vector
+
     @property
     def _adds_apart(self) -> bool:
         """Whether the products and their addition are two instructions."""

@@ -21,17 +21,37 @@ from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.nests.contraction import Contraction, Window
 from tinsmith.kernels.view import Array, View
 
-_LONGEST_UNROLLED_WINDOW = 7
+LONGEST_UNROLLED_WINDOW = 7
+_MOST_POSITIONS = 8
 
 
 @dataclass(frozen=True)
-class _Axis:
+class Axis:
+    """A window along one axis of the input, which has this `extent`, and `pitch` in memory."""
+
     size: int = 1
     stride: int = 1
     dilation: int = 1
     before: int = 0
     extent: int = 1
     pitch: int = 0
+
+    def uses(self, sums: Sequence[str], column: int) -> list[tuple[str, int]]:
+        """The sums of a tile that see this one of its columns, each with the tap that it is."""
+        return [
+            (sum_, tap)
+            for i, sum_ in enumerate(sums)
+            for tap in range(self.size)
+            if i * self.stride + tap * self.dilation == column
+        ]
+
+
+def axes_of(x: View, window: Window) -> list[Axis]:
+    settings = zip(window.size, window.stride, window.dilation, window.padding, strict=True)
+    return [
+        Axis(size, stride, dilation, before, *axis)
+        for (size, stride, dilation, (before, _)), axis in zip(settings, x.axes[1:-1], strict=True)
+    ]
 
 
 @dataclass(frozen=True)
@@ -97,19 +117,9 @@ def sum_pool(
 
 def _kernel(kind: str, sweep: _Sweep, window: Window) -> Kernel:
     x, lanes = sweep.x, sweep.lanes
-    befores = [before for before, _ in window.padding]
-    settings = zip(
-        window.size,
-        window.stride,
-        window.dilation,
-        befores,
-        x.shape[1:],
-        x.strides[1:],
-        strict=False,
-    )
-    axes = list(itertools.starmap(_Axis, settings))
-    if lanes.count == 1 or axes[-1].size > _LONGEST_UNROLLED_WINDOW:
-        axes.append(_Axis())
+    axes = axes_of(x, window)
+    if lanes.count == 1 or axes[-1].size > LONGEST_UNROLLED_WINDOW:
+        axes.append(Axis())
         sweep = replace(
             sweep, output=_one_wide(sweep.output), epilogue=sweep.epilogue.with_views(_one_wide)
         )
@@ -126,7 +136,9 @@ def _kernel(kind: str, sweep: _Sweep, window: Window) -> Kernel:
         place = [k.index("place", at) for at in unflatten(item, places)]
         starts = {view: k.index("at", view.at(*place)) for view in views}
         image = total(source, times(place[0], x.strides[0]))
-        for position, count, pattern in _tiles(k, inner, positions, lanes.registers):
+        for position, count, pattern in tiles(
+            k, inner, positions, lanes.registers - inner.size - 2
+        ):
             with whole_vectors(k, channels, lanes.count) as channel:
                 sums = _start(k, sweep, channel, count)
                 across = total(times(position, inner.stride * inner.pitch), channel)
@@ -156,12 +168,11 @@ def _one_wide(view: View) -> View:
     return view.with_axes([*view.axes[:-1], (1, 0), view.axes[-1]])
 
 
-def _tiles(
-    k: KernelBuilder, axis: _Axis, positions: int, registers: int
+def tiles(
+    k: KernelBuilder, axis: Axis, positions: int, most: int
 ) -> Iterator[tuple[Index, int, Sequence[bool]]]:
     """Loops over alike tiles: their first position, their count, and which columns are inside."""
-    most = min(8, registers - axis.size - 2)
-    count = ceil_div(positions, ceil_div(positions, most))
+    count = ceil_div(positions, ceil_div(positions, min(most, _MOST_POSITIONS)))
 
     def shape(start: int) -> tuple[int, list[bool]]:
         outputs = min(count, positions - start)
@@ -199,7 +210,7 @@ def _row(
     k: KernelBuilder,
     loops: ExitStack,
     element: Element,
-    axes: Sequence[_Axis],
+    axes: Sequence[Axis],
     place: Sequence[Index],
     image: Index,
     blank: str,
@@ -228,7 +239,7 @@ def _row(
 def _spend_row(
     k: KernelBuilder,
     sweep: _Sweep,
-    axis: _Axis,
+    axis: Axis,
     sums: Sequence[str],
     columns: Sequence[str | None],
     outer_tap: Index,
@@ -250,12 +261,7 @@ def _spend_row(
         return lanes.multiply_add(sweep.sums, value, weights[tap], sum_)
 
     for column, load in enumerate(columns):
-        uses = [
-            (sum_, tap)
-            for i, sum_ in enumerate(sums)
-            for tap in range(axis.size)
-            if i * axis.stride + tap * axis.dilation == column
-        ]
+        uses = axis.uses(sums, column)
         if not uses or not (load or sweep.padding):
             continue
         value = load or lanes.literal(sweep.sums, sweep.padding)

@@ -29,7 +29,7 @@ def convert(
     target = dot.activations
     step = 4 * dot.lanes.count // target.size
     vector = (
-        "v_load_pairs(x + at)" if target is Element.INT16 else "v_load_raw(x + at) ^ ~0x7f7f7f7f"
+        "v_load_pairs(x + at)" if target is Element.INT16 else dot.of_bytes("v_load_raw(x + at)")
     )
     body = f"""
         if (count < {step}) {{
