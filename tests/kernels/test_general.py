@@ -1,4 +1,4 @@
-"""The general kernels, built and run, against the interpreter."""
+"""The general kernels, run under AddressSanitizer and UBSan, against the interpreter."""
 
 import itertools
 from dataclasses import replace
@@ -6,11 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.support.c_programs import run_sanitized
 from tests.support.random_graphs import random_array, tensor, traced, weights
 from tinsmith import targets
 from tinsmith.backends.c import compile_graph, plan_graph
 from tinsmith.errors import InputError
 from tinsmith.ir import Builder, DType, Interpreter, State, constant
+from tinsmith.kernels.kernel import Failure
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import MatMul
 from tinsmith.ops.indexing import Combine, Gather, Put, Scatter, Take
@@ -23,7 +25,7 @@ DTYPES = [DType.BOOL, DType.INT8, DType.INT64, DType.FLOAT16, DType.FLOAT32]
 
 def assert_runs_alike(graph, inputs, target=HOST):
     expected = Interpreter(graph).run(inputs)
-    found = compile_graph(graph, target).run(inputs)
+    found = run_sanitized(graph, target, inputs)
     for value, want, got in zip(graph.outputs, expected, found, strict=True):
         tolerance = {DType.FLOAT16: 4e-3, DType.FLOAT32: 2e-5, DType.FLOAT64: 1e-12}.get(
             value.dtype
@@ -110,11 +112,14 @@ def test_an_index_out_of_range_is_an_error(op):
     inputs = [tensor(4), tensor(2, dtype=DType.INT64), tensor(2)][
         : 2 + isinstance(op, Put | Scatter)
     ]
-    program = compile_graph(traced(lambda b, *values: b.add(op, *values), *inputs), HOST)
+    graph = traced(lambda b, *values: b.add(op, *values), *inputs)
+    program = compile_graph(graph, HOST)
     for index in (4, -5, 1 << 32):
         arrays = [np.zeros(4, np.float32), np.array([0, index]), np.zeros(2, np.float32)]
         with pytest.raises(InputError, match="out of range"):
             program.run(arrays[: len(inputs)])
+    with pytest.raises(AssertionError, match=rf"run gave {Failure.INDEX_OUT_OF_RANGE.value}: $"):
+        run_sanitized(graph, targets.find("portable"), arrays[: len(inputs)])
 
 
 def test_a_cache_is_updated_in_place_and_survives_a_bad_index():
