@@ -1,7 +1,10 @@
 """The command line. Each command imports what it needs as it runs, so that `--help` is quick."""
 
+import io
+import signal
 import sys
 import warnings
+from typing import Annotated
 
 import typer
 
@@ -33,11 +36,33 @@ for command in (
 app.add_typer(tile.app, name="tile")
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"tinsmith {version('tinsmith')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    warnings.formatwarning = lambda message, *where: printable(f"Warning: {message}\n")
+
+
 def main() -> None:
     """Exits with 1 for an error or a failed check, 2 for bad usage and 130 for an interrupt."""
-    warnings.formatwarning = lambda message, *where: printable(f"Warning: {message}\n")
+    # Unwinding removes half-written files and stops compilers, which dying at once would not.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="tinsmith")
-    except (Error, MemoryError) as error:
+    except (Error, MemoryError, OSError) as error:
         print(printable(f"{type(error).__name__}: {error}"), file=sys.stderr)
         sys.exit(1)

@@ -7,7 +7,7 @@ from typer import Exit, Option
 
 import tinsmith
 from tinsmith.cli import options
-from tinsmith.cli.output import show
+from tinsmith.cli.output import chatter_aside, show
 
 
 def verify(
@@ -24,6 +24,7 @@ def verify(
     mean: options.Mean = None,
     std: options.Deviation = None,
     image_size: options.ImageSize = None,
+    entry: options.Entry = None,
     target: options.OtherTarget = None,
     as_json: options.Json = False,
 ) -> None:
@@ -34,9 +35,10 @@ def verify(
       tinsmith verify net.tin --against net.pt2 --inputs clips.npy
     """
     data = options.data(inputs, mean, std, image_size)
-    program = tinsmith.load(model, target, verify=False)
-    source = None if against is None else options.model(against)[0]
-    result = program.verify(source, data, outputs)
+    program = options.program(model, entry, target, verify=False)
+    with chatter_aside():
+        source = None if against is None else options.model(against)[0]
+        result = program.verify(source, data, outputs)
     show(result, {"passed": result.passed, **vars(result)}, as_json)
     if not result.passed:
         raise Exit(1)
@@ -49,6 +51,7 @@ def inspect(
     ] = None,
     layers: Annotated[bool, Option("--layers", help="Print the accuracy of each layer.")] = False,
     graph: Annotated[bool, Option("--graph", help="Print the graph.")] = False,
+    entry: options.Entry = None,
     target: options.OtherTarget = None,
     as_json: options.Json = False,
 ) -> None:
@@ -64,7 +67,7 @@ def inspect(
     from tinsmith.program.rendering import page, text
 
     options.require_distinct(html, model)
-    program = tinsmith.load(model, target)
+    program = options.program(model, entry, target)
     report = program.report
     sections = [str(report), report.warning]
     if layers:
@@ -74,7 +77,7 @@ def inspect(
     if html:
         try:
             measurement = program.profile()
-        except tinsmith.ToolchainError as error:
+        except tinsmith.Error as error:
             measurement = None
             sections.append(f"The page has no profile: {error}")
         write_file(html, page.document(model.name, report, measurement))

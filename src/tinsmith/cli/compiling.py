@@ -1,5 +1,6 @@
 """The commands that write a program: `compile` and `export`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,8 @@ from typer import Argument, Option
 
 import tinsmith
 from tinsmith.cli import options
-from tinsmith.cli.output import show
+from tinsmith.cli.output import chatter_aside, show
+from tinsmith.errors import InputError
 
 
 def compile(
@@ -25,8 +27,12 @@ def compile(
     target: options.Target = "host",
     precision: options.Precision = "float32",
     calibration: Annotated[
-        Path | None,
-        Option(help="Typical inputs: a .npy, .npz, .safetensors or .pt file, or a folder."),
+        list[str] | None,
+        Option(
+            metavar="PATH",
+            help="Typical inputs: a .npy, .npz, .safetensors or .pt file, or a folder of those or"
+            " of images. With several entry points, give NAME=PATH for each.",
+        ),
     ] = None,
     mean: options.Mean = None,
     std: options.Deviation = None,
@@ -35,6 +41,13 @@ def compile(
         float | None, Option(help="Widen the fewest layers that reach this SQNR.")
     ] = None,
     max_ram_bytes: Annotated[int | None, Option(help="Fit the arena in this many bytes.")] = None,
+    entry: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME[=FILE]",
+            help="An entry point, and the data file with its example. May be repeated.",
+        ),
+    ] = None,
     strict: Annotated[
         bool, Option("--strict", help="On an accelerator, refuse to fall back to the CPU.")
     ] = False,
@@ -56,24 +69,28 @@ def compile(
     """
     source = options.model_file(model)
     output = output or source.parent / f"{source.stem}.tin"
-    options.require_distinct(output, source, calibration)
-    data = options.data(calibration, mean, std, image_size)
-    settings = options.settings(target_option or [])
-    module, example_inputs = options.model(model)
-    program = tinsmith.compile(
-        module,
-        example_inputs,
-        target=target,
-        precision=precision,
-        calibration=data,
-        min_sqnr_db=min_sqnr_db,
-        max_ram_bytes=max_ram_bytes,
-        threads=threads,
-        verify=verify,
-        strict=strict,
-        cpu_modules=cpu_module or (),
-        target_options=settings,
-    )
+    paths = _calibration_paths(calibration or [], entry or [])
+    examples = (Path(text.partition("=")[2]) for text in entry or () if "=" in text)
+    options.require_distinct(output, source, *paths.values(), *examples)
+    data = {name: options.data(path, mean, std, image_size) for name, path in paths.items()}
+    settings = options.pairs("--target-option", target_option or [])
+    with chatter_aside():
+        module, example_inputs = options.model(model)
+        program = tinsmith.compile(
+            module,
+            None if entry else example_inputs,
+            target=target,
+            precision=precision,
+            calibration=data.get("", data),
+            min_sqnr_db=min_sqnr_db,
+            max_ram_bytes=max_ram_bytes,
+            threads=threads,
+            verify=verify,
+            strict=strict,
+            cpu_modules=cpu_module or (),
+            target_options=settings,
+            entry_points=options.entry_points(entry, example_inputs) if entry else None,
+        )
     program.save(output)
     show(f"{program.report}\nSaved {output}", program.report, as_json)
 
@@ -95,3 +112,14 @@ def export(
     program = tinsmith.load(model, target, threads)
     program.export(folder, name)
     show(f"{program.report}\nExported to {folder}", program.report, as_json)
+
+
+def _calibration_paths(texts: list[str], entries: list[str]) -> Mapping[str, Path | None]:
+    """By entry point. The one path of a plain model has the empty name."""
+    if len(entries) > 1 and texts:
+        return {name: Path(path) for name, path in options.pairs("--calibration", texts).items()}
+    if len(texts) > 1:
+        raise InputError(
+            "--calibration is given twice.\n  Put the files in a folder, and give that."
+        )
+    return {"": Path(texts[0]) if texts else None}

@@ -1,6 +1,7 @@
 """Arguments that several commands share, and how their text is read."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +20,9 @@ OtherTarget = Annotated[
 Precision = Annotated[str, typer.Option(help="float32, float16, int8, a16w8 or dynamic-int8.")]
 Threads = Annotated[int, typer.Option(help="How many threads a run may use.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Entry = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The entry point, if the model has several.")
+]
 Inputs = Annotated[
     Path | None,
     typer.Option(
@@ -40,6 +44,13 @@ ImageSize = Annotated[
         " By default, the input's."
     ),
 ]
+
+
+def program(
+    path: Path, entry: str | None, target: str | None, threads: int = 1, verify: bool = True
+) -> "tinsmith.Program":
+    loaded = tinsmith.load(path, target, threads, verify)
+    return loaded if entry is None else loaded[entry]
 
 
 def data(path: Path | None, mean: str | None, std: str | None, size: str | None) -> Any:
@@ -64,14 +75,29 @@ def model(text: str) -> tuple[Any, Any]:
 
 
 def model_file(text: str) -> Path:
-    return Path(re.sub(r"(?<=\.py):\w+$", "", text))
+    return Path(re.sub(r"(?<=\.py):[\w.]*$", "", text))
 
 
-def settings(pairs: list[str]) -> dict[str, str]:
-    for pair in pairs:
-        if "=" not in pair:
-            raise InputError(f"--target-option takes NAME=VALUE, not {pair!r}")
-    return dict(pair.split("=", 1) for pair in pairs)
+def pairs(option: str, texts: list[str]) -> dict[str, str]:
+    for text in texts:
+        if "=" not in text:
+            raise InputError(f"{option} takes NAME=VALUE here, not {text!r}")
+    return dict(text.split("=", 1) for text in texts)
+
+
+def entry_points(texts: list[str], examples: Any) -> dict[str, Any]:
+    """The example of each `--entry`: from its file, or by name from the model's own examples."""
+    from tinsmith.program.data.arrays import read_example
+
+    found = {}
+    for name, _, file in (text.partition("=") for text in texts):
+        if not file and not (isinstance(examples, Mapping) and name in examples):
+            raise InputError(
+                f"The entry point {name} has no example.\n  Give --entry {name}=FILE, or let the"
+                f" function return (module, {{{name!r}: example_inputs}})."
+            )
+        found[name] = read_example(Path(file)) if file else examples[name]
+    return found
 
 
 def require_distinct(output: Path | None, *inputs: Path | None) -> None:

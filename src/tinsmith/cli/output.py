@@ -3,6 +3,8 @@
 import dataclasses
 import json
 import math
+import sys
+from contextlib import AbstractContextManager, redirect_stdout
 from enum import Enum
 from typing import Any
 
@@ -14,6 +16,11 @@ EXACT_DB = 999.0
 
 def show(text: object, data: Any = None, as_json: bool = False) -> None:
     print(json.dumps(_plain(data, ""), indent=2) if as_json else printable(str(text)))
+
+
+def chatter_aside() -> AbstractContextManager[object]:
+    """What the user's own code prints goes to standard error, so that results stay parseable."""
+    return redirect_stdout(sys.stderr)
 
 
 def _plain(value: Any, key: str) -> Any:

@@ -5,7 +5,6 @@ from typing import Annotated
 
 from typer import Option
 
-import tinsmith
 from tinsmith.cli import options
 from tinsmith.cli.output import show
 
@@ -19,6 +18,7 @@ def run(
     mean: options.Mean = None,
     std: options.Deviation = None,
     image_size: options.ImageSize = None,
+    entry: options.Entry = None,
     target: options.OtherTarget = None,
     threads: options.Threads = 1,
     reference: Annotated[
@@ -36,7 +36,9 @@ def run(
 
     options.require_distinct(output, model, inputs)
     data = options.data(inputs, mean, std, image_size)
-    program = tinsmith.load(model, target, threads)
+    program = options.program(model, entry, target, threads)
+    if output:
+        results.check_destination(output, program)
     outputs = results.run_all(program, data, reference)
     if output:
         results.write(output, outputs)
@@ -54,6 +56,7 @@ def profile(
     mean: options.Mean = None,
     std: options.Deviation = None,
     image_size: options.ImageSize = None,
+    entry: options.Entry = None,
     target: options.OtherTarget = None,
     threads: options.Threads = 1,
     top: Annotated[int, Option(min=0, help="How many of the costliest layers to print.")] = 20,
@@ -69,7 +72,7 @@ def profile(
     from tinsmith.program.rendering import text
 
     data = options.data(inputs, mean, std, image_size)
-    program = tinsmith.load(model, target, threads)
+    program = options.program(model, entry, target, threads)
     args, kwargs, _ = next(results.calls(program, data))
     measurement = program.profile(*args, **kwargs)
     show(text.profile(measurement, top), measurement, as_json)

@@ -4,6 +4,7 @@ import importlib.util
 import pickle
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +34,11 @@ def call_factory(path: Path, function: str) -> tuple[nn.Module | ExportedProgram
     """The model and the example inputs that a function in a Python file gives."""
     module = _run(path, lambda: _imported(path))
     factory = getattr(module, function, None)
-    if not callable(factory):
-        raise InputError(f"{path} has no function {function!r}")
+    if not callable(factory) or isinstance(factory, nn.Module):
+        raise InputError(
+            f"{path} has no function {function!r}.\n"
+            "  Name one that takes nothing, and returns (module, example_inputs)."
+        )
     made = _run(path, factory)
     model, inputs = made if isinstance(made, tuple | list) and len(made) == 2 else (made, None)
     if isinstance(model, ExportedProgram) or (isinstance(model, nn.Module) and inputs is not None):
@@ -55,11 +59,16 @@ def _imported(path: Path) -> Any:
     return module
 
 
-def _run(path: Path, action: Any) -> Any:
+def _run(path: Path, action: Callable[[], Any]) -> Any:
     if not path.is_file():
         raise InputError(f"cannot read {path}: No such file or directory")
     try:
         return action()
+    except SystemExit:
+        raise InputError(
+            f"{path} exits as it is imported.\n"
+            '  Put its own command line under: if __name__ == "__main__":'
+        ) from None
     except Exception as error:  # The user's own code may raise anything.
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame for frame in frames if Path(frame.filename) == path.resolve()]

@@ -1,6 +1,7 @@
 """Tells what a model file is from its content, without loading it."""
 
 import zipfile
+from collections.abc import Mapping
 from enum import Enum
 from pathlib import Path
 
@@ -15,12 +16,15 @@ _FROM_SOURCE = f"Export the PyTorch module that it came from:\n    {_EXPORT}"
 class Format(Enum):
     TIN = "a compiled .tin"
     EXPORT = "a torch.export archive (.pt2)"
+    STATE_DICT = "a state_dict, with weights but no model"
     PICKLE = "a torch.save file, such as a state_dict or a checkpoint"
     SAFETENSORS = "a safetensors file: a state_dict, with weights but no model"
     TORCHSCRIPT = "a TorchScript model"
     ONNX = "an ONNX model"
     TFLITE = "a TFLite model"
     EXECUTORCH = "an ExecuTorch program"
+    HDF5 = "an HDF5 file, such as a Keras model"
+    WEB_PAGE = "a web page"
     ARRAYS = "NumPy data"
     GIT_LFS = "a Git LFS pointer"
     EMPTY = "empty"
@@ -32,12 +36,14 @@ _WITH_WEIGHTS = f"Build the module, load these weights into it, and export it:\n
 _ADVICE = {
     Format.TIN: "Give it to run, inspect, profile or export, or to tinsmith.load.",
     Format.EXPORT: "Compile it first: tinsmith compile MODEL.pt2 -o MODEL.tin",
+    Format.STATE_DICT: _WITH_WEIGHTS,
     Format.PICKLE: _WITH_WEIGHTS,
     Format.SAFETENSORS: _WITH_WEIGHTS,
     Format.TORCHSCRIPT: _FROM_SOURCE,
     Format.ONNX: _FROM_SOURCE,
     Format.TFLITE: _FROM_SOURCE,
     Format.EXECUTORCH: _FROM_SOURCE,
+    Format.WEB_PAGE: "Download the raw file, not the page that shows it.",
     Format.GIT_LFS: "Fetch the real file: git lfs pull",
     Format.EMPTY: "Copy or download it again.",
     Format.CUT_OFF: "Copy or download it again.",
@@ -48,12 +54,29 @@ def require(path: Path, expected: Format) -> None:
     """Raises `InputError`, saying what the file is instead and what to do."""
     found = recognise(path)
     if found is not expected:
-        advice = f"\n  {_ADVICE[found]}" if found in _ADVICE else ""
-        raise InputError(f"{path} is {found.value}. Expected {expected.value}.{advice}")
+        raise refusal(str(path), found, expected.value)
+
+
+def refusal(subject: str, found: Format, expected: str) -> InputError:
+    advice = f"\n  {_ADVICE[found]}" if found in _ADVICE else ""
+    return InputError(f"{subject} is {found.value}. Expected {expected}.{advice}")
+
+
+def recognise_object(model: object) -> Format | None:
+    """What a user has loaded and taken for a model, if it is one of the usual mistakes."""
+    packages = {kind.__module__ for kind in type(model).__mro__}
+    marks = {
+        Format.STATE_DICT: isinstance(model, Mapping),
+        Format.TORCHSCRIPT: any(package.startswith("torch.jit") for package in packages),
+        Format.ONNX: any(package.startswith("onnx") for package in packages),
+    }
+    return next((found for found, matches in marks.items() if matches), None)
 
 
 def recognise(path: Path) -> Format:
     try:
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            raise InputError(f"cannot read {path}: it is a pipe or a device, and not a file")
         with path.open("rb") as file:
             head = file.read(64)
     except OSError as error:
@@ -65,6 +88,8 @@ def recognise(path: Path) -> Format:
         Format.TFLITE: head[4:8] == b"TFL3",
         Format.EXECUTORCH: head[4:6] == b"ET" and head[6:8].isdigit(),
         Format.ARRAYS: head.startswith(b"\x93NUMPY"),
+        Format.HDF5: head.startswith(b"\x89HDF"),
+        Format.WEB_PAGE: head.lstrip().lower().startswith((b"<!doctype html", b"<html")),
         Format.GIT_LFS: head.startswith(b"version https://git-lfs"),
         Format.SAFETENSORS: head[5:9] == b"\0\0\0{",
         Format.PICKLE: head[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"),

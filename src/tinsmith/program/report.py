@@ -8,11 +8,13 @@ from tinsmith import targets
 from tinsmith.backends.interface import Block, Executable, LayerCost, Partition
 from tinsmith.ir import Value
 from tinsmith.ir.structure import Port
-from tinsmith.program.checking.locate import Culprit, layer_before
+from tinsmith.program.checking.locate import Culprit, with_its_input
 from tinsmith.program.model import Model, worst
 from tinsmith.quantize.report import LayerReport
 
 LEAST_GOOD_SQNR_DB = 20.0
+_MOST_LOSSES = 3
+_LOSS_MARGIN_DB = 12
 
 
 @dataclass(frozen=True)
@@ -116,13 +118,17 @@ class Report:
         return used.index(max(used)) if any(used) else None
 
     @property
+    def is_inaccurate(self) -> bool:
+        return self.sqnr_db is not None and self.sqnr_db < LEAST_GOOD_SQNR_DB
+
+    @property
     def warning(self) -> str | None:
         """What a user must hear of, if the accuracy is poor."""
-        if self.sqnr_db is not None and self.sqnr_db < LEAST_GOOD_SQNR_DB:
+        if self.is_inaccurate:
             places = "".join(f"\n  {loss}" for loss in self.losses)
             return (
                 f"The SQNR is only {self.sqnr_db:.1f} dB. These layers lose most:{places}\n"
-                "  Widen them with min_sqnr_db, or calibrate on more typical inputs."
+                "  Widen them with min_sqnr_db (--min-sqnr-db), or calibrate on typical inputs."
             )
         if self.example_sqnr_db is not None and self.example_sqnr_db < LEAST_GOOD_SQNR_DB:
             return (
@@ -152,14 +158,13 @@ def lossiest(layers: Sequence[LayerReport], count: int) -> list[LayerReport]:
 
 
 def losses(model: Model) -> tuple[Loss, ...]:
-    return tuple(
-        Loss(
-            layer.local_sqnr_db,
-            Culprit(layer.origin, layer.ops, layer_before(model.graph, layer.origin)),
-        )
-        for layer in lossiest(model.accuracy.layers, 3)
+    """The layers that lose most, but none that hardly matters beside the worst."""
+    found = [
+        Loss(layer.local_sqnr_db, with_its_input(model.graph, layer.origin, layer.ops))
+        for layer in lossiest(model.accuracy.layers, _MOST_LOSSES)
         if layer.local_sqnr_db is not None
-    )
+    ]
+    return tuple(loss for loss in found if loss.sqnr_db <= found[0].sqnr_db + _LOSS_MARGIN_DB)
 
 
 def _tensors(ports: Sequence[Port], values: Sequence[Value]) -> tuple[TensorReport, ...]:

@@ -1,6 +1,7 @@
 """Imports a model in any form that a user may give it in."""
 
 import os
+import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -16,14 +17,20 @@ if TYPE_CHECKING:
 Example: TypeAlias = tuple[Any, Mapping[str, Any] | None]
 """The inputs and the keywords of a call."""
 
+TRACING = threading.RLock()
+"""torch.export patches every module's call while it traces, so threads take turns with modules."""
+
 
 def imported(model: Any, examples: Mapping[str, Example]) -> dict[str, "Imported"]:
     """A path is checked first, so that a wrong file is named before torch is even loaded."""
     if isinstance(model, str | os.PathLike):
         formats.require(Path(model), formats.Format.EXPORT)
-    from tinsmith.frontend import import_entry_points
+    elif found := formats.recognise_object(model):
+        raise formats.refusal("The model", found, "a torch.nn.Module or an ExportedProgram")
+    with TRACING:
+        from tinsmith.frontend import import_entry_points
 
-    return import_entry_points(model, examples)
+        return import_entry_points(model, examples)
 
 
 def call_with(

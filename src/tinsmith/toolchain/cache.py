@@ -12,6 +12,7 @@ import re
 import shutil
 import tempfile
 import time
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
@@ -21,10 +22,11 @@ import platformdirs
 from tinsmith.errors import InputError, ToolchainError
 
 _DEFAULT_LIMIT_MEGABYTES = 2000
-_SEAL = ".size"
+_SEAL = ".seal"
 _ENTRY = re.compile(r"[0-9a-f]{40}")
 _UNFINISHED = "unfinished-"
-_IN_USE_SECONDS = 600
+_IN_USE_SECONDS = 30
+"""Whoever asked for an entry reads it at once, so it is safe from trimming for only this long."""
 _ABANDONED_SECONDS = 24 * 3600
 
 
@@ -71,16 +73,22 @@ def _stand_in() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="tinsmith-")
 
 
-def _size(folder: Path) -> int:
-    files = (path for path in folder.rglob("*") if path.is_file() and path.name != _SEAL)
-    return sum(path.stat().st_size for path in files)
+def _seal(folder: Path) -> str:
+    """The size and the checksum of an entry's files."""
+    size = checksum = 0
+    for path in sorted(folder.rglob("*")):
+        if path.is_file() and path.name != _SEAL:
+            with path.open("rb") as file:
+                while chunk := file.read(1 << 20):
+                    size, checksum = size + len(chunk), zlib.crc32(chunk, checksum)
+    return f"{size} {checksum}"
 
 
 def _touch(path: Path) -> bool:
-    """Marks an entry as just used. False if it is absent, or has lost data since it was built."""
+    """Marks an entry as just used. False if it is absent, or has changed since it was built."""
     try:
         os.utime(path)
-        return int((path / _SEAL).read_bytes()) == _size(path)
+        return (path / _SEAL).read_text() == _seal(path)
     except (OSError, ValueError):
         return False
 
@@ -90,7 +98,7 @@ def _add(path: Path, build: Callable[[Path], object]) -> None:
     folder = Path(tempfile.mkdtemp(prefix=_UNFINISHED, dir=path.parent))
     try:
         build(folder)
-        (folder / _SEAL).write_text(str(_size(folder)))
+        (folder / _SEAL).write_text(_seal(folder))
         with filelock.FileLock(path.parent / "lock"):
             if not _touch(path):  # Another process may have built it meanwhile.
                 shutil.rmtree(path, ignore_errors=True)
@@ -115,9 +123,11 @@ def _trim(root: Path, limit: int) -> None:
     kept = 0
     for path in sorted(ages, key=ages.__getitem__):
         if _ENTRY.fullmatch(path.name):
-            with contextlib.suppress(OSError, ValueError):
-                kept += int((path / _SEAL).read_bytes())
-            is_stale = kept > limit and ages[path] > _IN_USE_SECONDS
+            try:
+                kept += int((path / _SEAL).read_text().partition(" ")[0])
+                is_stale = kept > limit and ages[path] > _IN_USE_SECONDS
+            except (OSError, ValueError):
+                is_stale = True
         else:
             is_stale = path.name.startswith(_UNFINISHED) and ages[path] > _ABANDONED_SECONDS
         if is_stale:

@@ -17,6 +17,7 @@ from tinsmith.program.checking.findings import Fault, Stage
 from tinsmith.program.checking.judge import Difference, first_difference
 from tinsmith.program.checking.runs import Steps, has_codes, leading_to, run_steps
 from tinsmith.program.model import Model, worst
+from tinsmith.program.sources import TRACING
 from tinsmith.quantize.precision import Precision
 
 if TYPE_CHECKING:
@@ -34,7 +35,8 @@ class Source:
     simplified: Graph
 
     def eager(self, steps: Steps) -> Steps:
-        return run_steps(self.imported.graph, self.imported.oracle, steps)
+        with TRACING:
+            return run_steps(self.imported.graph, self.imported.oracle, steps)
 
 
 @dataclass(frozen=True)
@@ -110,10 +112,20 @@ class Checker:
         return Outcome(figures, fault)
 
     def changed_layer(self) -> locate.Culprit | None:
-        """The first layer of the source that is not as it was compiled."""
+        """The first layer that is not as it was compiled: in the source, or in a float file."""
         if self.source is None:
             return None
-        return locate.in_changed_model(self.source.simplified, self.model.fingerprints)
+        compiled = self.model.fingerprints
+        changed = locate.in_changed_model(self.source.simplified, compiled)
+        if changed is None and self.is_lossless:
+            return locate.in_changed_model(self.model.graph, compiled)
+        return changed
+
+    def worst_step(self, steps: Steps) -> int:
+        """The step whose outputs on the interpreter are furthest from PyTorch's."""
+        assert self.source is not None
+        pairs = zip(self.source.eager(steps), _interpreted(self.model.graph, steps), strict=True)
+        return int(np.argmin([worst(self._figures([e], [a])) or 0 for e, a in pairs]))
 
     def _float_fault(self, source: Source, steps: Steps, eager: Steps) -> Fault | None:
         simplified, graph = source.simplified, source.imported.graph

@@ -24,7 +24,7 @@ _VERDICTS = {
     Stage.MODEL: "This is not the model that was compiled: that layer has changed. Compile again.",
     Stage.QUANTIZATION: (
         "Quantization is at fault. Calibrate on inputs like these, or widen layers with"
-        " min_sqnr_db."
+        " min_sqnr_db (--min-sqnr-db)."
     ),
     Stage.TARGET: (
         "The target is at fault: its result is not the interpreter's. This is a bug in Tinsmith"
@@ -60,9 +60,10 @@ class Saturation:
     samples: int
 
     def __str__(self) -> str:
+        others = f" (and some for {self.samples - 1} more)" if self.samples > 1 else ""
         return (
-            f"{self.place}: {self.share:.0%} of the values of sample {self.sample} are outside the"
-            f" calibrated range (samples affected: {self.samples})"
+            f"{self.share:.0%} of the values saturate the calibrated range for sample {self.sample}"
+            f"{others}, in {self.place}"
         )
 
 

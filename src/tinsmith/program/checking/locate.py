@@ -21,10 +21,15 @@ class Culprit:
     ops: tuple[str, ...]
     reads: Origin | None = None
     """The layer before it, where that may share the blame."""
+    input_span: str = ""
+    """What the codes of its input cover, in words."""
 
     def __str__(self) -> str:
-        before = f", on the result of {self.reads}" if self.reads else ""
-        return f"{self.origin} [{', '.join(self.ops)}]{before}"
+        text = f"{self.origin} [{', '.join(self.ops)}]"
+        if self.reads:
+            span = f"spans {self.input_span}, and " if self.input_span else ""
+            text += f"\n    Its input {span}comes from {self.reads}"
+        return text
 
 
 @dataclass(frozen=True)
@@ -95,12 +100,20 @@ def in_export(
     return None
 
 
-def layer_before(graph: Graph, origin: Origin) -> Origin | None:
-    """The layer that computes the first operand of the layer at `origin`."""
+def with_its_input(graph: Graph, origin: Origin, ops: tuple[str, ...]) -> Culprit:
+    """The layer at `origin`, and the one that computes its first operand and so sets its range."""
     node = next((node for node in graph.nodes if node.origin == origin), None)
+    value = None
     while node and (node.origin == origin or isinstance(node.op, Reshape | Transpose)):
-        node = next((value.producer for value in node.inputs if value.producer), None)
-    return node.origin if node else None
+        value = next((value for value in node.inputs if value.producer), None)
+        node = value.producer if value else None
+    if node is None or value is None:
+        return Culprit(origin, ops)
+    if not value.type.quantization or value.type.quantization.axis is not None:
+        return Culprit(origin, ops, node.origin)
+    low, high = value.type.decode(np.array(value.dtype.limits)).ravel()
+    span = f"{low:.4g} to {high:.4g} in steps of {value.type.quantization.scale:.2g}"
+    return Culprit(origin, ops, node.origin, span)
 
 
 def fingerprints(graph: Graph) -> tuple[Fingerprint, ...]:

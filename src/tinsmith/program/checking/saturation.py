@@ -21,7 +21,7 @@ def saturation(model: Model, steps: Steps) -> tuple[Saturation, ...]:
     for index, value in enumerate(model.graph.inputs):
         if value.type.quantization:
             shares = [_outside(value.type, inputs[index]) for inputs in steps]
-            found += _noticed(f"input {model.signature.inputs[index].name}", shares)
+            found += _noticed(f"the input {model.signature.inputs[index].name}", shares)
     # A layer that ends in ReLU6 rests at its limit by design, as the example then shows.
     usual = _at_limits(model, [model.example])
     layers = [

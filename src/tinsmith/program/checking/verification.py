@@ -11,8 +11,9 @@ from tinsmith.ir import Array
 from tinsmith.ir.signature import Signature
 from tinsmith.passes.simplify import simplify
 from tinsmith.program.checking.checker import Checker, Source
+from tinsmith.program.checking.drift import steepest_fall
 from tinsmith.program.checking.findings import Check, Fault, Stage, Verification
-from tinsmith.program.checking.runs import Steps, has_codes
+from tinsmith.program.checking.runs import Steps, has_codes, leading_to
 from tinsmith.program.checking.saturation import saturation
 from tinsmith.program.checking.turns import fault_in_turns
 from tinsmith.program.model import Model, worst
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 SCALES = (0.01, 1, 10)
 """Of generated inputs, relative to the example's."""
+_NOTICED_DB = 3
 
 
 def sources_of(models: Sequence[Model], against: Any) -> list[Source]:
@@ -58,7 +60,7 @@ def verify(checker: Checker, samples: Steps | None, from_device: Steps | None) -
     with progress() as show:
         label = "the example" if samples is None else f"your data ({len(samples)} to run)"
         show(f"Checking {label}")
-        checks = [_check_data(checker, label, samples or [checker.model.example], from_device)]
+        checks = [_check_data(checker, label, samples, from_device)]
         for label, steps in () if from_device else _generated(checker):
             show(f"Checking {label}")
             outcome = checker.check(steps)
@@ -67,7 +69,7 @@ def verify(checker: Checker, samples: Steps | None, from_device: Steps | None) -
     notes = []
     if checker.source is None:
         notes.append("No PyTorch model was given, so only the interpreter was compared with.")
-    elif changed := checker.changed_layer():
+    elif all(check.fault is None for check in checks) and (changed := checker.changed_layer()):
         notes.append(f"The model has changed since it was compiled, first in {changed}")
     ran_on = "the device's outputs" if from_device else checker.runs_on
     return Verification(ran_on, tuple(checks), tuple(notes))
@@ -87,23 +89,41 @@ def verify_together(checkers: Sequence[Checker]) -> Verification:
     return Verification(checkers[0].runs_on, tuple(checks), tuple(notes))
 
 
-def _check_data(checker: Checker, label: str, steps: Steps, from_device: Steps | None) -> Check:
-    """Only real data can judge quantization: generated inputs were not calibrated for."""
-    model = checker.model
+def _check_data(
+    checker: Checker, label: str, samples: Steps | None, from_device: Steps | None
+) -> Check:
+    """Only real data can judge quantization. Generated inputs were not calibrated for, and the
+    example may be a placeholder, so without data the calibration's figure stands."""
+    model, steps = checker.model, samples or [checker.model.example]
     outcome = checker.check(steps, from_device)
     figure, fault = worst(outcome.output_sqnr_db), outcome.fault
-    least = LEAST_GOOD_SQNR_DB if model.recipe.min_sqnr_db is None else model.recipe.min_sqnr_db
     saturated = saturation(model, steps) if has_codes(model.graph) else ()
-    if fault is None and not checker.is_lossless and figure is not None and figure < least:
-        detail = f"the SQNR is {figure:.1f} dB, which is below {least:g} dB"
-        if changed := checker.changed_layer():
-            fault = Fault(Stage.MODEL, detail, changed)
-        else:
-            layers = [loss.layer for loss in losses(model)]
-            was_good = (worst(model.accuracy.output_sqnr_db) or 0) >= least
-            blamed = layers[0] if layers and not (was_good and saturated) else None
-            fault = Fault(Stage.QUANTIZATION, detail, blamed)
+    if fault is None and figure is not None and not checker.is_lossless:
+        calibrated = worst(model.accuracy.output_sqnr_db)
+        seen = model.accuracy.example_sqnr_db
+        is_as_compiled = samples is None and seen is not None and figure > seen - _NOTICED_DB
+        judged = calibrated if is_as_compiled and calibrated is not None else figure
+        fault = _inaccuracy(checker, steps, judged)
     return Check(label, figure, fault, saturated)
+
+
+def _inaccuracy(checker: Checker, steps: Steps, figure: float) -> Fault | None:
+    model, source = checker.model, checker.source
+    least = LEAST_GOOD_SQNR_DB if model.recipe.min_sqnr_db is None else model.recipe.min_sqnr_db
+    if figure >= least or source is None:
+        return None
+    detail = f"the SQNR is {figure:.1f} dB, which is below {least:g} dB"
+    if changed := checker.changed_layer():
+        return Fault(Stage.MODEL, detail, changed)
+    known = losses(model)
+    # If it was as poor at compile time, the quantizer's own figures are the sharper ones.
+    if known and (worst(model.accuracy.output_sqnr_db) or 0) < figure + _NOTICED_DB:
+        return Fault(Stage.QUANTIZATION, detail, known[0].layer)
+    failing = leading_to(checker.worst_step(steps), model.graph, steps)
+    layer = steepest_fall(source.simplified, model.graph, failing)
+    if layer is None:
+        detail += ". Most is lost as the inputs become codes"
+    return Fault(Stage.QUANTIZATION, detail, layer)
 
 
 def _generated(checker: Checker) -> Iterator[tuple[str, Steps]]:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 from tinsmith.errors import InputError
 from tinsmith.ir import Array
@@ -23,6 +22,7 @@ _DAMAGE = (
     zlib.error,
     safetensors.SafetensorError,
 )
+_ONLY_IN_TORCH = ("BF16", "F8_E4M3", "F8_E5M2")
 
 
 def is_array(value: Any) -> bool:
@@ -38,6 +38,12 @@ def as_array(value: Any) -> Array:
     return to_array(value)
 
 
+def as_data(value: Any) -> Array:
+    """As `as_array`, but floats that NumPy lacks, such as bfloat16, are widened."""
+    is_narrow = hasattr(value, "detach") and value.is_floating_point() and value.itemsize < 4
+    return as_array(value.float() if is_narrow else value)
+
+
 def read(path: Path) -> Any:
     """What a data file holds: an array, or a nest of them. It goes by content, not by suffix."""
     found = recognise(path)
@@ -45,8 +51,8 @@ def read(path: Path) -> Any:
         if found is Format.ARRAYS:
             return _read_numpy(path)
         if found is Format.SAFETENSORS:
-            return safetensors.numpy.load_file(path)
-    except (*_DAMAGE, TypeError) as error:
+            return _read_safetensors(path)
+    except _DAMAGE as error:
         raise InputError(f"cannot read {path}, which may be cut off: {error}") from None
     if found is Format.PICKLE:
         from tinsmith.frontend.loading import load_tensors
@@ -56,6 +62,16 @@ def read(path: Path) -> Any:
         f"{path} is {found.value}.\n"
         "  Data is a .npy, .npz, .safetensors or .pt file, or a folder of those or of images."
     )
+
+
+def read_example(path: Path) -> Any:
+    """The arguments of one call. Arrays that were saved without names go by position."""
+    content = read(path)
+    if isinstance(content, Mapping):
+        positions = [f"arr_{index}" for index in range(len(content))]
+        if set(content) == set(positions):
+            return tuple(content[key] for key in positions)
+    return content
 
 
 def _read_numpy(path: Path) -> Array | dict[str, Array]:
@@ -74,17 +90,31 @@ def _read_numpy(path: Path) -> Array | dict[str, Array]:
         ) from None
 
 
+def _read_safetensors(path: Path) -> dict[str, Array]:
+    with safetensors.safe_open(path, "numpy") as file:
+        names = list(file.keys())
+        if all(file.get_slice(name).get_dtype() not in _ONLY_IN_TORCH for name in names):
+            return {name: file.get_tensor(name) for name in names}
+    with safetensors.safe_open(path, "torch") as file:
+        return {name: file.get_tensor(name) for name in names}
+
+
 def by_port(arrays: Mapping[Any, Any], ports: Sequence[Port], what: str) -> list[Any]:
     """One entry for each port, by name or by position. Others, such as labels, are left out."""
     named = {str(key): value for key, value in arrays.items()}
     spellings = [[port.name for port in ports]] + [
         [f"{prefix}{index}" for index in range(len(ports))] for prefix in ("arr_", "", f"{what}_")
     ]
+    if len(ports) == 1 and could_be(named.get("arr_1"), ports[0]) and ports[0].name not in named:
+        raise InputError(
+            f"it has {len(named)} unnamed arrays, and several could be the model's one {what}.\n"
+            f"  If they are samples, save np.stack of them. Otherwise name one {ports[0].name!r}."
+        )
     for keys in spellings:
         if all(key in named for key in keys):
             return [named[key] for key in keys]
     if len(ports) == 1:
-        fitting = [value for value in named.values() if _could_be(value, ports[0])]
+        fitting = [value for value in named.values() if could_be(value, ports[0])]
         if len(named) == 1 or len(fitting) == 1:
             return fitting or list(named.values())
     raise InputError(
@@ -93,6 +123,11 @@ def by_port(arrays: Mapping[Any, Any], ports: Sequence[Port], what: str) -> list
     )
 
 
-def _could_be(value: Any, port: Port) -> bool:
+def could_be(value: Any, port: Port) -> bool:
+    """Whether it is an array of the port's rows. A list of whole numbers is labels instead."""
+    if not is_array(value):
+        return False
+    if len(value.shape) < 2 and port.dtype.is_float and as_data(value).dtype.kind != "f":
+        return False
     row = port.shape[1:] or port.shape
-    return is_array(value) and tuple(value.shape)[max(len(value.shape) - len(row), 0) :] == row
+    return tuple(value.shape)[max(len(value.shape) - len(row), 0) :] == row

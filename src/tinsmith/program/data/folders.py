@@ -19,16 +19,8 @@ if TYPE_CHECKING:
 
 _DATA_SUFFIXES = {".npy", ".npz", ".safetensors", ".pt", ".pth"}
 _IMAGE_SUFFIXES = {
-    ".jpg",
-    ".jpeg",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".ppm",
-    ".pgm",
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif"),
+    *(".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"),
 }
 
 
@@ -112,7 +104,10 @@ def _files_under(root: Path, suffixes: Collection[str]) -> list[Path]:
 
 
 def _per_channel(name: str, given: float | Sequence[float], channels: int) -> Array:
-    values = np.asarray(given, np.float32).reshape(-1, 1, 1)
+    try:
+        values = np.asarray(given, np.float32).reshape(-1, 1, 1)
+    except (TypeError, ValueError):
+        values = np.empty(0, np.float32)
     if len(values) not in (1, channels) or not np.isfinite(values).all():
         raise InputError(f"{name} is one number, or one for each of {channels} channels: {given}")
     return values
@@ -121,7 +116,9 @@ def _per_channel(name: str, given: float | Sequence[float], channels: int) -> Ar
 def _open(path: Path, channels: int) -> "Image":
     """Upright, with 8 bits a channel and no alpha."""
     if importlib.util.find_spec("PIL") is None:
-        raise InputError("Reading images needs Pillow.\n  Install it with: pip install pillow")
+        raise InputError(
+            "Reading images needs Pillow.\n  Install it with: pip install 'tinsmith[images]'"
+        )
     from PIL import Image, ImageOps
 
     try:

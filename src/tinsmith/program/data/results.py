@@ -1,5 +1,6 @@
 """Runs a program over a whole set of data, and writes what it gives."""
 
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -44,16 +45,24 @@ def run_all(program: Program, data: Any, reference: bool) -> dict[str, Array]:
     }
 
 
+def check_destination(path: Path, program: Program) -> None:
+    count, suffix = len(list(ports(model_of(program).signature.result))), path.suffix.lower()
+    if suffix not in (".npy", ".npz", ".safetensors") or (suffix == ".npy" and count != 1):
+        raise InputError(f"cannot write {path}: use .npz, .safetensors or, for one output, .npy")
+
+
 def write(path: Path, outputs: Mapping[str, Array]) -> None:
     suffix = path.suffix.lower()
-    if suffix not in (".npy", ".npz", ".safetensors") or (suffix == ".npy" and len(outputs) != 1):
-        raise InputError(f"cannot write {path}: use .npz, .safetensors or, for one output, .npy")
-    arrays: dict[str, Any] = {name: np.asarray(x, order="C") for name, x in outputs.items()}
+    arrays = {name: np.asarray(x, order="C") for name, x in outputs.items()}
     with files.replacing(path) as draft, draft.open("wb") as file:
         if suffix == ".npy":
             np.save(file, *arrays.values())
         elif suffix == ".npz":
-            np.savez(file, **arrays)
+            # np.savez takes names as keywords, so it cannot save an output named "file".
+            with zipfile.ZipFile(file, "w") as archive:
+                for name, array in arrays.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, array)
         else:
             file.write(safetensors.numpy.save(arrays))
 

@@ -17,7 +17,7 @@ from tinsmith.ir import Array
 from tinsmith.ir.signature import Signature
 from tinsmith.ir.structure import Port
 from tinsmith.program.data import arrays, folders
-from tinsmith.program.data.arrays import as_array, is_array
+from tinsmith.program.data.arrays import as_data, could_be, is_array
 
 
 def samples(data: Any, signature: Signature) -> Iterator[list[Array]]:
@@ -32,7 +32,7 @@ def batches(data: Any, signature: Signature) -> Iterator[tuple[list[Array], int 
     is_empty = True
     for place, item in _items(data, signature):
         try:
-            given = [as_array(leaf) for leaf in _leaves(item, signature)]
+            given = [as_data(leaf) for leaf in _leaves(item, signature)]
             whole, loose = _split(given, ports)
             for sample in whole:
                 is_empty = False
@@ -70,14 +70,17 @@ def _items(data: Any, signature: Signature) -> Iterator[tuple[str, Any]]:
 
 
 def _is_item(data: Any, signature: Signature) -> bool:
-    """Several inputs come as a tuple, so a sequence of bare arrays can only be one item of them."""
+    """A sequence of bare arrays is one item if the model has several inputs, or if it is rows and
+    their labels."""
     if is_array(data) or isinstance(data, Mapping):
         return True
     if not isinstance(data, tuple | list) or not data or not all(map(is_array, data)):
         return False
     ports = signature.inputs
-    is_labelled = len(data) == 2 and len(data[1].shape) <= 1 < len(data[0].shape) - 1
-    return len(ports) > 1 or (is_labelled and isinstance(data, tuple))
+    if len(ports) != 1:
+        return True
+    is_pair = len(data) == 2 and data[0].shape[:1] == data[1].shape[:1]
+    return is_pair and len(data[1].shape) < len(data[0].shape) and not could_be(data[1], ports[0])
 
 
 def _leaves(item: Any, signature: Signature) -> Sequence[Any]:
@@ -89,9 +92,19 @@ def _leaves(item: Any, signature: Signature) -> Sequence[Any]:
     values = item if isinstance(item, tuple | list) else (item,)
     if len(values) >= len(ports) and all(map(is_array, values[: len(ports)])):
         return values[: len(ports)]
-    if len(names) > 1 and values and isinstance(values[0], Mapping) and names[0] in values[0]:
+    if names and values and _holds_all_inputs(values[0], signature):
         return _leaves(values[0], signature)
     return signature.flatten(values[: len(names)])
+
+
+def _holds_all_inputs(first: Any, signature: Signature) -> bool:
+    """As in `(inputs, labels)`, where the inputs are a tuple or a mapping."""
+    if isinstance(first, Mapping):
+        return signature.arguments.keys[0] in first
+    takes_a_tensor = isinstance(signature.arguments.children[0], Port)
+    return (
+        takes_a_tensor and isinstance(first, tuple | list) and len(first) == len(signature.inputs)
+    )
 
 
 def _split(

@@ -20,15 +20,17 @@ def fragment(report: Report) -> str:
 def document(title: str, report: Report, measurement: Measurement | None) -> str:
     """The verdict, then memory, error and cost by layer, then the regions."""
     costs = measurement.layers if measurement else ()
+    least_db = LEAST_GOOD_SQNR_DB if report.min_sqnr_db is None else report.min_sqnr_db
     total = sum(map(text.cost_of, costs))
     return _render(
         "report.html",
         title=title,
         report=report,
         measurement=measurement,
-        least_db=LEAST_GOOD_SQNR_DB if report.min_sqnr_db is None else report.min_sqnr_db,
+        least_db=least_db,
         arena=charts.arena(report),
-        errors=charts.errors(report.layers),
+        errors=charts.errors(report.layers, least_db),
+        costs=charts.costs(costs),
         lossiest=lossiest(report.layers, _TOP_ROWS),
         costliest=sorted(costs, key=text.cost_of, reverse=True) if total else (),
         total_cost=total,
