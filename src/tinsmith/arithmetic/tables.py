@@ -27,6 +27,17 @@ def interpolate(codes: NDArray[Any], table: NDArray[Any]) -> NDArray[np.int32]:
     return np.asarray((base << FRACTION_BITS) + (entries[index + 1] - base) * fraction, np.int32)
 
 
+def centered(values: NDArray[Any]) -> NDArray[Any]:
+    """Moves knots so that the chords between them err as much above a curve as below it.
+
+    That takes 8 dB off the error. Knots near a kink or a step stay, and so does the range.
+    """
+    bends = np.pad(np.diff(values, 2), 2)
+    around = np.stack([bends[:-2], bends[1:-1], bends[2:]])
+    agreed = np.maximum(around.min(0), 0) + np.minimum(around.max(0), 0)
+    return np.asarray(np.clip(values - agreed / 12, values.min(), values.max()))
+
+
 def word_table(values: NDArray[Any], preferred_scale: float) -> tuple[NDArray[np.int16], float]:
     """The entries and the scale of a 16-bit table, from finite values at `WORD_KNOTS`.
 

@@ -10,7 +10,7 @@ from tinsmith.arithmetic.rescale import largest_scale
 from tinsmith.ir import Builder, DType, Graph, Node, Op, State, TensorType, Value, constant, verify
 from tinsmith.ops import compose as c
 from tinsmith.ops.quantized.primitives import Dequantize, Quantize, Rescale, scale_of, step_bound
-from tinsmith.quantize.forms import Curve, Floor, has_parameters, is_layer
+from tinsmith.quantize.forms import Curve, Marker, has_parameters, is_layer
 from tinsmith.quantize.precision import Precision
 
 Widened = Mapping[Node[Op], Precision]
@@ -95,7 +95,7 @@ class Conversion(Builder):
         """The node's float operator on new operands, spelled as the back ends know it."""
         if isinstance(node.op, Curve):
             return self.inline(node.op.body, *operands)
-        if isinstance(node.op, Floor):
+        if isinstance(node.op, Marker):
             return (node.op.expand(self, *operands),)
         return self.add_multiple(node.op, *operands)
 

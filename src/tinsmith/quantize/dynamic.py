@@ -9,8 +9,9 @@ from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Linear
 from tinsmith.ops.indexing import Take
 from tinsmith.ops.quantized.dynamic import DEEPEST_ROW, DynamicLinear
+from tinsmith.ops.recurrent import Recurrent
 from tinsmith.quantize.conversion import WIDENED, Conversion, Converted, Widened
-from tinsmith.quantize.forms import is_lookup, refusal
+from tinsmith.quantize.forms import has_parameters, is_lookup, refusal
 from tinsmith.quantize.measure import Energies
 from tinsmith.quantize.precision import Precision
 from tinsmith.quantize.rounding import InputMoments, RoundedWeight, full_scales, round_weight
@@ -20,6 +21,10 @@ _LEAST_TABLE_SIZE = 1 << 12
 _LEAST_TABLE_SQNR_DB = 36.0
 
 
+def _is_embedding(node: Node[Op]) -> bool:
+    return isinstance(node.op, Take) and node.op.axis == 0 and is_lookup(node)
+
+
 class DynamicScheme:
     ladder = (Precision.DYNAMIC_INT8, Precision.FLOAT32)
 
@@ -27,7 +32,11 @@ class DynamicScheme:
         self._graph = graph
         self._moments = moments
         self._weights: dict[Value, RoundedWeight] = {}
-        self._reasons = {node: self._refusal(node) for node in graph.nodes}
+        self._reasons = {
+            node: self._refusal(node)
+            for node in graph.nodes
+            if has_parameters(node) or isinstance(node.op, Recurrent)
+        }
 
     def _rounded(self, weight: Value) -> RoundedWeight:
         assert weight.data is not None
@@ -38,9 +47,7 @@ class DynamicScheme:
 
     def _refusal(self, node: Node[Op]) -> str | None:
         linear = isinstance(node.op, Linear) and node.output.dtype.is_float
-        if not linear and not (
-            is_lookup(node) and node.op == Take(0, getattr(node.op, "wrap", False))
-        ):
+        if not linear and not _is_embedding(node):
             return "dynamic-int8 is for linear layers and embeddings"
         if reason := refusal(node):
             return reason
@@ -62,7 +69,8 @@ class DynamicScheme:
         b = Conversion(self._graph, {})
         for node in self._graph.nodes:
             b.origin = node.origin
-            if note := self._reasons[node] or (WIDENED if node in widened else ""):
+            note = self._reasons.get(node) or (WIDENED if node in widened else "")
+            if note or node not in self._reasons:
                 b.record(node, b.unchanged(node), Precision.FLOAT32, note)
             else:
                 form = self._linear if isinstance(node.op, Linear) else self._lookup

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tinsmith.ir import Builder, Composite, Graph, Node, Op, Value
+from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import MatMul, Weighted
 from tinsmith.ops.elementwise import Binary, BinaryFunction, Cast, Clamp, Select
 from tinsmith.ops.indexing import Combine, Gather, Put, Scatter, Take
@@ -22,8 +23,20 @@ class Curve(Nested):
     """Elementwise operators that together are a function of one number: one table."""
 
 
+class Marker(Composite):
+    """Plain operators, under a name that tells later steps what they are for."""
+
+
 @dataclass(frozen=True)
-class Floor(Composite):
+class Gains(Marker):
+    """Multiplies a layer's input by what its weight was divided by. It is part of that layer."""
+
+    def expand(self, b: Builder, x: Value, gains: Value) -> Value:
+        return c.mul(b, x, gains)
+
+
+@dataclass(frozen=True)
+class Floor(Marker):
     """Raises masked scores to a finite level that still has no weight in a softmax.
 
     Their range reaches down to that level even if no calibration sample has a masked score.
@@ -92,7 +105,8 @@ def is_lookup(node: Node[Op]) -> bool:
 def is_layer(node: Node[Op]) -> bool:
     """Whether the node computes on floats, and so has a precision of its own."""
     touches_floats = any(value.dtype.is_float for value in (*node.inputs, *node.outputs))
-    return is_lookup(node) or (touches_floats and not carried(node))
+    computes = touches_floats and not carried(node) and not isinstance(node.op, Gains)
+    return computes or is_lookup(node)
 
 
 def has_parameters(node: Node[Op]) -> bool:

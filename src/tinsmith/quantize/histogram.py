@@ -33,6 +33,7 @@ class Histogram:
         self._counts = np.zeros(_BINS, np.int64)
         # For the arrays' least and greatest values: their count, sum and sum of squares.
         self._extremes = np.zeros((3, 2))
+        self._size = 1
 
     def add(self, array: Array) -> None:
         values = np.ravel(array, "K").astype(np.float32, copy=False)
@@ -42,6 +43,7 @@ class Histogram:
         if values.size:
             extremes = np.array([values.min(), values.max()], np.float64)
             self.low, self.high = min(self.low, extremes[0]), max(self.high, extremes[1])
+            self._size = values.size
             self._extremes += extremes ** np.arange(3)[:, None]
             self._counts += np.bincount(values.view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
             self._counts[:: _BINS // 2] = 0
@@ -68,11 +70,15 @@ class Histogram:
         return stretched.ravel(), np.outer(np.exp(-_STRETCHES), weights).ravel()
 
     def _variation(self) -> Array:
-        """How much the arrays' extremes vary for their size, less as more arrays are seen."""
+        """How much the arrays' extremes vary for their size, less as more arrays are seen.
+
+        In an array of a few elements that is chance, which the tails already allow for.
+        """
         arrays, total, squares = self._extremes
         deviation = np.sqrt(np.maximum(squares / arrays - (total / arrays) ** 2, 0))
         largest = np.maximum(np.abs([self.low, self.high]), _LEAST_SCALE)
-        return np.asarray(np.minimum(deviation / largest, 1) * _BANDWIDTH * arrays**-0.2)
+        bandwidth = _BANDWIDTH * arrays**-0.2 * (1 - self._size**-0.5)
+        return np.asarray(np.minimum(deviation / largest, 1) * bandwidth)
 
 
 class Lattice:

@@ -10,7 +10,6 @@ from tinsmith.arithmetic.rescale import (
     CHEAP_BOUND,
     LEAST_CHEAP_SCALE,
     largest_scale,
-    paired_multipliers,
     sum_bounds,
 )
 from tinsmith.ir import Array, DType, Graph, Node, Op, Quantization, TensorType, Value, constant
@@ -155,9 +154,8 @@ class _IntegerConversion(Conversion):
             case FakeQuantize():
                 return node.op.limited(self, inputs[0])
             case Pad(padding, value):
-                return self.add(
-                    Pad(padding, out.with_shape(()).encode(np.array(value)).item()), *inputs
-                )
+                code = out.with_shape(()).encode(np.array(value)).item()
+                return self.add(Pad(padding, code), *inputs)
             case Binary():
                 plain = [self.add(Reinterpret(), value) for value in inputs]
                 return self.add(Reinterpret(out.quantization), self.add(node.op, *plain))
@@ -201,8 +199,7 @@ class _IntegerConversion(Conversion):
         bound = max(step_bound(x.type), step_bound(y.type))
         out, quantization = self._target(node, max(first, second), bound)
         ratios = first / quantization.scale, sign * second / quantization.scale
-        multipliers, shift = paired_multipliers(*ratios, bound)
-        return self.add(QuantizedAdd(multipliers, shift, out.dtype, quantization), x, y)
+        return self.add(QuantizedAdd.by(*ratios, out, bound), x, y)
 
     def _curve(self, node: Node[Op], curve: Curve, x: Value) -> Value:
         if gain := curves.gain(curve):
@@ -212,9 +209,15 @@ class _IntegerConversion(Conversion):
 
     def _sum(self, node: Node[Op], op: Reduce, x: Value) -> Value:
         count = math.prod(x.shape[axis] for axis in op.axes)
+        bound = step_bound(x.type)
+        if count * bound >= 2**31:
+            # So many 16-bit codes give up low bits to fit int32. Their errors average out.
+            divisor = count * bound // 2**30 | 1
+            coarser = Quantization((scale_of(x.type) * divisor,))
+            x = self.changed(x, replace(x.type, quantization=coarser))
+            bound = bound // divisor + 1
         unit = scale_of(x.type) / (count if op.reduction is Reduction.MEAN else 1)
-        rescale = self._rescale(node, unit, count * step_bound(x.type))
-        return self.add(QuantizedSum(op.axes, rescale), x)
+        return self.add(QuantizedSum(op.axes, self._rescale(node, unit, count * bound)), x)
 
     def _average_pool(self, node: Node[Op], op: AveragePool, x: Value) -> Value:
         divisors = op.divisors(x.type)

@@ -92,7 +92,8 @@ def _place_floors(survey: _Survey, user: Node[Op], index: int, low: float, floor
         other = node.inputs[place - 1].data
         if isinstance(node.op, Select) and place > 0 and survey.could_mask(operand, low):
             found = True
-            _place_floors(survey, node, place, low, floors)
+            if not _place_floors(survey, node, place, low, floors) and operand.data is not None:
+                floors[node, place] = Floor(low)
         elif is_binary(node, BinaryFunction.ADD) and survey.could_mask(operand, low):
             found = True
             holds_scores = survey.highs[operand] > 0

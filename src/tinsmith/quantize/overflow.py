@@ -26,7 +26,8 @@ def could_overflow(node: Node[Op], dtype: DType) -> bool:
         case AveragePool(window):
             return math.prod(window.size) * step >= 2**31
         case Reduce(Reduction.SUM | Reduction.MEAN, axes):
-            return math.prod(x.shape[axis] for axis in axes) * step >= 2**31
+            # 16-bit codes are coarsened as far as it takes, but not below 8 bits.
+            return math.prod(x.shape[axis] for axis in axes) * _LARGEST_STEP[DType.INT8] >= 2**31
         case MatMul():
             return x.shape[-1] * step * step >= limit
         case Weighted() if (weight := node.inputs[1].data) is not None:

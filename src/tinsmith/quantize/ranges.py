@@ -131,10 +131,16 @@ class Ranges:
                 else (low, high)
             )
         least, greatest = _hull([_possible(value, needed) for value in deciding])
-        floors = [
-            v.producer.op.low for v in members if v.producer and isinstance(v.producer.op, Floor)
-        ]
+        floors = [floor.op.low for value in members if (floor := value.made_by(Floor))]
+        if any(map(self._has_unseen_mask, members)):
+            high = max(high, 1.0)
         return min([max(low, least), *floors]), min(high, greatest)
+
+    def _has_unseen_mask(self, value: Value) -> bool:
+        """Whether it is a softmax whose mask hid nothing in any sample, but may leave one score."""
+        softmax = value.made_by(Softmax)
+        floor = softmax.inputs[0].made_by(Floor) if softmax else None
+        return floor is not None and self._histograms[floor.output].low > floor.op.low
 
     def _decides(self, value: Value) -> bool:
         """Whether the value leaves its group: to be computed with, rescaled or handed out."""

@@ -12,11 +12,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from tinsmith.ir import Array, Builder, Graph, Node, Op, Value, constant
-from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Linear
 from tinsmith.ops.normalization import LayerNorm, RmsNorm
 from tinsmith.quantize.channels import Channels, absorbs_gains, profile, scaled_parameters
-from tinsmith.quantize.forms import refusal
+from tinsmith.quantize.forms import Gains, refusal
 from tinsmith.quantize.graphs import rebuilt
 from tinsmith.quantize.samples import Sample
 
@@ -38,7 +37,11 @@ def smooth(graph: Graph, samples: Sequence[Sample]) -> Graph:
 
     def rebuild(b: Builder, node: Node[Op], inputs: list[Value]) -> tuple[Value, ...]:
         if node in layers and (gains := _gains(node, channels[node.inputs[0]])) is not None:
-            x = c.mul(b, inputs[0], constant(gains, inputs[0].dtype))
+            x = b.add(
+                Gains(),
+                inputs[0],
+                constant(gains.reshape((1,) * (inputs[0].rank - 1) + (-1,)), inputs[0].dtype),
+            )
             inputs = [x, *scaled_parameters(node, gains, None)]
         return b.add_multiple(node.op, *inputs)
 

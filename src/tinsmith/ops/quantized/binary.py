@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from tinsmith.arithmetic.rescale import SHORT_MULTIPLIER_BITS, pair_fits
-from tinsmith.ir import Builder, Composite, DType, Quantization, Value, require
+from tinsmith.arithmetic.rescale import SHORT_MULTIPLIER_BITS, pair_fits, paired_multipliers
+from tinsmith.ir import Builder, Composite, DType, Quantization, TensorType, Value, require
 from tinsmith.ops import compose as c
 from tinsmith.ops.elementwise import Elementwise
 from tinsmith.ops.quantized.fixed_point import scaled
@@ -22,6 +22,13 @@ class QuantizedAdd(Composite, Elementwise):
     shift: int
     dtype: DType
     quantization: Quantization
+
+    @staticmethod
+    def by(first: float, second: float, result: TensorType, bound: int) -> "QuantizedAdd":
+        """Weighs operands of up to `bound` steps by real factors."""
+        assert result.quantization is not None
+        multipliers, shift = paired_multipliers(first, second, bound)
+        return QuantizedAdd(multipliers, shift, result.dtype, result.quantization)
 
     def expand(self, b: Builder, x: Value, y: Value) -> Value:
         require_codes(x.type, y.type)
