@@ -1,4 +1,6 @@
 import json
+import re
+import signal
 import subprocess
 import sys
 
@@ -20,6 +22,7 @@ def tinsmith(capsys, monkeypatch, workplace):
     def run(*arguments, status=0):
         monkeypatch.chdir(workplace)
         monkeypatch.setattr(sys, "argv", ["tinsmith", *arguments])
+        monkeypatch.setattr(signal, "signal", lambda number, handler: None)
         with pytest.raises(SystemExit) as stop:
             cli.main()
         printed = capsys.readouterr()
@@ -40,6 +43,10 @@ def workplace(tmp_path_factory):
         "def bad(): return with_a_bad_layer(), (pictures(1),)\n"
         "def bare(): return with_a_bad_layer()\n"
         "def broken(): return 1 / 0\n"
+        "def exits(): raise SystemExit(2)\n"
+        "def two():\n"
+        "    print('loading weights')\n"
+        "    return with_a_bad_layer().body.gate, {'single': (pictures(1),)}\n"
     )
     return folder
 
@@ -107,8 +114,22 @@ def test_one_command_names_a_bad_layer(tinsmith):
     )
     assert "Saved models.tin" in compiled
     printed = tinsmith("verify", "models.tin", "--against", "models.py:bad", status=1)
-    assert "losing most in last [Linear], on the result of shout (" in printed
+    assert re.search(r"losing most in last .*\n.* input spans .* to 30\d.* from shout ", printed)
     assert "Quantization is at fault" in printed
+
+
+def test_entry_points_are_named_and_what_the_model_prints_is_kept_aside(tinsmith):
+    entries = "--entry", "single", "--entry", "five=data.npy"
+    report = json.loads(tinsmith("compile", "models.py:two", *entries, "-o", "two.tin", "--json"))
+    assert [tensor["shape"][0] for tensor in report["inputs"]] == [1, 5]
+    assert "single, five" in tinsmith("run", "two.tin", status=1)
+    assert "float32[5, 3, 8, 8]" in tinsmith("run", "two.tin", "--entry", "five")
+
+
+def test_the_demo_reads_digits_in_both_precisions(tinsmith, workplace):
+    rows = json.loads(tinsmith("demo", "--json"))["results"]
+    assert [row["accuracy"] > 0.95 for row in rows] == [True] * 3
+    assert (workplace / "tinsmith-demo" / "int8" / "digits.c").exists()
 
 
 @pytest.mark.parametrize(
@@ -119,6 +140,9 @@ def test_one_command_names_a_bad_layer(tinsmith):
         (("compile", "models.py:absent"), "no function 'absent'"),
         (("compile", "models.py:bare"), "Return (module, example_inputs)"),
         (("compile", "models.py:broken"), "at line 4"),
+        (("compile", "models.py:exits"), "exits as it is imported"),
+        (("compile", "le réseau.pt2", "--entry", "step"), "--entry step=FILE"),
+        (("compile", "le réseau.pt2", "--calibration", "a", "--calibration", "b"), "twice"),
         (("compile", "models.py:bad", "-o", "models.py"), "would be overwritten"),
         (("compile", "le réseau.pt2", "--target-option", "fast"), "NAME=VALUE"),
         (("run", "le réseau.tin", "-o", "out.csv"), "use .npz"),

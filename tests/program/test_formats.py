@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -5,6 +7,7 @@ import torch
 from torch import nn
 
 import tinsmith
+from tests.support.programs import classifier, pictures
 from tests.support.tools import require_module
 
 
@@ -62,3 +65,11 @@ def test_an_export_and_a_tin_are_told_apart(tmp_path):
     tinsmith.compile(tmp_path / "a").save(tmp_path / "b")
     with pytest.raises(tinsmith.InputError, match=r"tinsmith\.load"):
         tinsmith.compile(tmp_path / "b")
+
+
+def test_a_loaded_object_that_is_no_model_is_named():
+    with warnings.catch_warnings(action="ignore"):
+        traced = torch.jit.trace(classifier(), pictures(1))
+    for model, name in ((classifier().state_dict(), "state_dict"), (traced, "TorchScript")):
+        with pytest.raises(tinsmith.InputError, match=rf"(?s){name}.*torch\.export\.save"):
+            tinsmith.compile(model, (pictures(1),))

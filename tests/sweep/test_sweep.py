@@ -9,6 +9,7 @@ from tests.support.programs import spoil_the_c_back_end
 from tests.support.tools import require
 from tinsmith.ir import DType, constant
 from tinsmith.ops import compose as c
+from tinsmith.ops.contraction import Linear
 from tinsmith.ops.elementwise import Binary, BinaryFunction
 from tinsmith.ops.pooling import AveragePool
 from tinsmith.ops.reduction import ArgReduce, TopK
@@ -16,7 +17,7 @@ from tinsmith.program.availability import survey
 from tinsmith.quantize import tabulate
 from tinsmith.sweep import search
 from tinsmith.sweep.cases import random_cases
-from tinsmith.sweep.search import Sweep
+from tinsmith.sweep.search import sweep
 from tinsmith.sweep.steps import STEPS
 
 
@@ -27,27 +28,25 @@ def test_cases_are_seeded_and_reach_every_step():
 
 
 @pytest.mark.parametrize(
-    ("target", "precision"),
+    ("precision", "targets"),
     [
-        ("host", "float32"),
-        ("cortex-m4", "int8"),
-        ("tosa", "a16w8"),
-        ("ethos-u55-128", "int8"),
-        ("qnn-sm8650", "float16"),
-        ("pto", "float32"),
+        ("float32", ["host", "pto"]),
+        ("int8", ["portable", "cortex-m4", "tosa", "ethos-u55-128", "qnn-sm8650"]),
     ],
 )
-def test_a_quick_sweep_of_each_kind_of_target(target, precision):
-    require(next(entry.runs for entry in survey() if entry.name == target), f"a tool for {target}")
-    found = Sweep(target, precision).run(6)
-    assert (found.right, found.failures) == (6, ())
+def test_a_quick_sweep_of_each_kind_of_target(precision, targets):
+    for entry in survey():
+        require(entry.runs or entry.name not in targets, f"a tool for {entry.name}")
+    found = sweep(targets, precision, 6)
+    assert [(each.right, each.failures) for each in found] == [(6, [])] * len(targets)
 
 
-def first_failure(monkeypatch, precision, step):
-    monkeypatch.setattr(search, "_MOST_SHRINKING_TRIES", 2)
-    monkeypatch.setattr(search, "_BATCH", 1)
-    (failure,) = Sweep("portable", precision).run(12, only=[step], most_failures=1).failures
-    assert failure.steps == (step,)
+def first_failure(monkeypatch, precision, *steps):
+    monkeypatch.setattr(search, "_MOST_SHRINKING_TRIES", 3)
+    monkeypatch.setattr(search, "_BATCH", 2)
+    (found,) = sweep(["portable"], precision, 12, only=steps, most_failures=1)
+    (failure,) = found.failures
+    assert failure.steps == steps[:1]
     return failure
 
 
@@ -67,7 +66,7 @@ def test_it_finds_a_wrong_pooling_divisor(monkeypatch):
         return None
 
     spoil_the_c_back_end(monkeypatch, ignore_the_divisor)
-    failure = first_failure(monkeypatch, "float32", "average_pool")
+    failure = first_failure(monkeypatch, "float32", "average_pool", "activation")
     with pytest.raises(tinsmith.MismatchError, match=r"F\.avg_pool|AveragePool"):
         exec(failure.script, {})
     monkeypatch.undo()
@@ -87,3 +86,17 @@ def test_it_finds_a_misread_index_width(monkeypatch):
     spoil_the_c_back_end(monkeypatch, leave_the_high_half_unwritten)
     failure = first_failure(monkeypatch, "float32", "indices")
     assert "[TopK]" in failure.message or "[ArgReduce]" in failure.message
+
+
+def test_a_fault_that_takes_two_cases_gets_a_script_of_both(monkeypatch):
+    def negate_the_second_model(b, node, inputs):
+        if node.origin.module.startswith(("models.1", "1.")) and isinstance(node.op, Linear):
+            return (c.mul(b, b.add(node.op, *inputs), -1.0),)
+        return None
+
+    spoil_the_c_back_end(monkeypatch, negate_the_second_model)
+    monkeypatch.setattr(search, "_MOST_SHRINKING_TRIES", 0)
+    (found,) = sweep(["portable"], "float32", 2, seed=1, only=["linear"])
+    (failure,) = found.failures
+    with pytest.raises(tinsmith.MismatchError):
+        exec(failure.script, {})

@@ -36,8 +36,9 @@ def test_an_interrupted_build_leaves_nothing(tmp_path):
     assert not list(tmp_path.rglob("product"))
 
 
-def test_a_damaged_entry_is_built_again():
-    (cache.entry(["key"], holding(b"whole")) / "product").write_bytes(b"wh")
+@pytest.mark.parametrize("damaged", [b"wh", b"whale"])
+def test_a_damaged_entry_is_built_again(damaged):
+    (cache.entry(["key"], holding(b"whole")) / "product").write_bytes(damaged)
     assert product(["key"], b"whole") == b"whole"
 
 

@@ -1,5 +1,8 @@
 """A fault that is planted in each stage is found, with its layer."""
 
+import dataclasses
+from collections import OrderedDict
+
 import numpy as np
 import pytest
 import torch
@@ -22,7 +25,7 @@ from tinsmith.ir import Value
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Conv
 from tinsmith.passes.simplify import simplify
-from tinsmith.program import offload
+from tinsmith.program import archive, offload
 from tinsmith.program.checking import checker
 from tinsmith.program.checking.findings import Stage
 from tinsmith.program.program import model_of
@@ -127,12 +130,37 @@ def test_a_layer_that_quantizes_badly():
     assert (fault.layer.reads.module, fault.layer.origin.module) == ("shout", "last")
 
 
+@pytest.mark.parametrize(("precision", "stage"), [("float32", "model"), ("int8", "quantization")])
+def test_a_layer_whose_weights_changed_in_the_file(tmp_path, precision, stage):
+    model = model_of(compiled_classifier(precision))
+    changed = dataclasses.replace(model, graph=spoiled(model.graph, reverse_the_weights_of_mix))
+    archive.write(tmp_path / "changed.tin", [changed])
+    fault = tinsmith.load(tmp_path / "changed.tin").verify(classifier()).fault
+    assert (fault.stage.value, fault.layer.origin.module) == (stage, "mix")
+
+
+@pytest.mark.filterwarnings("ignore:The SQNR")
+def test_a_layer_that_fails_only_on_new_data():
+    class Rare(nn.Module):
+        def forward(self, x):
+            return x[:, 1:] + 50 * (x[:, :1] * x[:, 1:]).relu()
+
+    torch.manual_seed(0)
+    layers = OrderedDict(rare=Rare(), head=nn.Linear(16, 16))
+    model, calibration = nn.Sequential(layers).eval(), torch.randn(32, 17)
+    calibration[:, 0] = 0
+    program = tinsmith.compile(model, (torch.zeros(1, 17),), "portable", "int8", calibration)
+    assert program.verify(model), "a placeholder example is no reason to fail"
+    fault = program.verify(model, torch.ones(2, 17)).fault
+    assert (fault.stage, fault.layer.origin.module) == (Stage.QUANTIZATION, "rare")
+
+
 def test_inputs_beyond_the_calibration():
     inputs = pictures(3) * torch.tensor([1, 10, 1]).view(3, 1, 1, 1)
     check = compiled_classifier("int8").verify(classifier(), inputs).checks[0]
     assert check.fault.stage is Stage.QUANTIZATION
     assert [(each.place, each.sample, each.samples) for each in check.saturated[:1]] == [
-        ("input input", 1, 1)
+        ("the input input", 1, 1)
     ]
     assert check.saturated[1].place.startswith("stem")
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import safetensors.numpy
+import safetensors.torch
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -67,6 +68,7 @@ FORMS_OF_ONE = {
     "pt": saved("a.pt", lambda f: torch.save(torch.from_numpy(X), f)),
     "pt list": saved("a.pt", lambda f: torch.save(list(torch.from_numpy(X).split(3)), f)),
     "pt with labels": saved("a.pt", lambda f: torch.save(loader(1).dataset.tensors, f)),
+    "pt list with labels": saved("a.pt", lambda f: torch.save([*loader(1).dataset.tensors], f)),
     "folder": folder_of_rows,
 }
 FORMS_OF_TWO = {
@@ -74,6 +76,7 @@ FORMS_OF_TWO = {
     "one tuple": lambda _: (IDS, MASK),
     "with labels": lambda _: [(IDS, MASK, LABELS[:3])],
     "dict and labels": lambda _: [({"mask": MASK, "ids": IDS}, LABELS[:3])],
+    "tuple and labels": lambda _: [[[IDS, MASK], LABELS[:3]]],
     "other widths": lambda _: {"mask": MASK.astype(np.int64), "ids": IDS.astype(">i4")},
     "by position": saved("a.npz", lambda f: np.savez(f, IDS, MASK)),
 }
@@ -90,6 +93,20 @@ def test_two_inputs(form, tmp_path):
     ids, mask = map(np.concatenate, zip(*samples(FORMS_OF_TWO[form](tmp_path), TWO), strict=True))
     np.testing.assert_array_equal(ids, IDS, strict=True)
     np.testing.assert_array_equal(mask, MASK, strict=True)
+
+
+def test_labels_are_told_from_rows_of_the_same_length():
+    rows, takes = np.eye(12, dtype=np.float32), signature(Port("x", DType.FLOAT32, (1, 12)))
+    for data in ((rows, LABELS), {"rows": rows, "labels": LABELS}):
+        np.testing.assert_array_equal(np.concatenate([x for (x,) in samples(data, takes)]), rows)
+
+
+@pytest.mark.parametrize("save", [torch.save, safetensors.torch.save_file])
+def test_bfloat16_is_widened(save, tmp_path):
+    narrow = torch.from_numpy(X[:2]).bfloat16()
+    save({"x": narrow}, tmp_path / "data")
+    ((found,),) = samples(tmp_path / "data", ONE)
+    np.testing.assert_array_equal(found, narrow.float().numpy(), strict=True)
 
 
 def test_a_short_last_batch_is_filled_and_says_so():
@@ -118,6 +135,7 @@ def cut(name, write):
         (lambda _: X.astype(np.uint8), ONE, "got uint8\n  Scale it"),
         (lambda _: X.astype(np.float64) * 1e300, ONE, "is no float32"),
         (lambda _: {"train": X, "test": X}, ONE, "cannot tell which"),
+        (saved("a.npz", lambda f: np.savez(f, *X)), ONE, "12 unnamed arrays"),
         (lambda _: {"a": IDS, "b": MASK}, TWO, r"Name them \['ids', 'mask'\]"),
         (lambda _: (IDS + 0.5, MASK), TWO, "0.5 is no int64"),
         (lambda _: (IDS, MASK[:2]), TWO, r"got \(2, 7\)"),

@@ -60,7 +60,7 @@ def large_report(count=2000):
 def test_the_pictures_mark_the_peak_and_the_worst_layer():
     report, _ = large_report()
     assert charts.arena(report).mark.label.startswith("peak: 500 bytes in blocks.700.")
-    assert charts.errors(report.layers).mark.label.startswith("worst: 5.0 dB in blocks.1234.")
+    assert charts.errors(report.layers, 20).mark.label.startswith("worst: 5.0 dB in blocks.1234.")
 
 
 def test_a_notebook_gets_the_short_form_with_names_as_text():
@@ -90,6 +90,6 @@ def test_pages_lay_out_in_chromium(tmp_path):
         "sections": ["verdict", "memory", "error", "cost", "regions", "interface"],
         "overflow": 0,
         "images": 0,
-        "drawn": [True, True],
+        "drawn": [True, True, True],
     }
     assert [json.loads(found) for found in re.findall("<pre>(.*?)</pre>", dump)] == [expected] * 3
