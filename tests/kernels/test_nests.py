@@ -155,6 +155,24 @@ def test_depthwise_convolutions_and_pools(target):
     cases.check(target)
 
 
+@pytest.mark.parametrize("target", [cpu.X86_AVX512, cpu.AARCH64], ids=lambda t: t.name)
+def test_depthwise_convolutions_by_dot_products(target):
+    cases = Layers()
+    for size, stride, dilation, height, channels in (
+        (3, 1, 1, 7, 16),
+        (3, 2, 1, 8, 24),
+        (5, 1, 1, 1, 33),
+        (5, 2, 1, 9, 17),
+        (3, 1, 2, 6, 48),
+        (2, 3, 1, 5, 16),
+    ):
+        padding = tuple((size // 2, cases.pick(size // 2, size - 1)) for _ in range(2))
+        op = Conv(Window((size, size), (stride,) * 2, (dilation,) * 2, padding), channels)
+        x = cases.tensor(INT8, cases.pick(1, 2), height, cases.pick(5, 19), channels)
+        cases.finish((op, x), layer(cases.b, op, x, channels))
+    cases.check(target)
+
+
 @SIMD_AND_PLAIN
 def test_statistics_along_rows(target):
     cases = Layers()

@@ -19,6 +19,8 @@ VECTOR(i8x32, int8_t, 32);
 VECTOR(i8x16, int8_t, 16);
 VECTOR(u8x16, uint8_t, 16);
 typedef uint16_t __mmask16;
+typedef uint32_t __mmask32;
+typedef uint64_t __mmask64;
 enum { _MM_FROUND_TO_NEAREST_INT, _MM_FROUND_TO_NEG_INF, _MM_FROUND_TO_POS_INF, _MM_FROUND_TO_ZERO };
 enum { _MM_FROUND_NO_EXC = 8 };
 
@@ -54,11 +56,17 @@ EACH(__m512i, i32x16, _mm512_i32gather_epi32(__m512i at, const void *p, int scal
      *(const int32_t *)((const char *)p + I(at) * scale))
 EACH(__m512i, __m512i, _mm512_mul_epi32(__m512i a, __m512i b),
      (long long)(int32_t)a[i] * (int32_t)b[i])
-EACH(__m512i, i8x64, _mm512_broadcast_i32x4(__m128i x), ((i8x16)x)[i % 16])
+EACH(__m512i, i32x16, _mm512_permutex2var_epi32(__m512i a, __m512i at, __m512i b),
+     ((i32x16)(I(at) & 16 ? b : a))[I(at) & 15])
+EACH(__m512i, i16x32, _mm512_permutex2var_epi16(__m512i a, __m512i at, __m512i b),
+     ((i16x32)(((i16x32)at)[i] & 32 ? b : a))[((i16x32)at)[i] & 31])
+EACH(__m512i, i16x32, _mm512_mask_blend_epi16(__mmask32 mask, __m512i a, __m512i b),
+     ((i16x32)(mask >> i & 1 ? b : a))[i])
+EACH(__m512i, i8x64, _mm512_mask_blend_epi8(__mmask64 mask, __m512i a, __m512i b),
+     ((i8x64)(mask >> i & 1 ? b : a))[i])
+EACH(__m512i, __m512i, _mm512_castsi256_si512(__m256i x), i < 4 ? x[i] : -1 /* undefined */)
 EACH(__m512i, i8x64, _mm512_shuffle_epi8(__m512i a, __m512i b),
      ((i8x64)b)[i] < 0 ? 0 : ((i8x64)a)[i / 16 * 16 + (((i8x64)b)[i] & 15)])
-EACH(__m512i, i8x64, _mm512_subs_epi8(__m512i a, __m512i b),
-     LIMIT(((i8x64)a)[i] - ((i8x64)b)[i], -128, 127))
 EACH(__m512, __m512, _mm512_cvtph_ps(__m256i x), model_half(((u16x16)x)[i]))
 EACH(__m256i, u16x16, _mm512_cvtps_ph(__m512 x, int mode), mode ? 0 : model_bits(x[i]))
 EACH(__m512i, i32x16, _mm512_cvtepi8_epi32(__m128i x), ((i8x16)x)[i])
@@ -74,12 +82,24 @@ EACH(__m128i, i8x16, _mm_maskz_loadu_epi8(__mmask16 mask, const void *p),
      mask >> i & 1 ? ((const int8_t *)p)[i] : 0)
 EACH(__m128i, i8x16, _mm_loadu_si128(const void *p), ((const int8_t *)p)[i])
 EACH(__m256i, i8x32, _mm256_loadu_si256(const void *p), ((const int8_t *)p)[i])
+EACH(__m256i, i8x32, _mm256_loadu2_m128i(const void *high, const void *low),
+     ((const int8_t *)(i < 16 ? low : high))[i % 16])
 EACH(i32x16, u32x16, vpdpwssd(i32x16 sum, i32x16 a, i32x16 b),
      (uint32_t)sum[i] + PRODUCT(i16x32, i16x32, 2 * i) + PRODUCT(i16x32, i16x32, 2 * i + 1))
 EACH(i32x16, u32x16, vpdpbusd(i32x16 sum, i32x16 a, i32x16 b),
      (uint32_t)sum[i] + PRODUCT(u8x64, i8x64, 4 * i) + PRODUCT(u8x64, i8x64, 4 * i + 1)
          + PRODUCT(u8x64, i8x64, 4 * i + 2) + PRODUCT(u8x64, i8x64, 4 * i + 3))
 
+MODEL __mmask32 _mm512_test_epi16_mask(__m512i a, __m512i b) {
+    __mmask32 mask = 0;
+    for (int i = 0; i < 32; ++i) mask |= (__mmask32)(((i16x32)(a & b))[i] != 0) << i;
+    return mask;
+}
+MODEL __mmask64 _mm512_movepi8_mask(__m512i x) {
+    __mmask64 mask = 0;
+    for (int i = 0; i < 64; ++i) mask |= (__mmask64)(((i8x64)x)[i] < 0) << i;
+    return mask;
+}
 MODEL void _mm_storeu_si128(void *p, __m128i x) { memcpy(p, &x, sizeof x); }
 MODEL void _mm256_storeu_si256(void *p, __m256i x) { memcpy(p, &x, sizeof x); }
 MODEL void _mm512_mask_storeu_ps(void *p, __mmask16 mask, __m512 x) {

@@ -1,5 +1,6 @@
 """Builds exported C as a user would, runs it, and compares it with the interpreter."""
 
+import os
 import re
 import subprocess
 import tempfile
@@ -21,6 +22,8 @@ SIMD_AND_PLAIN = pytest.mark.parametrize(
 )
 STRICT = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wvla", "-Werror"]
 SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+_MODELS_AVX512 = "TINSMITH_TEST_AVX512_MODEL" in os.environ
+"""Whether to use the model even on a CPU that has the instructions, to test the model."""
 
 # The arena has its exact size, so the sanitizer sees any access past it. Parts run backwards.
 _MAIN = """
@@ -77,7 +80,7 @@ def run_sanitized(graph, target, inputs):
     # Inlining is what makes a sanitized build slow.
     files["model.c"] = files["model.c"].replace(b"always_inline, ", b"")
     flags = ["-O0", *STRICT, *SANITIZERS, "-D_POSIX_C_SOURCE=200809L"]
-    if not host.can_run(target):
+    if not host.can_run(target) or (target is cpu.X86_AVX512 and _MODELS_AVX512):
         files["model.c"] = _without_avx512(files["model.c"].decode()).encode()
         files["avx512_model.h"] = Path(__file__).with_name("avx512_model.h").read_bytes()
         flags = [*flags, "-Wno-psabi", "-Wno-pedantic"]

@@ -77,6 +77,9 @@ class Kernel:
     helpers: tuple[Helper, ...]
     overlaps: tuple[Overlap, ...]
     can_fail: bool
+    products: int = 0
+    """How many multiply-adds of `operands` it is built around, to judge how fast it could be."""
+    operands: Element = Element.FLOAT32
 
 
 class KernelBuilder(Code):
@@ -90,6 +93,7 @@ class KernelBuilder(Code):
         self._overlaps: list[Overlap] = []
         self._work: int | None = None
         self._can_fail = False
+        self._products = (0, Element.FLOAT32)
 
     def reads(self, view: View, hint: str = "x") -> str:
         return self._pointer(view, hint, is_written=False)
@@ -122,6 +126,9 @@ class KernelBuilder(Code):
         """See `Overlap`. It is dropped if the kernel reads that storage in another way too."""
         self._overlaps.append(Overlap(output, input_, lead))
 
+    def multiplies(self, operands: Element, count: int) -> None:
+        self._products = (count, operands)
+
     def split(self, work: int) -> None:
         """Says that the body handles the items from `begin` up to `end`, out of `work`."""
         self._work = work
@@ -151,7 +158,15 @@ class KernelBuilder(Code):
         overlaps = tuple(o for o in self._overlaps if read.count(o.input.storage) <= 1)
         helpers = tuple(self._helpers.values())
         return Kernel(
-            self._kind, arguments, self.text, self._work, cost, helpers, overlaps, self._can_fail
+            self._kind,
+            arguments,
+            self.text,
+            self._work,
+            cost,
+            helpers,
+            overlaps,
+            self._can_fail,
+            *self._products,
         )
 
     def _pointer(self, view: View, hint: str, is_written: bool) -> str:
