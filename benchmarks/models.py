@@ -48,7 +48,7 @@ class ImageModel:
         needed = CALIBRATION_SAMPLES + HELD_OUT_SAMPLES
         if len(paths) < needed:
             raise SystemExit(f"{data / 'photos'} holds {len(paths)} of the {needed} JPEGs needed")
-        photos = [(_photo(path),) for path in paths[:: len(paths) // needed][:needed]]
+        photos = [(photo(path),) for path in paths[:: len(paths) // needed][:needed]]
         return Samples(photos[::2], photos[1::2])
 
     def module(self, samples: Samples) -> "torch.nn.Module":
@@ -111,7 +111,7 @@ UNTUNED: tuple[Model, ...] = (
 """Kernels are not tuned on these, so they show whether a gain is general."""
 
 
-def _photo(path: Path) -> Array:
+def photo(path: Path) -> Array:
     from PIL import Image, ImageOps
 
     with Image.open(path) as image:

@@ -9,11 +9,20 @@ from tinsmith.ir.signature import Signature
 
 
 @dataclass(frozen=True)
+class Limit:
+    """The least time that a layer could take here, for want of `arithmetic` or of `memory`."""
+
+    seconds: float
+    cause: str
+
+
+@dataclass(frozen=True)
 class LayerCost:
     origin: Origin
     ops: tuple[str, ...]
     seconds: float | None = None
     instructions: int | None = None
+    limit: Limit | None = None
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,20 @@ import ctypes
 import functools
 import os
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib import resources
 
 import numpy as np
 
 from tinsmith.backends.c.executable import CExecutable
+from tinsmith.backends.c.limits import Speeds, limits
 from tinsmith.backends.c.plan import Plan, Slot
 from tinsmith.backends.c.source import sources
 from tinsmith.backends.c.weights import Weights
 from tinsmith.backends.interface import LayerCost, Measurement
 from tinsmith.ir import Array
+from tinsmith.kernels.machine import Machine
 from tinsmith.targets.cpu import Architecture, CpuTarget
 from tinsmith.toolchain.hosted import build_library
 
@@ -71,6 +74,11 @@ def _runner(target: CpuTarget) -> ctypes.CDLL:
     return runner
 
 
+@functools.cache
+def _speeds(machine: Machine) -> Speeds:
+    return Speeds.measure(machine, lambda plan: NativeExecutable(plan).time_layers(()).min(0))
+
+
 class _Pool:
     """Worker threads. They do not survive a fork, so a pool belongs to one process."""
 
@@ -118,31 +126,40 @@ class NativeExecutable(CExecutable):
 
     def measure(self, inputs: Sequence[Array]) -> Measurement:
         """The median of a few runs for each layer. The stack is that of a run on one thread."""
-        states = [self._array(slot) for slot in self.plan.states]
-        saved = [state.copy() for state in states]
+        plan = self.plan
+        seconds = np.median(self.time_layers(inputs), 0).tolist()
+        with self._trial(inputs):
+            stack_bytes = self._runner.measure_stack(self._library.model_run, self._arena)
+        # Plain C has no peak of its own: that is up to the C compiler.
+        least = limits(plan, _speeds(plan.machine)) if plan.machine.table else [None] * len(seconds)
+        layers = tuple(
+            LayerCost(layer.origin, layer.ops, spent, limit=limit)
+            for layer, spent, limit in zip(plan.layers, seconds, least, strict=True)
+        )
+        return Measurement(sum(seconds), None, stack_bytes, layers)
 
-        def restore() -> None:
-            for state, before in zip(states, saved, strict=True):
-                np.copyto(state, before)
-
+    def time_layers(self, inputs: Sequence[Array]) -> Array:
+        """The seconds of each layer, in a row for each of a few runs."""
         times = np.zeros((_PROFILED_RUNS, len(self.plan.layers) + 1))
-        try:
-            for row in times:
-                self._fill(inputs)
+        for row in times:
+            with self._trial(inputs):
                 self._context.times = row.ctypes.data
                 row[0] = self._runner.seconds_now()
                 self._execute()
-                self._context.times = None
-                restore()
-            self._fill(inputs)
-            stack_bytes = self._runner.measure_stack(self._library.model_run, self._arena)
+        return np.diff(times)
+
+    @contextmanager
+    def _trial(self, inputs: Sequence[Array]) -> Iterator[None]:
+        """Around a run that must leave the state as it was."""
+        states = [self._array(slot) for slot in self.plan.states]
+        saved = [state.copy() for state in states]
+        self._fill(inputs)
+        try:
+            yield
         finally:
             self._context.times = None
-            restore()
-        seconds = np.median(np.diff(times), 0).tolist()
-        pairs = zip(self.plan.layers, seconds, strict=True)
-        layers = tuple(LayerCost(layer.origin, layer.ops, spent) for layer, spent in pairs)
-        return Measurement(sum(seconds), None, stack_bytes, layers)
+            for state, before in zip(states, saved, strict=True):
+                np.copyto(state, before)
 
     def _array(self, slot: Slot) -> Array:
         stored = self._memory[_PAGE + slot.offset :][: slot.type.nbytes]

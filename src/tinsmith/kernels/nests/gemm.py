@@ -138,6 +138,7 @@ def _product(
                 part.multiply(k, sums, starts, depth, base, prefetch=ahead if prefetches else None)
                 at = total(times(group, columns), column)
                 part.finish(k, sums, layer.output, layer.epilogue, row, at, tile.rows)
+    k.multiplies(dot.activations, layer.products)
     return k.finish(layer.products)
 
 

@@ -78,6 +78,7 @@ def matmul(
                     k, sums, starts, [(depth, a.strides[-1])], packed or weights, pitch=pitch
                 )
                 part.finish(k, sums, output, epilogue, total(times(batch, rows), row), column)
+    k.multiplies(dot.activations, output.size * depth)
     return k.finish(output.size * depth)
 
 
@@ -161,7 +162,9 @@ def attention(machine: Machine, heads: Heads, scale: float) -> Kernel:
         if rest:
             with k.block("else"):
                 block(rest)
-    return k.finish(batches * count * queries * tokens * (depth + v.shape[3] + 16))
+    pairs = batches * count * queries * tokens
+    k.multiplies(FLOAT, pairs * (depth + v.shape[3]))
+    return k.finish(pairs * (depth + v.shape[3] + 16))
 
 
 def _cells(tile: Tile, column: Index) -> list[tuple[int, int, Index, int]]:

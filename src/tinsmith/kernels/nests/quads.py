@@ -102,6 +102,7 @@ def depthwise(machine: Machine, layer: Contraction, window: Window) -> Kernel | 
                             at = (image, total(top, row), total(position, i), channel)
                             places = {v: v.at(*at) for v in (output, *layer.epilogue.views)}
                             lanes.assign(k, output, layer.epilogue, places.__getitem__, None, value)
+    k.multiplies(dot.activations, layer.products)
     return k.finish(layer.products)
 
 

@@ -161,7 +161,9 @@ def _kernel(kind: str, sweep: _Sweep, window: Window) -> Kernel:
                         for view, at in starts.items()
                     }
                     lanes.assign(k, sweep.output, sweep.epilogue, here.__getitem__, width, sum_)
-    return k.finish(2 * sweep.output.size * math.prod(window.size))
+    taps = sweep.output.size * math.prod(window.size)
+    k.multiplies(sweep.sums, 0 if sweep.weights is None else taps)
+    return k.finish(2 * taps)
 
 
 def _one_wide(view: View) -> View:

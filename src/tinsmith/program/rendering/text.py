@@ -52,10 +52,13 @@ def layers(report: Report) -> str:
 
 
 def profile(measurement: Measurement, most: int | None = None) -> str:
-    """The totals, then the layers with the costliest first."""
+    """The totals, then the layers. The furthest from its limit, or the costliest, comes first."""
     totals = []
     if measurement.seconds is not None:
         totals.append(("time", duration(measurement.seconds)))
+    limits = [layer.limit.seconds for layer in measurement.layers if layer.limit]
+    if limits:
+        totals.append(("limit", f"{duration(sum(limits))}, at this CPU's measured peaks"))
     if measurement.instructions is not None:
         totals.append(("instructions", f"{measurement.instructions:,} executed (not cycles)"))
     if measurement.stack_bytes is not None:
@@ -67,14 +70,25 @@ def profile(measurement: Measurement, most: int | None = None) -> str:
         (
             f"{cost_of(layer) / whole:.1%}",
             cost_text(layer),
+            *_against_limit(layer),
             name_of(layer.origin),
             operators(layer.ops),
             source_of(layer.origin),
         )
-        for layer in sorted(measurement.layers, key=cost_of, reverse=True)[:most]
+        for layer in sorted(measurement.layers, key=_excess, reverse=True)[:most]
     ]
-    header = ("share", "cost", "layer", "operators", "source")
-    return f"{table(totals)}\n\n{table([header, *rows], right=(0, 1))}"
+    figures = ("share", "cost", *(("limit", "lost", "set by") if limits else ()))
+    header = (*figures, "layer", "operators", "source")
+    return f"{table(totals)}\n\n{table([header, *rows], right=tuple(range(len(figures))))}"
+
+
+def _excess(layer: LayerCost) -> float:
+    return max(cost_of(layer) - (layer.limit.seconds if layer.limit else 0), 0)
+
+
+def _against_limit(layer: LayerCost) -> tuple[str, ...]:
+    limit = layer.limit
+    return (duration(limit.seconds), duration(_excess(layer)), limit.cause) if limit else ()
 
 
 def size(count: int | None) -> str:

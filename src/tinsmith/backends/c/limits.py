@@ -1,0 +1,92 @@
+"""The least time that each layer could take on this machine, from probes of its speed."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tinsmith.backends.c.plan import Plan, place
+from tinsmith.backends.c.schedule import LayerName, Schedule, Step
+from tinsmith.backends.interface import Limit
+from tinsmith.ir import Graph, Origin
+from tinsmith.kernels import probes
+from tinsmith.kernels.element import Element
+from tinsmith.kernels.expression import Literal
+from tinsmith.kernels.kernel import Kernel
+from tinsmith.kernels.machine import Machine
+from tinsmith.kernels.map import elementwise
+from tinsmith.kernels.nests.dot import Dot
+from tinsmith.kernels.view import View
+
+_SIZES = tuple(16 << (10 + 2 * power) for power in range(7))
+"""From well inside the first cache to beyond most last ones, for each thread."""
+_LEAST_BYTES_READ = 16 << 20
+
+
+@dataclass(frozen=True)
+class Speeds:
+    products_per_second: Mapping[Element, float]
+    bytes_per_second: Mapping[int, float]
+    """By the size of what is read over and over."""
+
+    @staticmethod
+    def measure(machine: Machine, time_layers: Callable[[Plan], Sequence[float]]) -> "Speeds":
+        float32, int32 = Element.FLOAT32, Element.INT32
+        kinds = ((float32, float32), (Element.INT16, int32), (Element.INT8, int32))
+        dots = {Dot.best(machine.lanes, x, x, sums) for x, sums in kinds}
+        products = {dot.activations: probes.multiplying(machine, dot) for dot in dots}
+        sizes = [size * machine.threads for size in _SIZES]
+        memory = View.fresh(Element.INT8, [sizes[-1]])
+        reads = {
+            size: probes.reading(
+                machine, memory.sliced([0], [size]), math.ceil(_LEAST_BYTES_READ / size)
+            )
+            for size in sizes
+        }
+        # Pages that were never written are all one page of zeros.
+        fill = elementwise(machine, memory, Literal(Element.INT8, 1))
+        kernels = [fill, *products.values(), *reads.values()]
+        steps = tuple(Step(kernel, LayerName(Origin(), ())) for kernel in kernels)
+        plan = place(Graph((), (), ()), Schedule(steps, (), (), (), ()), machine)
+        rates = {id(k): k.cost / float(s) for k, s in zip(kernels, time_layers(plan), strict=True)}
+        return Speeds(
+            {element: rates[id(kernel)] for element, kernel in products.items()},
+            {size: rates[id(kernel)] for size, kernel in reads.items()},
+        )
+
+    def seconds_to_move(self, count: int, among: int) -> float:
+        """For this many bytes, where `among` bytes pass through the caches before they recur."""
+        sizes, rates = zip(*self.bytes_per_second.items(), strict=True)
+        return count / float(np.interp(math.log(among or 1), np.log(sizes), rates))
+
+
+def limits(plan: Plan, speeds: Speeds) -> list[Limit]:
+    """For each layer. Its kernels run in turn, and each waits for arithmetic or for memory."""
+    parts: dict[LayerName, list[Limit]] = {layer: [] for layer in plan.layers}
+    everything = sum(_bytes_touched(step.kernel, constant=True) for step in plan.steps)
+    for step in plan.steps:
+        kernel = step.kernel
+        weights, activations = (_bytes_touched(kernel, constant) for constant in (True, False))
+        memory = max(
+            speeds.seconds_to_move(weights, everything),
+            speeds.seconds_to_move(activations, activations),
+        )
+        rate = speeds.products_per_second.get(kernel.operands, math.inf)
+        choices = Limit(memory, "memory"), Limit(kernel.products / rate, "arithmetic")
+        parts[step.layer].append(max(choices, key=_seconds))
+    return [Limit(sum(map(_seconds, own)), max(own, key=_seconds).cause) for own in parts.values()]
+
+
+def _seconds(limit: Limit) -> float:
+    return limit.seconds
+
+
+def _bytes_touched(kernel: Kernel, constant: bool) -> int:
+    """A look-up touches no more of its table than it does work."""
+    views = (argument.view for argument in kernel.arguments)
+    return sum(
+        min(math.prod(n for n, stride in view.axes if stride), kernel.cost) * view.element.size
+        for view in views
+        if (view.storage.data is not None) == constant and not view.storage.per_worker
+    )
