@@ -90,7 +90,8 @@ def _rebuilt(graph: Graph, groups: list[_Group]) -> Graph:
         op, inputs, builder.origin = node.op, node.inputs, node.origin
         if node in by_root:
             members = by_root[node].nodes[::-1]
-            inputs, body = subgraph(members, node.outputs)
+            operands, body = subgraph(members, node.outputs)
+            inputs = tuple(operands)
             anchors = [member for member in members if not isinstance(member.op, Elementwise)]
             op, builder.origin = Fused(body), (anchors or members)[0].origin
         outputs = builder.add_multiple(op, *(new.get(value, value) for value in inputs))

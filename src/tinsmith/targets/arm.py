@@ -48,7 +48,7 @@ _ETHOS_U = (
     (EthosFamily.U85, (128, 256, 512, 1024, 2048), "Ethos_U85_SYS_DRAM_Mid"),
 )
 
-TARGETS = (
+TARGETS: tuple[TosaTarget | VgfTarget | EthosTarget, ...] = (
     TOSA,
     VGF,
     *(EthosTarget(family, macs, system) for family, sizes, system in _ETHOS_U for macs in sizes),
