@@ -7,18 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
-from tinsmith.frontend.sandbox import Slots, sandboxed
-from tinsmith.frontend.tensors import memory_of
+from tinsmith.frontend.carried import Carried
+from tinsmith.frontend.sandbox import Snapshot, sandboxed
+from tinsmith.frontend.tensors import memory_of, tensors_in
 
 
 class Eager:
-    """What the oracles of a model's entry points share. `state` lasts between their runs."""
+    """What the oracles of a model's entry points share. Its state lasts between their runs."""
 
     def __init__(self, model: nn.Module | ExportedProgram) -> None:
         self.model = model
-        self.state: Slots = {}
+        self._state: Snapshot | None = None
         self._mutated_parameters: set[str] = set()
 
     @functools.cached_property
@@ -30,9 +30,16 @@ class Eager:
         is_own = isinstance(self.model, nn.Module) and not hasattr(nn.Module, name)
         return is_own and callable(getattr(self.model, name, None))
 
-    def entry_point(self, name: str) -> nn.Module:
-        """A module that calls the method of this name if there is one, and otherwise `forward`."""
-        return _Method(self.module, name) if self.has_method(name) else self.module
+    def function(self, name: str) -> Callable[..., Any]:
+        """The method of this name if there is one, and otherwise the module."""
+        return getattr(self.module, name) if self.has_method(name) else self.module
+
+    def entry_point(self, name: str, carried: Carried | None = None) -> nn.Module:
+        """A module whose `forward` is that function, with all its state in buffers."""
+        function = self.function(name)
+        if carried and carried.buffers:
+            return _Method(self.module, function, functools.partial(carried.call, function))
+        return _Method(self.module, function, function) if self.has_method(name) else self.module
 
     def find_states(self, programs: Iterable[ExportedProgram]) -> dict[str, Tensor]:
         """The tensors that any of these programs mutates, each under one of its names."""
@@ -46,30 +53,29 @@ class Eager:
                 found.setdefault(memory_of(stored[name]), (name, stored[name]))
         return dict(found.values())
 
-    def call(
-        self, name: str, state: Slots, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> list[Tensor]:
-        """The tensors that an entry point gives from this state, where it leaves the new one."""
-        function = getattr(self.module, name) if self.has_method(name) else self.module
-        with torch.no_grad(), sandboxed(self.module, state, self._mutated_parameters):
+    def reset(self) -> None:
+        self._state = None
+
+    def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
+        """The tensors that an entry point gives."""
+        with torch.no_grad(), sandboxed(self.module, self._state, self._mutated_parameters):
             # A result may be a buffer, which the sandbox is about to put back.
-            return [tensor.clone() for tensor in tensors_in(function(*args, **kwargs))]
-
-
-def tensors_in(result: object) -> list[Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(result) if isinstance(leaf, Tensor)]
+            results = [x.clone() for x in tensors_in(self.function(name)(*args, **kwargs))]
+            self._state = Snapshot(self.module, self._mutated_parameters)
+        return results
 
 
 class _Method(nn.Module):
     """Export only traces `forward`. This has another module's members, under their own names."""
 
-    def __init__(self, owner: nn.Module, name: str) -> None:
+    def __init__(
+        self, owner: nn.Module, like: Callable[..., Any], method: Callable[..., Any]
+    ) -> None:
         super().__init__()
         for table in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
             vars(self)[table] = vars(owner)[table]
-        method: Callable[..., Any] = getattr(owner, name)
 
-        @functools.wraps(method.forward if isinstance(method, nn.Module) else method)
+        @functools.wraps(like.forward if isinstance(like, nn.Module) else like)
         def forward(*args: Any, **kwargs: Any) -> Any:
             return method(*args, **kwargs)
 

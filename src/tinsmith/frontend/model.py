@@ -15,6 +15,7 @@ from tinsmith.errors import Error, InputError
 from tinsmith.frontend import capture
 from tinsmith.frontend.arguments import read_arguments, with_result
 from tinsmith.frontend.capture import Call
+from tinsmith.frontend.carried import Carried, find_carried, listed
 from tinsmith.frontend.decompose import decompose
 from tinsmith.frontend.eager import Eager
 from tinsmith.frontend.importer import translate
@@ -47,6 +48,7 @@ class _Captured:
     program: ExportedProgram
     example: Call
     dynamic_axes: Sequence[tuple[int, int]]
+    frozen: Sequence[str] = ()
 
 
 def import_model(
@@ -69,10 +71,17 @@ def import_entry_points(
             f" but got {type(model).__name__}"
         )
     eager = Eager(model)
-    captured = {}
+    calls, captured = {}, {}
     for name, example in examples.items():
         with _naming(name, len(examples)):
-            captured[name] = _capture(eager, name, *example)
+            own = eager.entry_point(name) if isinstance(model, nn.Module) else model
+            calls[name] = _example(own, *example)
+    carried = None
+    if isinstance(model, nn.Module):
+        carried = find_carried(model, [(eager.function(name), calls[name]) for name in calls])
+    for name, call in calls.items():
+        with _naming(name, len(examples)):
+            captured[name] = _capture(eager, name, call, carried)
     states = eager.find_states(entry.program for entry in captured.values())
     imported = {}
     for name, entry in captured.items():
@@ -91,16 +100,16 @@ def _naming(entry_point: str, count: int) -> Iterator[None]:
         raise
 
 
-def _capture(eager: Eager, name: str, inputs: Any, keywords: Mapping[str, Any] | None) -> _Captured:
+def _capture(eager: Eager, name: str, example: Call, carried: Carried | None) -> _Captured:
     model = eager.model
     if isinstance(model, ExportedProgram):
-        example, dynamic = _example(model, inputs, keywords), capture.dynamic_axes(model)
+        dynamic = capture.dynamic_axes(model)
         program = capture.export(eager.module, example) if dynamic else model
         return _Captured(decompose(program), example, dynamic)
-    module = eager.entry_point(name)
-    example = _example(module, inputs, keywords)
-    with sandboxed(model):
-        return _Captured(decompose(capture.export(module, example)), example, ())
+    assert carried is not None
+    with sandboxed(model, carried.start):
+        program = capture.export(eager.entry_point(name, carried), example)
+        return _Captured(decompose(program), example, (), carried.frozen)
 
 
 def _import(eager: Eager, name: str, entry: _Captured, states: Mapping[str, Tensor]) -> Imported:
@@ -111,6 +120,8 @@ def _import(eager: Eager, name: str, entry: _Captured, states: Mapping[str, Tens
     )
     translation = translate(program, signature.inputs, states)
     notes = [_fixed_note(signature, *place) for place in entry.dynamic_axes]
+    if entry.frozen:
+        notes.append(f"Python numbers that a call changes are fixed: {listed(entry.frozen)}")
     if name != "forward" and not eager.has_method(name):
         notes.append(f"the model has no method {name}, so this calls forward")
     signature = replace(with_result(signature, program), notes=tuple(notes))

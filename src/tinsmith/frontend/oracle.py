@@ -12,9 +12,8 @@ from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.utils import _pytree as pytree
 
 from tinsmith.errors import InputError
-from tinsmith.frontend.eager import Eager, tensors_in
-from tinsmith.frontend.sandbox import Slots
-from tinsmith.frontend.tensors import to_array, to_tensor
+from tinsmith.frontend.eager import Eager
+from tinsmith.frontend.tensors import tensors_in, to_array, to_tensor
 from tinsmith.ir import Array, Value
 from tinsmith.ir.signature import Signature
 
@@ -38,16 +37,13 @@ class Oracle:
         self._values = values
 
     def reset(self) -> None:
-        self._eager.state.clear()
+        self._eager.reset()
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        return self._run(inputs, self._eager.state)
-
-    def _run(self, inputs: Sequence[Array], state: Slots) -> list[Array]:
         tensors = self._tensors(inputs)
         args, kwargs = pytree.tree_unflatten(self._leaves(tensors), self._program.call_spec.in_spec)
         try:
-            result = self._eager.call(self._entry_point, state, args, kwargs)
+            result = self._eager.call(self._entry_point, args, kwargs)
         except (IndexError, RuntimeError) as error:
             raise InputError(f"PyTorch itself fails on these inputs: {error}") from error
         outputs = [*result, *(tensors[i] for i in self._signature.written)]
@@ -80,7 +76,9 @@ class Oracle:
         with contextlib.ExitStack() as hooks:
             for path, module in model.named_modules():
                 hooks.enter_context(module.register_forward_hook(functools.partial(record, path)))
-            self._run(inputs, {})
+            self.reset()
+            hooks.callback(self.reset)
+            self.run(inputs)
         return seen
 
     def _tensors(self, inputs: Sequence[Array]) -> list[torch.Tensor]:

@@ -2,54 +2,57 @@
 
 import contextlib
 from collections.abc import Collection, Iterator
-from typing import Any, TypeAlias
+from typing import TypeGuard
 
 import torch
 from torch import nn
+from torch._subclasses.fake_tensor import FakeTensor
 
-Slots: TypeAlias = dict[tuple[int, str], torch.Tensor]
+from tinsmith.frontend.attributes import Bindings, leaves
+
+
+class Snapshot:
+    """A module's attributes, its buffers and the parameters in `also`, as they are now.
+
+    Tensors keep their identity and their memory, since objects such as a KV cache hold them too.
+    """
+
+    def __init__(self, model: nn.Module, also: Collection[str] = ()) -> None:
+        self._bindings = Bindings(model)
+        fixed = set(model.parameters()) - {model.get_parameter(name) for name in also}
+        held = {x for x in leaves(model).values() if has_data(x)}
+        self._values = [(x, x.detach().clone()) for x in held - fixed]
+
+    def restore(self) -> None:
+        self._bindings.restore()
+        self.restore_values()
+
+    def restore_values(self) -> None:
+        for tensor, values in self._values:
+            overwrite(tensor, values)
 
 
 @contextlib.contextmanager
 def sandboxed(
-    model: nn.Module, state: Slots | None = None, also: Collection[str] = ()
+    model: nn.Module, start: Snapshot | None = None, also: Collection[str] = ()
 ) -> Iterator[None]:
-    """Afterwards the attributes, the buffers and the parameters in `also` are what they were.
-
-    Inside, they start from `state` where it has them, and they are left there. Tensors keep their
-    identity and their memory throughout, since objects such as a KV cache hold them too.
-    """
-    tables: list[dict[str, Any]] = [
-        table for m in model.modules() for table in (vars(m), m._buffers, m._parameters)
-    ]
-    fixed = {id(x) for x in model.parameters()} - {id(model.get_parameter(name)) for name in also}
-    slots = [
-        (table, name, x, x.detach().clone())
-        for table in tables
-        for name, x in table.items()
-        if isinstance(x, torch.Tensor) and id(x) not in fixed and _has_data(x)
-    ]
-    saved = [dict(table) for table in tables]
+    """Inside, the module is as in `start`. Afterwards it is what it was."""
+    before = Snapshot(model, also)
     try:
-        if state:
-            for table, name, tensor, _ in slots:
-                _overwrite(tensor, state[id(table), name])
+        if start:
+            start.restore()
         yield
-        if state is not None:
-            state.update({(id(table), name): table[name].clone() for table, name, *_ in slots})
     finally:
-        for table, contents in zip(tables, saved, strict=True):
-            table.clear()
-            table.update(contents)
-        for *_, tensor, original in slots:
-            _overwrite(tensor, original)
+        before.restore()
 
 
-def _has_data(tensor: torch.Tensor) -> bool:
-    return tensor.layout is torch.strided and not (tensor.is_meta or nn.parameter.is_lazy(tensor))
+def has_data(value: object) -> TypeGuard[torch.Tensor]:
+    if not isinstance(value, torch.Tensor) or value.layout is not torch.strided:
+        return False
+    return not (value.is_meta or isinstance(value, FakeTensor) or nn.parameter.is_lazy(value))
 
 
-def _overwrite(tensor: torch.Tensor, values: torch.Tensor) -> None:
+def overwrite(tensor: torch.Tensor, values: torch.Tensor) -> None:
     """A tensor that is already right is not written: it may be expanded, or read-only."""
     if tensor.shape == values.shape and not torch.equal(tensor, values):
         with torch.inference_mode():

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils import _pytree as pytree
 
 from tinsmith.errors import InputError, UnsupportedError
 from tinsmith.ir import Array, DType, TensorType
@@ -36,6 +37,10 @@ def memory_of(tensor: torch.Tensor) -> Hashable:
     if tensor.layout is not torch.strided:
         return id(tensor)
     return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def tensors_in(nest: object) -> list[torch.Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(nest) if isinstance(leaf, torch.Tensor)]
 
 
 def is_channels_last(tensor: torch.Tensor) -> bool:
