@@ -61,6 +61,15 @@ class Code:
         with self.block(f"for (int {name} = {start}; {name} < {stop}; {advance})"):
             yield name
 
+    @contextmanager
+    def overlapping(self, hint: str, extent: int, step: int) -> Iterator[Index]:
+        """Covers an extent in whole steps. A last that would be short is moved back."""
+        with self.loop(hint, extent, step=step) as start:
+            if extent > step and extent % step:
+                last = extent - step
+                start = self.index(hint, f"{start} < {last} ? {start} : {last}")
+            yield start
+
     def pieces(self, hint: str, extent: int, step: int) -> Iterator[tuple[Index, int]]:
         """Covers an extent in steps: gives the start and size inside a loop, then of the rest."""
         whole = extent - extent % step

@@ -70,3 +70,12 @@ def live_bytes(graph: Graph, layers: Sequence[Layer]) -> list[int]:
         born = sum(stored_bytes(value) for value in layer.outputs if value in deaths)
         live.append(live[-1] + born - freed[step])
     return live
+
+
+def headroom(graph: Graph) -> dict[Node[Op], int]:
+    """The scratch that each node may use, and raise the graph's peak by no more than a 32nd."""
+    layers = layers_of(graph)
+    before = zip(live_bytes(graph, layers), layers, strict=False)
+    during = {layer: live + sum(map(stored_bytes, layer.outputs)) for live, layer in before}
+    ceiling = max(during.values(), default=0) * 33 // 32
+    return {node: ceiling - used for layer, used in during.items() for node in layer.nodes}

@@ -36,9 +36,14 @@ class Layer(Generic[OpT]):
         self.target = tensors.machine.target
         self.followers = tuple(n for n in members(outer) if isinstance(n.op, Elementwise))
         self.results = outer.outputs
-        self._tensors = tensors
+        self._outer, self._tensors = outer, tensors
         inner = outer.op.body.inputs if isinstance(outer.op, Fused) else outer.inputs
         self._outside = dict(zip(inner, outer.inputs, strict=True))
+
+    @property
+    def headroom(self) -> int:
+        """About how many bytes of scratch it can use without making the arena larger."""
+        return self._tensors.headroom[self._outer]
 
     def view(self, value: Value, accepts: Accepts = dense) -> View:
         """An operand of the node or of a follower. If `accepts` refuses it, it is a dense copy."""

@@ -73,7 +73,7 @@ def _convolution(layer: Layer[Conv]) -> Sequence[Kernel]:
             shape = (*part.output.shape[:-1], part.x.shape[-1])
             sampled = part.x.sliced([0] * len(shape), shape, (1, *window.stride, 1))
             return [gemm.linear(machine, replace(part, x=sampled))]
-        fast = winograd.convolution(machine, part, window)
+        fast = winograd.convolution(machine, part, window, layer.headroom)
         return [fast] if fast else gemm.convolution(machine, part, window)
 
     accepts = dense_rows if is_pointwise else is_dense_in_some_order

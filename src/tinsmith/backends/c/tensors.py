@@ -4,7 +4,8 @@ Movement is a change of view. A copy is made only for a kernel that cannot take 
 producer writes straight into a concatenation, a padding or a transposition if it can.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -17,6 +18,7 @@ from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import elementwise
 from tinsmith.kernels.view import View
 from tinsmith.ops.movement import Concat, Pad, Reshape, Transpose, replace_extent
+from tinsmith.passes.layers import headroom
 
 Accepts: TypeAlias = Callable[[View], bool]
 
@@ -68,6 +70,10 @@ class Tensors:
         self._homes: dict[Value, View] = {}
         for node in reversed(graph.nodes):
             self._offer_homes(node)
+
+    @cached_property
+    def headroom(self) -> Mapping[Node[Op], int]:
+        return headroom(self._graph)
 
     def read(self, value: Value, accepts: Accepts = anything) -> View:
         if value not in self._views and value.data is not None:

@@ -21,7 +21,6 @@ from tinsmith.kernels.nests.sliding import (
     Axis,
     axes_of,
     tiles,
-    whole_vectors,
 )
 from tinsmith.kernels.view import Array
 
@@ -84,7 +83,7 @@ def depthwise(machine: Machine, layer: Contraction, window: Window) -> Kernel | 
         top = k.index("top", times(number, band.height))
         rows = _row_pointers(k, layer, band, across, image, top)
         for position, count, pattern in tiles(k, across, positions, most):
-            with whole_vectors(k, channels, lanes.count) as channel:
+            with k.overlapping("channel", channels, lanes.count) as channel:
                 first = k.let("const vi", "start", lanes.load(dot.sums, bias, channel))
                 sums = [
                     [k.let("vi", "sum", first) for _ in range(count)] for _ in range(band.height)

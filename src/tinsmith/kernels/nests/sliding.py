@@ -7,7 +7,7 @@ once, and spends it on every position that sees it. Positions at the edges get t
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -139,7 +139,7 @@ def _kernel(kind: str, sweep: _Sweep, window: Window) -> Kernel:
         for position, count, pattern in tiles(
             k, inner, positions, lanes.registers - inner.size - 2
         ):
-            with whole_vectors(k, channels, lanes.count) as channel:
+            with k.overlapping("channel", channels, lanes.count) as channel:
                 sums = _start(k, sweep, channel, count)
                 across = total(times(position, inner.stride * inner.pitch), channel)
                 with ExitStack() as loops:
@@ -186,16 +186,6 @@ def tiles(
         starts = list(alike)
         with k.loop("position", starts[-1] + 1, starts[0], count) as position:
             yield position, outputs, pattern
-
-
-@contextmanager
-def whole_vectors(k: KernelBuilder, channels: int, lanes: int) -> Iterator[Index]:
-    """A last vector that would be short is moved back, and computes some channels again."""
-    with k.loop("channel", channels, step=lanes) as channel:
-        if channels > lanes and channels % lanes:
-            last = channels - lanes
-            channel = k.index("channel", f"{channel} < {last} ? {channel} : {last}")
-        yield channel
 
 
 def _start(k: KernelBuilder, sweep: _Sweep, channel: Index, count: int) -> list[str]:

@@ -15,7 +15,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tinsmith.kernels.code import Index, ceil_div, least, times, total, unflatten
+from tinsmith.kernels.code import ceil_div, least, times, total, unflatten
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.machine import Machine
@@ -23,17 +23,23 @@ from tinsmith.kernels.map import allow_in_place
 from tinsmith.kernels.nests.contraction import Contraction, Window
 from tinsmith.kernels.nests.dot import Dot
 from tinsmith.kernels.nests.winograd.design import Design, plane
-from tinsmith.kernels.nests.winograd.filtering import BY_FOUR, BY_TWO
+from tinsmith.kernels.nests.winograd.filtering import BY_STRIDE
 from tinsmith.kernels.nests.winograd.patches import transform_inputs, transform_outputs
-from tinsmith.kernels.nests.winograd.products import Planes, ThroughMemory, in_registers
+from tinsmith.kernels.nests.winograd.products import Planes, Products
+from tinsmith.kernels.view import View
 
 
-def convolution(machine: Machine, layer: Contraction, window: Window) -> Kernel | None:
-    """None where it does not apply, or where direct convolution should be about as fast."""
+def convolution(
+    machine: Machine, layer: Contraction, window: Window, headroom: int
+) -> Kernel | None:
+    """None where it does not apply, or where direct convolution should be about as fast.
+
+    Its scratch stays within `headroom` bytes, unless that would leave too few patches in a block.
+    """
     direct, x = layer.dot(machine), layer.x
     points = Element.FLOAT32 if direct.sums.is_float else Element.INT16
     dot = Dot.best(direct.lanes, points, points, direct.sums)
-    is_plain = window.size == (3, 3) and {*window.stride, *window.dilation, layer.groups} == {1}
+    is_plain = window.size == (3, 3) and {*window.dilation, layer.groups} == {1}
     is_typed = x.element is Element.FLOAT32 or (
         x.element is direct.weights is Element.INT8 and dot.depth == 2
     )
@@ -47,14 +53,19 @@ def convolution(machine: Machine, layer: Contraction, window: Window) -> Kernel 
         else 128 * int(np.abs(layer.weights.astype(np.int16)).sum((1, 2, 3)).max())
     )
     stored = replace(dot, weights=direct.weights)
-    choices = itertools.product((BY_TWO, BY_FOUR), (BY_TWO, BY_FOUR), (False, True))
-    designs = (Design(machine, layer, window, dot, stored, *choice) for choice in choices)
-    best = min(
-        (d for d in designs if largest < 2 ** (31 - d.twos)), key=lambda d: d.cycles, default=None
-    )
-    if best is None or best.cycles > 0.85 * layer.products / direct.products_per_cycle:
+    choices = itertools.product(*(BY_STRIDE.get(stride, ()) for stride in window.stride))
+    designs = [Design(machine, layer, window, dot, stored, headroom, *pair) for pair in choices]
+    designs = [design for design in designs if largest < 2 ** (31 - design.twos)]
+    # The two forms pack weights differently, so entry points of every size must choose alike.
+    judged = map(_at_typical_size, designs) if machine.shares_weights else designs
+    if not any(d.cycles <= 0.85 * d.layer.products / direct.products_per_cycle for d in judged):
         return None
-    return _kernel(best)
+    return _kernel(min(designs, key=lambda design: design.cycles))
+
+
+def _at_typical_size(design: Design) -> Design:
+    output = View.fresh(design.layer.output.element, (1, 14, 14, design.outputs))
+    return replace(design, layer=replace(design.layer, output=output), headroom=0)
 
 
 def _kernel(design: Design) -> Kernel:
@@ -64,19 +75,14 @@ def _kernel(design: Design) -> Kernel:
         pitch = plane(patches * width, element.size)
         return Planes(k.scratch(element, (design.points, pitch), hint), pitch, width)
 
-    def finish(first: Index, count: Index, columns: int) -> None:
-        with k.loop("slot", count) as slot:
-            transform_outputs(k, design, total(first, slot), products, slot, column, columns)
-
     k.reads(layer.x)
-    held = design.tile.rows if design.in_registers else design.block
     inputs = planes(dot.activations, design.block, design.inputs, "points")
-    products = planes(dot.sums, held, design.panel, "products")
+    sums = planes(dot.sums, design.block, design.panel, "products")
     steps = layer.weights.reshape(design.outputs, 9, -1, dot.depth).swapaxes(1, 2)
     packed = k.constant(design.stored.pack(steps.reshape(design.outputs, -1), design.panel))
     counts = [ceil_div(design.patches, design.block), ceil_div(design.outputs, design.panel)]
     allow_in_place(k, layer.output, layer.epilogue)
-    memory = None if design.in_registers else ThroughMemory(k, design, inputs, products)
+    products = Products(k, design, inputs, sums)
     current = k.let("int", "current", -1)
     with k.items(math.prod(counts)) as item:
         block, panel = (k.index("at", at) for at in unflatten(item, counts))
@@ -89,13 +95,8 @@ def _kernel(design: Design) -> Kernel:
         column = k.index("column", times(panel, design.panel))
         weights = total(packed, times(column, 9 * design.inputs))
         for tile in design.tile.across(k, panel, design.outputs):
-            if memory:
-                memory.multiply(tile, weights, first, stop)
-                finish(first, f"{stop} - {first}", tile.columns)
-                continue
-            for patch, part in tile.down(k, first, stop, design.patches):
-                slot = k.index("slot", f"{patch} - {first}")
-                in_registers(k, design, part, weights, inputs, products, slot)
-                finish(patch, part.rows, tile.columns)
+            products.multiply(tile, weights, first, stop)
+            with k.loop("slot", f"{stop} - {first}") as slot:
+                transform_outputs(k, design, total(first, slot), sums, slot, column, tile.columns)
     k.multiplies(dot.activations, design.points * design.patches * design.inputs * design.outputs)
     return k.finish(layer.products)

@@ -12,7 +12,11 @@ from tinsmith.kernels.nests.tile import Tile
 from tinsmith.kernels.nests.winograd.filtering import Filtering
 
 LINE_BYTES = 64
-_TRANSFORM_REGISTERS = 6
+_LONGEST_CHUNK = 64
+_FEW_PATCHES = 4
+_MANY_PATCHES = 40
+_SHORTEST_BLOCK = 32
+_SHARED_ROWS = 6
 
 
 @dataclass(frozen=True)
@@ -23,10 +27,9 @@ class Design:
     dot: Dot
     stored: Dot
     """As `dot`, for the weights before their transform."""
+    headroom: int
     down: Filtering
     across: Filtering
-    in_registers: bool
-    """Whether transformed weights are spent at once, or kept for the whole block of patches."""
 
     @property
     def points(self) -> int:
@@ -58,14 +61,27 @@ class Design:
     def vector(self) -> str:
         return "vf" if self.dot.sums.is_float else "vs"
 
+    @property
+    def _is_one_chunk(self) -> bool:
+        """With many patches and few channels, it is best never to set the sums aside."""
+        return self.inputs <= _LONGEST_CHUNK * self.dot.depth and self.patches >= _MANY_PATCHES
+
     @cached_property
     def tile(self) -> Tile:
-        if not self.in_registers:
-            return Tile.best(self.dot, self.patches, self.outputs)
-        lanes = self.dot.lanes
-        most = (lanes.registers - _TRANSFORM_REGISTERS) // self.across.points
-        rows = ceil_div(self.patches, ceil_div(self.patches, most))
-        return Tile(self.dot, rows, min(lanes.count, self.outputs))
+        """Otherwise it is narrow, so that a chunk's taps and points stay in the first cache."""
+        dot, outputs = self.dot, self.outputs
+        if self.machine.shares_weights:
+            columns = min(outputs, 2 * dot.lanes.count)
+            return Tile(dot, min(self.patches, _SHARED_ROWS), columns)
+        narrow = dot.lanes.count * (3 if self.patches <= _FEW_PATCHES else 2)
+        return Tile.best(dot, self.patches, outputs if self._is_one_chunk else min(outputs, narrow))
+
+    @cached_property
+    def chunk(self) -> int:
+        """The input channels whose weights are transformed at once."""
+        steps = self.inputs // self.dot.depth
+        least = steps if self._is_one_chunk else 8 if self.patches <= _FEW_PATCHES else 16
+        return next((n for n in range(least, steps) if steps % n == 0), steps) * self.dot.depth
 
     @property
     def panel(self) -> int:
@@ -73,10 +89,12 @@ class Design:
 
     @cached_property
     def block(self) -> int:
-        patch_bytes = self.points * self.inputs * self.dot.activations.size
-        budget = self.machine.target.cache_bytes // (4 if self.in_registers else 1)
-        longest = max(budget // patch_bytes, 16)
-        even = ceil_div(self.patches, ceil_div(self.patches, longest))
+        """How many patches share each transform of the weights."""
+        points = self.points * self.inputs * self.dot.activations.size
+        scratch = self.machine.threads * (points + self.points * self.panel * self.dot.sums.size)
+        in_cache = max(self.machine.target.cache_bytes // points, _SHORTEST_BLOCK // 2)
+        in_arena = max(self.headroom // scratch - self.tile.rows, _SHORTEST_BLOCK)
+        even = ceil_div(self.patches, ceil_div(self.patches, min(in_cache, in_arena)))
         return min(round_up(even, self.tile.rows), self.patches)
 
     @property
@@ -93,10 +111,7 @@ class Design:
         dot = self.dot
         vectors = self.inputs / dot.depth / dot.lanes.count
         products = self.patches * self.inputs * self.outputs / dot.products_per_cycle
-        if self.in_registers:
-            transforms = 0.6 * ceil_div(self.patches, self.tile.rows)
-        else:
-            transforms = 1.5 * ceil_div(self.patches, self.block)
+        transforms = 1.5 * ceil_div(self.patches, self.block)
         patches = 3 * self.patches * (vectors + self.outputs / dot.lanes.count)
         return self.points * (products + transforms * vectors * self.outputs + patches)
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from tinsmith.kernels.code import Index, least, times, total, unflatten
 from tinsmith.kernels.kernel import KernelBuilder
-from tinsmith.kernels.nests.sliding import whole_vectors
 from tinsmith.kernels.nests.winograd.design import Design
 from tinsmith.kernels.nests.winograd.filtering import two_passes
 from tinsmith.kernels.nests.winograd.products import Planes
@@ -22,15 +21,15 @@ def _corner(k: KernelBuilder, design: Design, patch: Index) -> tuple[Index, Inde
 def transform_inputs(
     k: KernelBuilder, design: Design, patch: Index, points: Planes, slot: Index
 ) -> None:
-    x = design.layer.x
+    x, stride, padding = design.layer.x, design.window.stride, design.window.padding
     height, width = extents = design.down.points, design.across.points
     blank = k.constant(np.full(design.inputs, design.layer.zero_point, x.element.numpy), "blank")
     image, top, left = _corner(k, design, patch)
     pixels = k.name("pixels")
     k.line(f"const {x.element.stored} *{pixels}[{height}][{width}];")
     with k.loop("i", height) as i, k.loop("j", width) as j:
-        row = k.index("row", total(top, i, -design.window.padding[0][0]))
-        column = k.index("column", total(left, j, -design.window.padding[1][0]))
+        row = k.index("row", total(times(top, stride[0]), i, -padding[0][0]))
+        column = k.index("column", total(times(left, stride[1]), j, -padding[1][0]))
         pixel = total(k.reads(x), x.at(image, row, column))
         inside = f"(unsigned){row} < {x.shape[1]} && (unsigned){column} < {x.shape[2]}"
         k.line(f"{pixels}[{i}][{j}] = {inside} ? {pixel} : {blank};")
@@ -44,7 +43,9 @@ def transform_inputs(
         k.line(f"v_store_raw({to}, (vi)({value}));")
 
     formulas = design.down.inputs, design.across.inputs
-    with whole_vectors(k, design.inputs, design.dot.lanes.count * design.dot.depth) as channel:
+    with k.overlapping(
+        "channel", design.inputs, design.dot.lanes.count * design.dot.depth
+    ) as channel:
         two_passes(k, design.vector, formulas, extents, read, height, write)
 
 

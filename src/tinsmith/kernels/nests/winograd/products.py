@@ -1,16 +1,12 @@
 """The matrix product of each point, for a block of patches and a panel of output channels."""
 
 import itertools
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tinsmith.kernels.code import Index, ceil_div, times, total
 from tinsmith.kernels.kernel import KernelBuilder
 from tinsmith.kernels.nests.tile import Tile
 from tinsmith.kernels.nests.winograd.design import LINE_BYTES, Design, plane
-
-_CHUNK_STEPS = range(48, 15, -1)
-"""Transformed weights for one row of points and this many steps stay in the first cache."""
 
 
 @dataclass(frozen=True)
@@ -25,63 +21,12 @@ class Planes:
         return total(self.pointer, times(point, self.pitch), times(patch, self.width))
 
 
-def _row_of_points(
-    k: KernelBuilder, design: Design, formula: str, taps: str, places: Sequence[Index]
-) -> list[str]:
-    """Expressions for one row of transformed weights, from the nine taps at these places."""
-    loads = [f"({design.vector}){design.stored.load(taps, place)}" for place in places]
-    values = [k.let(f"const {design.vector}", "t", formula.format(*loads[j::3])) for j in range(3)]
-    return [across.format(*values) for across in design.across.weights]
-
-
-def in_registers(
-    k: KernelBuilder,
-    design: Design,
-    tile: Tile,
-    weights: Index,
-    inputs: Planes,
-    products: Planes,
-    patch: Index,
-) -> None:
-    """For the tile's few patches, from number `patch` of the block. The sums are those of a whole
-    row of points, so each step's taps give a row of weights that never leaves the registers."""
-    dot, stored, across = design.dot, design.stored.weights, design.across.points
-    step_size, vector = 9 * tile.pitch, f"const {dot.lanes.type(dot.sums)}"
-    panel_size = step_size * design.inputs // dot.depth
-    # Each pass over this panel fetches its share of the next.
-    share = ceil_div(step_size, design.down.points * ceil_div(design.block, design.tile.rows))
-    fetched = times(
-        patch, design.inputs // dot.depth * share * design.down.points // design.tile.rows
-    )
-    ahead = k.let(f"const {stored.stored} *", "ahead", total(weights, panel_size, fetched))
-    for i, formula in enumerate(design.down.weights):
-        with k.block():
-            sums = [[row[0] for row in tile.start(k)] for _ in range(across)]
-            taps = k.let(f"const {stored.stored} *", "taps", weights)
-            start = k.let(f"const {dot.activations.stored} *", "a", inputs.at(i * across, patch))
-            with k.loop("d", design.inputs, step=dot.depth) as d:
-                points = _row_of_points(k, design, formula, taps, range(0, step_size, tile.pitch))
-                for j, (point, values) in enumerate(zip(points, sums, strict=True)):
-                    weight = k.let(vector, "b", f"({dot.lanes.type(dot.sums)})({point})")
-                    for row, sum_ in enumerate(values):
-                        at = total(d, j * inputs.pitch + row * inputs.width)
-                        k.line(f"{sum_} = {dot.add(sum_, dot.broadcast(start, at), weight)};")
-                for line in range(0, share, LINE_BYTES // stored.size):
-                    k.line(f"__builtin_prefetch({total(ahead, line)}, 0, 2);")
-                k.line(f"{ahead} += {share};\n{taps} += {step_size};")
-            for j, values in enumerate(sums):
-                for row, sum_ in enumerate(values):
-                    to = str(products.at(i * across + j, row))
-                    k.line(dot.lanes.store(dot.sums, to, 0, sum_))
-
-
-class ThroughMemory:
+class Products:
     """Transforms a chunk of the input channels' weights, and spends it on the whole block."""
 
     def __init__(self, k: KernelBuilder, design: Design, inputs: Planes, products: Planes) -> None:
         self.k, self.design, self.inputs, self.products = k, design, inputs, products
-        dot, steps = design.dot, design.inputs // design.dot.depth
-        self.chunk = next((n for n in _CHUNK_STEPS if steps % n == 0), steps) * dot.depth
+        dot, self.chunk = design.dot, design.chunk
         pitch = plane(self.chunk * design.panel, dot.weights.size)
         self.row = Planes(k.scratch(dot.weights, (design.across.points, pitch), "row"), pitch, 0)
 
@@ -116,10 +61,18 @@ class ThroughMemory:
             ):
                 for at in range(0, tile.pitch, dot.lanes.count * dot.depth):
                     first = total(times(step, 9 * tile.pitch), at)
-                    places = [total(first, tap * tile.pitch) for tap in range(9)]
-                    for j, point in enumerate(_row_of_points(k, design, formula, taps, places)):
+                    for j, point in enumerate(self._row_of_points(tile, formula, taps, first)):
                         to = total(self.row.at(j, 0), times(step, tile.pitch), at)
                         k.line(f"v_store_raw({to}, (vi)({point}));")
+
+    def _row_of_points(self, tile: Tile, formula: str, taps: str, first: Index) -> list[str]:
+        design, vector = self.design, self.design.vector
+        places = (total(first, tap * tile.pitch) for tap in range(9))
+        loads = [f"({vector}){design.stored.load(taps, place)}" for place in places]
+        values = [
+            self.k.let(f"const {vector}", "t", formula.format(*loads[j::3])) for j in range(3)
+        ]
+        return [across.format(*values) for across in design.across.weights]
 
     def _add(self, tile: Tile, point: Index, patch: Index, chunk: Index, column: Index) -> None:
         k, design, dot = self.k, self.design, self.design.dot
