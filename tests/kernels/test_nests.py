@@ -2,13 +2,15 @@
 
 import math
 import os
+from functools import partial
 
 import numpy as np
 import pytest
 
 from tests.support.c_programs import SIMD_AND_PLAIN, Cases
-from tests.support.random_graphs import CODES, layer, weights, window
+from tests.support.random_graphs import CODES, layer, tensor, traced, weights, window
 from tinsmith.backends.c import plan_graph
+from tinsmith.backends.c.plan import linked
 from tinsmith.ir import DType, Quantization, TensorType, constant
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Conv, Linear, MatMul, sum_type
@@ -97,6 +99,13 @@ def _winograd_cases():
         for shape, outputs in (((2, 13, 10, 162), 70), ((1, 6, 22, 256), 64)):
             op = Conv(Window((3, 3), (1, 1), (1, 1), ((1, 1), (cases.pick(0, 1), 2))))
             cases.finish(shape, layer(cases.b, op, cases.input(kind.with_shape(shape)), outputs))
+    for kind, shape, stride in (
+        (FLOAT32, (1, 47, 56, 64), (2, 2)),
+        (FLOAT32, (2, 11, 23, 96), (2, 1)),
+        (INT8, (1, 23, 30, 128), (1, 2)),
+    ):
+        op = Conv(Window((3, 3), stride, (1, 1), ((1, 1), (0, 1))))
+        cases.finish(stride, layer(cases.b, op, cases.input(kind.with_shape(shape)), 128))
     return cases
 
 
@@ -108,7 +117,16 @@ def test_winograd(target):
 @pytest.mark.parametrize("target", [cpu.X86_AVX2, cpu.X86_AVX512], ids=lambda t: t.name)
 def test_the_winograd_cases_use_winograd(target):
     kinds = [step.kernel.kind for step in plan_graph(_winograd_cases().graph, target).steps]
-    assert kinds.count("winograd") >= (4 if target is cpu.X86_AVX2 else 2)
+    assert kinds.count("winograd") >= (7 if target is cpu.X86_AVX2 else 4)
+
+
+@pytest.mark.parametrize("target", [cpu.X86_AVX2, cpu.X86_AVX512], ids=lambda t: t.name)
+def test_sizes_that_share_weights_pack_them_alike(target):
+    convolution = partial(layer, op=Conv(window(3, 3, padding=1)), outputs=96)
+    graphs = [traced(lambda b, x: convolution(b, x=x), tensor(1, n, n, 64)) for n in (2, 14, 60)]
+    first, *_ = linked([plan_graph(graph, target, shares_weights=True) for graph in graphs])
+    assert first.steps[0].kernel.kind == "winograd"
+    assert first.weights.size < 1.05 * 4 * 9 * 64 * 96
 
 
 @SIMD_AND_PLAIN
@@ -177,7 +195,7 @@ def test_depthwise_convolutions_by_dot_products(target):
 def test_statistics_along_rows(target):
     cases = Layers()
     for length in (1, cases.pick(*EDGES), cases.pick(*EDGES), 203):
-        b, x = cases.b, cases.tensor(FLOAT32, 2, 5, length)
+        b, x = cases.b, cases.tensor(FLOAT32, 2, cases.pick(5, 9, 16), length)
         cases.expect(("softmax", x), b.add(Softmax(2, log=cases.pick(True, False)), x))
         cases.finish(x, b.add(LayerNorm(1e-5), x, weights(length), weights(length)))
         cases.finish(x, b.add(RmsNorm(1e-5), x, weights(length)))
@@ -230,4 +248,17 @@ def test_matrix_products_and_attention(target):
             mask[0, 0, 0] = -math.inf
             operands.append(cases.input(FLOAT32.with_shape(shape), mask))
         cases.expect(operands, cases.b.add(Attention(depth**-0.5), *operands))
+    cases.check(target)
+
+
+@SIMD_AND_PLAIN
+def test_transposed_copies(target):
+    cases = Layers()
+    for dtype in (DType.FLOAT32, DType.INT32, DType.INT8):
+        for shape in ((16, 16), (2, cases.pick(*EDGES), cases.pick(*EDGES)), (33, 3, 17)):
+            x = cases.input(TensorType(dtype, shape))
+            moved = c.move_axis(cases.b, x, len(shape) - 1, cases.pick(0, len(shape) - 2))
+            cases.expect(x, moved, same=np.array_equal)
+    x = cases.input(FLOAT32.with_shape((1, 2, 37, 20)))
+    cases.expect("ragged keys", cases.b.add(Attention(0.2), x, x, x))
     cases.check(target)

@@ -78,6 +78,10 @@ EACH(__m128i, u8x16, _mm512_cvtusepi32_epi8(__m512i x), (uint32_t)I(x) > 255 ? 2
 EACH(__m256i, i16x16, _mm512_cvtsepi32_epi16(__m512i x), LIMIT(I(x), -32768, 32767))
 EACH(__m512, __m512, _mm512_maskz_loadu_ps(__mmask16 mask, const void *p),
      mask >> i & 1 ? ((const float *)p)[i] : 0)
+EACH(__m512i, i32x16, _mm512_maskz_loadu_epi32(__mmask16 mask, const void *p),
+     mask >> i & 1 ? ((const int32_t *)p)[i] : 0)
+EACH(__m256i, i16x16, _mm256_maskz_loadu_epi16(__mmask16 mask, const void *p),
+     mask >> i & 1 ? ((const int16_t *)p)[i] : 0)
 EACH(__m128i, i8x16, _mm_maskz_loadu_epi8(__mmask16 mask, const void *p),
      mask >> i & 1 ? ((const int8_t *)p)[i] : 0)
 EACH(__m128i, i8x16, _mm_loadu_si128(const void *p), ((const int8_t *)p)[i])

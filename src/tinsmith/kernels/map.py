@@ -33,7 +33,12 @@ def elementwise(machine: Machine, output: View, expression: Expression) -> Kerne
     lanes = machine.lanes_for(expression)
     if not is_contiguous or 2 * length < lanes.count:
         lanes = SCALAR
-    if target.rank > 1 and not is_contiguous and length > _TRANSPOSE_BLOCK:
+    if (
+        isinstance(expression, Load)
+        and (axis := _square_axis(machine, target, expression.view)) >= 0
+    ):
+        _transposed_copy(k, machine.lanes.count, target, expression.view, axis)
+    elif target.rank > 1 and not is_contiguous and length > _TRANSPOSE_BLOCK:
         _blocked(k, target, expression)
     else:
         _by_rows(k, lanes, target, expression)
@@ -124,6 +129,43 @@ def _reads_bytes(lookup: Lookup) -> bool:
     """Whether its indices are a run of bytes, which a vector looks up four to a lane."""
     (index,) = lookup.operands
     return isinstance(index, Load) and index.element is Element.INT8 and index.view.strides[-1] == 1
+
+
+def transpose(
+    k: KernelBuilder,
+    lanes: int,
+    y: Index,
+    y_pitch: int,
+    x: Index,
+    x_pitch: int,
+    shape: tuple[int, int],
+) -> None:
+    """Fills a matrix of this shape with 32-bit elements, by squares. It is at least one square."""
+    with (
+        k.overlapping("row", shape[0], lanes) as row,
+        k.overlapping("column", shape[1], lanes) as column,
+    ):
+        to, start = total(y, times(row, y_pitch), column), total(x, times(column, x_pitch), row)
+        k.line(f"v_transpose({to}, {y_pitch}, {start}, {x_pitch});")
+
+
+def _square_axis(machine: Machine, output: View, x: View) -> int:
+    """The axis along which `x` is dense, if squares can swap it with the last. Else -1."""
+    lanes = machine.lanes.count
+    if x.element.size != 4 or not output.has_dense_rows or not 1 < lanes <= output.shape[-1]:
+        return -1
+    return next((i for i, (n, stride) in enumerate(x.axes[:-1]) if stride == 1 and n >= lanes), -1)
+
+
+def _transposed_copy(k: KernelBuilder, lanes: int, output: View, x: View, axis: int) -> None:
+    outer = [other for other in range(output.rank - 1) if other != axis]
+    with k.items(math.prod(output.shape[other] for other in outer)) as item:
+        to, start = (
+            total(pointer, offset(item, [view.axes[other] for other in outer]))
+            for pointer, view in ((k.writes(output), output), (k.reads(x), x))
+        )
+        shape = output.shape[axis], output.shape[-1]
+        transpose(k, lanes, to, output.strides[axis], start, x.strides[-1], shape)
 
 
 def _blocked(k: KernelBuilder, output: View, expression: Expression) -> None:

@@ -18,12 +18,13 @@ from tinsmith.backends.c.weights import Weights
 from tinsmith.backends.interface import LayerCost, Measurement
 from tinsmith.ir import Array
 from tinsmith.kernels.machine import Machine
-from tinsmith.targets.cpu import Architecture, CpuTarget
+from tinsmith.targets.cpu import CpuTarget, InstructionSet
 from tinsmith.toolchain.hosted import build_library
 
 _PROFILED_RUNS = 9
 _PAGE = 4096
 _HUGE_PAGE = 2 << 20
+_VECTOR_FLAGS = {InstructionSet.AVX2: ["-mavx2"], InstructionSet.AVX512: ["-mavx512bw"]}
 
 # The weights are not in the library, so that a build serves every model of one structure.
 _HOOKS = b"""
@@ -62,7 +63,12 @@ def _loaded(weights: Weights) -> Array:
 @functools.cache
 def _runner(target: CpuTarget) -> ctypes.CDLL:
     source = resources.files(__package__).joinpath("runner.c").read_bytes()
-    flags = ["-O3", *(["-mavx2"] if target.architecture is Architecture.X86_64 else [])]
+    # GCC vectorizes a float comparison only if it may ignore traps. No result changes.
+    flags = [
+        "-ftree-vectorize",
+        "-fno-trapping-math",
+        *_VECTOR_FLAGS.get(target.instruction_set, ()),
+    ]
     runner = ctypes.CDLL(str(build_library({"runner.c": source}, target, flags=flags).path))
     pointer = ctypes.c_void_p
     runner.pool_create.restype = pointer

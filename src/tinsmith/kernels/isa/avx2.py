@@ -79,5 +79,6 @@ AVX2 = Table(
             """,
         "v_load_pairs": "(vi)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)p))",
         "v_load_some_float32": "_mm256_maskload_ps(p, (__m256i)(v_lane_numbers() < n))",
+        "v_load_some_int32": "(vi)_mm256_maskload_epi32(p, (__m256i)(v_lane_numbers() < n))",
     },
 )

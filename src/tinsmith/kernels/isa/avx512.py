@@ -5,6 +5,7 @@ from tinsmith.kernels.isa import x86
 from tinsmith.kernels.isa.table import Table
 
 _FIRST_LANES = "(__mmask16)((1u << n) - 1)"
+_FIRST_WORDS = f"_mm256_maskz_loadu_epi16({_FIRST_LANES}, p)"
 
 AVX512 = Table(
     lanes=16,
@@ -76,6 +77,9 @@ AVX512 = Table(
             """,
         "v_load_pairs": "(vi)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)p))",
         "v_load_some_float32": f"_mm512_maskz_loadu_ps({_FIRST_LANES}, p)",
+        "v_load_some_int32": f"(vi)_mm512_maskz_loadu_epi32({_FIRST_LANES}, p)",
+        "v_load_some_float16": f"_mm512_cvtph_ps({_FIRST_WORDS})",
+        "v_load_some_int16": f"(vi)_mm512_cvtepi16_epi32({_FIRST_WORDS})",
         "v_load_some_int8": f"(vi)_mm512_cvtepi8_epi32(_mm_maskz_loadu_epi8({_FIRST_LANES}, p))",
         "v_store_some_float32": f"_mm512_mask_storeu_ps(p, {_FIRST_LANES}, x)",
         "v_store_some_int8": f"""

@@ -65,13 +65,6 @@ _MATHEMATICS = (
         "vi_min(vi_splat(high), vi_max(vi_splat(low), x))",
     ),
     _polynomial("v_exp_near_zero", _EXP),
-    function(
-        "vf v_exp_rest(vf x, vf twos)",
-        """
-        const vf rest = v_fma(twos, v_splat(-0.693359375f), x);
-        return v_exp_near_zero(v_fma(twos, v_splat(2.12194440e-4f), rest));
-        """,
-    ),
     # Adding 1.5 * 2^23 rounds to a whole number, which the low bits then hold.
     function(
         "vf v_exp(vf x)",
@@ -80,7 +73,8 @@ _MATHEMATICS = (
         const vf biased = v_fma(x, v_splat(1.44269504f), v_splat(0x1.8p23f));
         const vu twos = (vu)biased - 0x4b400000u, half = (vu)((vi)twos >> 1);
         const vf first = (vf)((half + 127) << 23), second = (vf)((twos - half + 127) << 23);
-        return v_exp_rest(x, biased - 0x1.8p23f) * first * second;
+        const vf whole = biased - 0x1.8p23f, rest = v_fma(whole, v_splat(-0.693359375f), x);
+        return v_exp_near_zero(v_fma(whole, v_splat(2.12194440e-4f), rest)) * first * second;
         """,
     ),
     # For x <= 0. It gives zero in place of a subnormal, which would slow what follows.
@@ -88,7 +82,8 @@ _MATHEMATICS = (
         "vf v_exp_negative(vf x)",
         """
         const vf biased = v_fma(x, v_splat(1.44269504f), v_splat(0x1.8p23f + 127));
-        const vf power = v_exp_rest(x, biased - (0x1.8p23f + 127)) * (vf)((vu)biased << 23);
+        const vf rest = v_fma(biased - (0x1.8p23f + 127), v_splat(-0.693147182f), x);
+        const vf power = v_exp_near_zero(rest) * (vf)((vu)biased << 23);
         return (vf)((vi)power & ~(x < -86.0f));
         """,
     ),
@@ -179,6 +174,28 @@ def _across_lanes(lanes: int) -> Iterator[Helper]:
             swapped = ", ".join(f"x[{lane ^ distance}]" for lane in range(lanes))
             steps.append(f"x = {combined.format(f'(vf){{{swapped}}}')};\n")
         yield function(f"float v_fold_{name}(vf x)", f"{''.join(steps)}return x[0];")
+    half = lanes // 2
+    for name, first in (("low", 0), ("high", half)):
+        pairs = ", ".join(f"a[{lane}], b[{lane}]" for lane in range(first, first + half))
+        yield function(f"vi v_zip_{name}(vi a, vi b)", f"(vi){{{pairs}}}")
+    yield function(
+        "void v_transpose(void *y, int y_pitch, const void *x, int x_pitch)",
+        f"""
+        vi rows[{lanes}], zipped[{lanes}];
+        _Pragma("GCC unroll 16") for (int i = 0; i < {lanes}; ++i)
+            rows[i] = v_load_raw((const int32_t *)x + i * x_pitch);
+        _Pragma("GCC unroll 4") for (int turn = 1; turn < {lanes}; turn *= 2) {{
+            _Pragma("GCC unroll 8") for (int i = 0; i < {half}; ++i) {{
+                zipped[2 * i] = v_zip_low(rows[i], rows[i + {half}]);
+                zipped[2 * i + 1] = v_zip_high(rows[i], rows[i + {half}]);
+            }}
+            _Pragma("GCC unroll 16") for (int i = 0; i < {lanes}; ++i) rows[i] = zipped[i];
+        }}
+        _Pragma("GCC unroll 16") for (int i = 0; i < {lanes}; ++i)
+            v_store_raw((int32_t *)y + i * y_pitch, rows[i]);
+        """,
+        inline=False,
+    )
     for name, call in LANE_BY_LANE.items():
         signature = f"vf v_{name}(vf x{', vf y' if 'y[i]' in call else ''})"
         body = f"for (int i = 0; i < {lanes}; ++i) x[i] = {call};\nreturn x;"

@@ -55,8 +55,13 @@ OPTIONAL_SIGNATURES = {
     # The low 7 bits of each int16 of `at` pick one of the 128 in the other four.
     "v_pick_word": "vi v_pick_word(vi a, vi b, vi c, vi d, vi at)",
     "v_load_pairs": "vi v_load_pairs(const int8_t *p)",
+    # Without these, the first `n` lanes go through the stack, where a wide load has to wait.
     "v_load_some_float32": "vf v_load_some_float32(const float *p, int n)",
-    "v_load_some_int8": "vi v_load_some_int8(const int8_t *p, int n)",
+    "v_load_some_float16": "vf v_load_some_float16(const uint16_t *p, int n)",
+    **{
+        f"v_load_some_{name}": f"vi v_load_some_{name}(const {name}_t *p, int n)"
+        for name in ("int8", "int16", "int32")
+    },
     "v_store_some_float32": "void v_store_some_float32(float *p, vf x, int n)",
     "v_store_some_int8": "void v_store_some_int8(int8_t *p, vi x, int n)",
 }

@@ -16,6 +16,7 @@ from tinsmith.kernels.code import (
 from tinsmith.kernels.expression import Expression
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.machine import Machine
+from tinsmith.kernels.map import transpose
 from tinsmith.kernels.nests.dot import Dot
 from tinsmith.kernels.nests.rows import FLOAT, Row
 from tinsmith.kernels.nests.tile import Tile
@@ -34,6 +35,13 @@ def _pack_panel(
     )
     if tile.columns % dot.lanes.count or depth % dot.depth:
         k.line(f"memset({to}, 0, {tile.pitch * ceil_div(depth, dot.depth) * dot.weights.size});")
+    if (
+        b.element is dot.weights is FLOAT
+        and down == 1
+        and min(depth, tile.columns) >= dot.lanes.count > 1
+    ):
+        transpose(k, dot.lanes.count, to, tile.pitch, source, across, (depth, tile.columns))
+        return
     with k.loop("d", depth) as d, k.loop("j", tile.columns) as j:
         value = f"{source}[{total(times(d, down), times(j, across))}]"
         step = (
@@ -105,15 +113,18 @@ def attention(machine: Machine, heads: Heads, scale: float) -> Kernel:
     tile = Tile.best(dot, queries, min(tokens, v.shape[3]))
     blocks = ceil_div(queries, tile.rows)
     k = KernelBuilder("attention")
-    packed = k.scratch(FLOAT, [round_up(tokens, lanes.count), depth], "packed")
-    scores = k.scratch(FLOAT, [tile.rows, tokens], "scores")
+    pitch = round_up(tokens, lanes.count)
+    packed = k.scratch(FLOAT, [pitch, depth], "packed")
+    scores = k.scratch(FLOAT, [tile.rows, pitch], "scores")
     shares = k.scratch(FLOAT, [tile.rows], "shares")
     panel = round_up(tile.columns, lanes.count)
+    # A shallow head makes a tile of one vector, which would spend its time on loads.
+    key_panel = panel * (2 if panel == lanes.count and 2 * tile.rows + 3 <= lanes.registers else 1)
     current = k.let("int", "current", -1)
 
     def block(rows: int) -> None:
         query = total(k.reads(q, "q"), q.at(batch, head, first))
-        for column, width in k.pieces("column", tokens, panel):
+        for column, width in k.pieces("column", tokens, key_panel):
             part = Tile(dot, rows, width)
             sums = part.start(k)
             starts = [total(query, i * q.strides[2]) for i in range(rows)]
@@ -123,20 +134,21 @@ def attention(machine: Machine, heads: Heads, scale: float) -> Kernel:
                 if mask := heads.mask:
                     place = total(mask.at(batch, head, total(first, i)), times(at, mask.strides[3]))
                     score += f" + {lanes.read(k, mask, place, lanes_used)}"
-                k.line(lanes.store(FLOAT, scores, total(i * tokens, at), score, lanes_used))
+                k.line(lanes.store(FLOAT, scores, total(i * pitch, at), score))
+        row = Row(k, lanes, tokens)
         with k.loop("r", rows) as r:
-            row, line = (
-                Row(k, lanes, tokens),
-                k.let("float *", "line", total(scores, times(r, tokens))),
-            )
+            line = k.let("float *", "line", total(scores, times(r, pitch)))
             best = row.fold("best", "max", row.reader(line))
-            total_ = row.exponentials(line, f"{best} == -INFINITY ? 0 : {best}", line)
+            k.line(f"{shares}[{r}] = {best} == -INFINITY ? 0 : {best};")
+        with k.loop("r", rows) as r:
+            line = k.let("float *", "line", total(scores, times(r, pitch)))
+            total_ = row.exponentials(line, f"{shares}[{r}]", line)
             k.line(f"{shares}[{r}] = {total_} == 0 ? 0 : 1 / {total_};")
         for column, width in k.pieces("column", v.shape[3], panel):
             part = Tile(dot, rows, width)
             sums = part.start(k)
             values = total(k.reads(v, "v"), v.at(batch, shared, 0), column)
-            starts = [total(scores, i * tokens) for i in range(rows)]
+            starts = [total(scores, i * pitch) for i in range(rows)]
             part.multiply(k, sums, starts, [(tokens, 1)], values, pitch=v.strides[2])
             for i, j, at, lanes_used in _cells(part, column):
                 place = total(heads.output.at(batch, head, total(first, i)), at)
@@ -152,7 +164,7 @@ def attention(machine: Machine, heads: Heads, scale: float) -> Kernel:
         wanted = total(times(batch, keys.shape[1]), shared)
         with k.block(f"if ({current} != {wanted})"):
             k.line(f"{current} = {wanted};")
-            for column, width in k.pieces("column", tokens, panel):
+            for column, width in k.pieces("column", tokens, key_panel):
                 start = total(k.reads(keys, "keys"), keys.at(batch, shared, column))
                 to = total(packed, times(column, depth))
                 _pack_panel(k, Tile(dot, 1, width), keys.transposed([0, 1, 3, 2]), start, to)

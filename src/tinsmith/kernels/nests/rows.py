@@ -1,10 +1,11 @@
 """Kernels that take statistics along an axis: softmax, norms, sums, and quantization by rows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
-from tinsmith.kernels.code import Index, ceil_div, offset, round_up, times, total, unflatten
+from tinsmith.kernels.code import Index, ceil_div, least, offset, round_up, times, total, unflatten
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Expression
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
@@ -17,6 +18,8 @@ FLOAT = Element.FLOAT32
 _FOLDS = {"add": ("add", 0.0), "max": ("larger", -math.inf), "min": ("smaller", math.inf)}
 _CHAINS = 4
 """Independent partial results, to hide the latency of an addition."""
+_MOST_ROWS = 16
+_BATCH_ELEMENTS = 2048
 
 
 @dataclass(frozen=True)
@@ -65,9 +68,46 @@ class Row:
         return self.fold("total", "add", term)
 
 
-def _row_pointer(k: KernelBuilder, pointer: str, view: View, row: Index, is_const: bool) -> str:
-    start = total(pointer, offset(row, view.axes[:-1]))
-    return k.let(f"{'const ' * is_const}{view.element.stored} *", "row", start)
+@dataclass(frozen=True)
+class Batch:
+    """A few neighbouring rows. A pass over a short row mostly waits for its own fold, so each pass
+    takes all of these rows, whose waits then overlap."""
+
+    k: KernelBuilder
+    first: Index
+    count: Index
+    capacity: int
+
+    @staticmethod
+    @contextmanager
+    def items(k: KernelBuilder, lanes: Lanes, x: View) -> Iterator["Batch"]:
+        rows = x.size // x.shape[-1]
+        most = _MOST_ROWS if lanes.count > 1 else 1
+        size = max(min(most, _BATCH_ELEMENTS // x.shape[-1], rows), 1)
+        with k.items(ceil_div(rows, size)) as item:
+            first = k.index("first", times(item, size))
+            count = least(f"{rows} - {first}", size) if rows % size else size
+            yield Batch(k, first, k.index("count", count), most)
+
+    def scalars(self, hint: str) -> str:
+        """Declares a float for each row."""
+        name = self.k.name(hint)
+        self.k.line(f"float {name}[{self.capacity}] = {{0}};")
+        return name
+
+    def each(self) -> AbstractContextManager[Index]:
+        return self.k.loop("r", self.count)
+
+    def start(self, view: View, row: Index) -> Index:
+        return offset(total(self.first, row), view.axes[:-1])
+
+    def source(self, view: View, row: Index) -> str:
+        start = total(self.k.reads(view), self.start(view, row))
+        return self.k.let(f"const {view.element.stored} *", "row", start)
+
+    def destination(self, view: View, row: Index) -> str:
+        start = total(self.k.writes(view), self.start(view, row))
+        return self.k.let(f"{view.element.stored} *", "row", start)
 
 
 def softmax(machine: Machine, x: View, output: View, log: bool) -> Kernel:
@@ -75,23 +115,20 @@ def softmax(machine: Machine, x: View, output: View, log: bool) -> Kernel:
     row = Row(k, lanes, x.shape[-1])
     if x.axes == output.axes:
         k.may_overlap(output, x)
-    with k.items(x.size // row.length) as item:
-        source = _row_pointer(k, k.reads(x), x, item, True)
-        y = _row_pointer(k, k.writes(output), output, item, False)
-        best = row.fold("best", "max", row.reader(source))
-        total_ = row.exponentials(source, best, None if log else y)
-        factor = row.splat(f"logf({total_})" if log else f"1 / {total_}", "factor")
-        for at, width in k.pieces("i", row.length, lanes.count):
-            value = lanes.load(FLOAT, source if log else y, at, width)
-            k.line(
-                lanes.store(
-                    FLOAT,
-                    y,
-                    at,
-                    f"{value} - {best} - {factor}" if log else f"{value} * {factor}",
-                    width,
-                )
-            )
+    with Batch.items(k, lanes, x) as batch:
+        bests, factors = batch.scalars("bests"), batch.scalars("factors")
+        with batch.each() as r:
+            k.line(f"{bests}[{r}] = {row.fold('best', 'max', row.reader(batch.source(x, r)))};")
+        with batch.each() as r:
+            y = None if log else batch.destination(output, r)
+            total_ = row.exponentials(batch.source(x, r), f"{bests}[{r}]", y)
+            k.line(f"{factors}[{r}] = {f'logf({total_})' if log else f'1 / {total_}'};")
+        with batch.each() as r:
+            y, factor = batch.destination(output, r), row.splat(f"{factors}[{r}]", "factor")
+            read = row.reader(batch.source(x, r) if log else y)
+            rest = f"- {bests}[{r}] - {factor}" if log else f"* {factor}"
+            for at, width in k.pieces("i", row.length, lanes.count):
+                k.line(lanes.store(FLOAT, y, at, f"{read(at, width)} {rest}", width))
     return k.finish(16 * x.size)
 
 
@@ -103,27 +140,31 @@ def normalize(
     row = Row(k, lanes, x.shape[-1])
     if x.axes == output.axes and output.element is FLOAT:
         k.may_overlap(output, x)
-    with k.items(x.size // row.length) as item:
-        read = row.reader(_row_pointer(k, k.reads(x), x, item, True))
-        mean = (
-            row.splat(f"{row.fold('total', 'add', read)} / {row.length}", "mean")
-            if centered
-            else ""
-        )
 
-        def deviation(at: Index, width: int) -> str:
-            return row.let(f"{read(at, width)} - {mean}" if centered else read(at, width))
+    def deviations(r: Index) -> Callable[[Index, int], str]:
+        read = row.reader(batch.source(x, r))
+        less = f" - {row.splat(f'{means}[{r}]', 'mean')}" if centered else ""
+        return lambda at, width: row.let(read(at, width) + less)
 
-        squares = row.fold("squares", "add", lambda at, n: "{0} * {0}".format(deviation(at, n)))
-        factor = row.splat(
-            f"1 / sqrtf({squares} / {row.length} + {FLOAT.literal(epsilon)})", "factor"
-        )
-        starts = {v: k.index("at", offset(item, v.axes[:-1])) for v in (output, *epilogue.views)}
-        for at, width in k.pieces("i", row.length, lanes.count):
-            places = {v: total(start, times(at, v.strides[-1])) for v, start in starts.items()}
-            lanes.assign(
-                k, output, epilogue, places.__getitem__, width, f"{deviation(at, width)} * {factor}"
-            )
+    with Batch.items(k, lanes, x) as batch:
+        means, factors = batch.scalars("means") if centered else "", batch.scalars("factors")
+        if centered:
+            with batch.each() as r:
+                total_ = row.fold("total", "add", row.reader(batch.source(x, r)))
+                k.line(f"{means}[{r}] = {total_} / {row.length};")
+        with batch.each() as r:
+            deviation = deviations(r)
+            squares = row.fold("squares", "add", lambda at, n: "{0} * {0}".format(deviation(at, n)))
+            k.line(f"{factors}[{r}] = {squares} / {row.length} + {FLOAT.literal(epsilon)};")
+        with batch.each() as r:
+            k.line(f"{factors}[{r}] = 1 / sqrtf({factors}[{r}]);")
+        with batch.each() as r:
+            deviation, factor = deviations(r), row.splat(f"{factors}[{r}]", "factor")
+            starts = {v: k.index("at", batch.start(v, r)) for v in (output, *epilogue.views)}
+            for at, width in k.pieces("i", row.length, lanes.count):
+                places = {v: total(start, times(at, v.strides[-1])) for v, start in starts.items()}
+                value = f"{deviation(at, width)} * {factor}"
+                lanes.assign(k, output, epilogue, places.__getitem__, width, value)
     return k.finish(8 * x.size)
 
 
@@ -189,36 +230,36 @@ def quantize_rows(dot: Dot, x: View, least_scale: float) -> QuantizedRows:
     codes = View.fresh(dot.activations, [*outer, round_up(length, dot.depth)])
     scales = View.fresh(FLOAT, [*outer, 1])
     zeros = None if dot.activations is Element.INT16 else View.fresh(Element.INT32, [*outer, 1])
-    with k.items(x.size // length) as item:
-        read = row.reader(_row_pointer(k, k.reads(x), x, item, True))
-        y = _row_pointer(k, k.writes(codes), codes, item, False)
-        low = k.let("const float", "low", f"fminf({row.fold('least', 'min', read)}, 0)")
-        high = k.let("const float", "high", f"fmaxf({row.fold('most', 'max', read)}, 0)")
-        scale = k.let(
-            "const float", "scale", f"fmaxf(({high} - {low}) / 255, {FLOAT.literal(least_scale)})"
-        )
-        zero = k.let("const float", "zero", f"fminf(rintf(-{low} * (1 / {scale})), 255)")
-        inverse, top = row.splat(f"1 / {scale}", "inverse"), row.splat(f"255 - {zero}", "top")
-        shift = (
-            k.let("const int", "shift", f"(int){zero} + {dot.activations.limits[0]}")
-            if zeros
-            else ""
-        )
-        lanes_shift = lanes.splat(Element.INT32, shift) if shift else ""
+    with Batch.items(k, lanes, x) as batch:
+        steps, bottoms = batch.scalars("steps"), batch.scalars("bottoms")
+        with batch.each() as r:
+            read = row.reader(batch.source(x, r))
+            least_, most = row.fold("least", "min", read), row.fold("most", "max", read)
+            k.line(f"{bottoms}[{r}] = {least_} < 0 ? {least_} : 0;")
+            k.line(f"{steps}[{r}] = (({most} > 0 ? {most} : 0) - {bottoms}[{r}]) / 255;")
+        with batch.each() as r:
+            floor, step = FLOAT.literal(least_scale), f"{steps}[{r}]"
+            k.line(f"{step} = {step} > {floor} ? {step} : {floor};")
+            zero = k.let("const float", "zero", f"rintf(-{bottoms}[{r}] * (1 / {step}))")
+            k.line(f"{bottoms}[{r}] = {zero} < 255 ? {zero} : 255;")
+        with batch.each() as r:
+            read, y = row.reader(batch.source(x, r)), batch.destination(codes, r)
+            inverse = row.splat(f"1 / {steps}[{r}]", "inverse")
+            top, here = row.splat(f"255 - {bottoms}[{r}]", "top"), total(batch.first, r)
+            shift = ""
+            if zeros:
+                stored = f"{k.writes(zeros, 'zeros')}[{here}]"
+                k.line(f"{stored} = (int){bottoms}[{r}] + {dot.activations.limits[0]};")
+                integers = f"const {lanes.type(Element.INT32)}"
+                shift = f" + {k.let(integers, 'shift', lanes.splat(Element.INT32, stored))}"
 
-        def encode(at: Index, width: int) -> str:
-            value = row.let(read(at, width))
-            steps = row.let(lanes.call("smaller", FLOAT, row.let(f"{value} * {inverse}"), top))
-            code = lanes.call("nearest", FLOAT, steps)
-            k.line(
-                lanes.store(
-                    dot.activations, y, at, f"{code} + {lanes_shift}" if shift else code, width
-                )
-            )
-            return f"{value} * 0.0f"
+            def encode(at: Index, width: int) -> str:
+                value = row.let(read(at, width))
+                level = row.let(lanes.call("smaller", FLOAT, row.let(f"{value} * {inverse}"), top))
+                code = lanes.call("nearest", FLOAT, level) + shift
+                k.line(lanes.store(dot.activations, y, at, code, width))
+                return f"{value} * 0.0f"
 
-        poison = row.fold("poison", "add", encode)
-        k.line(f"{k.writes(scales, 'scales')}[{item}] = {scale} + {poison};")
-        if zeros:
-            k.line(f"{k.writes(zeros, 'zeros')}[{item}] = {shift};")
+            poison = row.fold("poison", "add", encode)
+            k.line(f"{k.writes(scales, 'scales')}[{here}] = {steps}[{r}] + {poison};")
     return QuantizedRows(k.finish(8 * x.size), codes, scales, zeros)
