@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tinsmith.backends.c import custom, general, micro, products, statistics
+from tinsmith.backends.c import custom, general, micro, products, statistics, tied
 from tinsmith.backends.c.executable import CExecutable
 from tinsmith.backends.c.layer import Selector
 from tinsmith.backends.c.native import NativeExecutable
@@ -101,4 +101,4 @@ def _plan_lowered(graph: Graph, machine: Machine, selectors: Sequence[Selector])
         lambda node: any(s.has_epilogue and s.takes(node) for s in selectors),
         lambda node: width(node, machine),
     )
-    return place(fused, schedule(fused, machine, selectors), machine)
+    return place(fused, schedule(fused, machine, (tied.selector(fused), *selectors)), machine)

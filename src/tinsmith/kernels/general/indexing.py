@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
-from tinsmith.kernels.code import Axes, Index, coalesce, offset, total
+from tinsmith.kernels.code import Axes, Index, coalesce, least, offset, round_up, times, total
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.general.lines import line, line_count, place_in_line
 from tinsmith.kernels.kernel import Failure, Kernel, KernelBuilder
 from tinsmith.kernels.scalar import SCALAR
-from tinsmith.kernels.view import View
+from tinsmith.kernels.view import Array, View
 
 
 def _index(k: KernelBuilder, indices: View, place: Index) -> str:
@@ -72,6 +73,38 @@ def take(x: View, indices: View, output: View, axis: int, wrap: bool) -> Kernel:
             with k.loop("i", length) as i:
                 value = f"{source}[{total(read, offset(i, from_axes))}]"
                 k.line(f"{target}[{total(write, offset(i, to_axes))}] = {value};")
+    return k.finish(cost=output.size)
+
+
+@dataclass(frozen=True)
+class Panels:
+    """A table of `rows`, packed for a product: each panel is `[steps, width, depth]`.
+
+    The last panel may be narrower.
+    """
+
+    data: Array
+    rows: int
+    width: int
+    depth: int
+
+
+def take_packed(table: Panels, indices: View, output: View, wrap: bool) -> Kernel:
+    k = KernelBuilder("take")
+    source, target = k.constant(table.data), k.writes(output)
+    length, depth = output.shape[-1], table.depth
+    pitch = round_up(length, depth)
+    with k.items(indices.size) as number:
+        place = offset(number, indices.axes)
+        _check(k, indices, place, table.rows, wrap)
+        row = k.index("row", _position(k, indices, place, table.rows, wrap))
+        first = k.index("first", f"{row} / {table.width} * {table.width}")
+        width = k.index("width", least(table.width, f"{table.data.size // pitch} - {first}"))
+        start = k.index("start", f"{first} * {pitch} + ({row} - {first}) * {depth}")
+        with k.loop("i", length) as i:
+            at = f"{start} + {i} / {depth} * {depth} * {width} + {i} % {depth}"
+            value = SCALAR.load(Element.of(table.data.dtype), source, at)
+            k.line(SCALAR.store(output.element, target, total(times(number, length), i), value))
     return k.finish(cost=output.size)
 
 

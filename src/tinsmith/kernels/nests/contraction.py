@@ -11,6 +11,7 @@ from tinsmith.kernels.code import round_up
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Accumulator, Expression, apply, cast, load
 from tinsmith.kernels.kernel import Kernel
+from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import elementwise
 from tinsmith.kernels.nests.dot import Dot
@@ -65,10 +66,12 @@ class Contraction:
 
     def dot(self, machine: Machine) -> Dot:
         lanes = machine.lanes_for(self.epilogue)
-        stored = Element.of(self.weights.dtype)
-        if lanes.count > 1 and stored is Element.FLOAT32 and _fits_half(self.weights):
-            stored = Element.FLOAT16
-        return Dot.best(lanes, self.x.element, stored, self.sums)
+        return Dot.best(lanes, self.x.element, stored_element(lanes, self.weights), self.sums)
+
+
+def stored_element(lanes: Lanes, weights: Array) -> Element:
+    is_halved = lanes.count > 1 and weights.dtype == np.float32 and _fits_half(weights)
+    return Element.FLOAT16 if is_halved else Element.of(weights.dtype)
 
 
 def _fits_half(weights: Array) -> bool:

@@ -64,6 +64,12 @@ def convolution(machine: Machine, layer: Contraction, window: Window) -> list[Ke
     return [*kernels, _product("conv", machine, layer, dot, weights, x, rows, runs, True)]
 
 
+def tile_for(machine: Machine, dot: Dot, height: int, columns: int) -> Tile:
+    """Its width decides how the weights are packed."""
+    tile = Tile.best(dot, _TYPICAL_ROWS if machine.shares_weights else height, columns)
+    return replace(tile, rows=min(tile.rows, height))
+
+
 def _product(
     kind: str,
     machine: Machine,
@@ -86,8 +92,7 @@ def _product(
         weights = np.pad(weights, [(0, 0)] * (weights.ndim - 1) + [(0, run - weights.shape[-1])])
     weights = weights.reshape(groups, columns, -1)
     depth = [*depth[:-1], (run, depth[-1][1] if is_ready else 1)]
-    tile = Tile.best(dot, _TYPICAL_ROWS if machine.shares_weights else height, columns)
-    tile = replace(tile, rows=min(tile.rows, height))
+    tile = tile_for(machine, dot, height, columns)
     panel_columns = tile.pitch // dot.depth
     packed = dot.pack(weights, panel_columns)
     bias = layer.folded_bias(dot.offset).reshape(groups, columns)

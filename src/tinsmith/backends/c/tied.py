@@ -1,0 +1,54 @@
+"""An embedding that is also a linear layer's weights is stored once, as that layer packs it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tinsmith.backends.c.layer import Layer, Selector, lead_node, selects
+from tinsmith.backends.c.tensors import anything
+from tinsmith.ir import Array, DType, Graph, Node, Op
+from tinsmith.kernels.element import Element
+from tinsmith.kernels.general import indexing
+from tinsmith.kernels.kernel import Kernel
+from tinsmith.kernels.nests import gemm
+from tinsmith.kernels.nests.contraction import stored_element
+from tinsmith.kernels.nests.dot import Dot
+from tinsmith.ops.contraction import Linear
+from tinsmith.ops.indexing import Take
+from tinsmith.ops.quantized.dynamic import DynamicLinear
+
+
+def selector(graph: Graph) -> Selector:
+    """The two packings are equal in content, which is how the blob comes to hold only one."""
+    products = list(filter(_packs_for_gemm, map(lead_node, graph.nodes)))
+
+    @selects(Take, when=lambda node: node.op.axis == 0 and node.inputs[0].data is not None)
+    def look_up(layer: Layer[Take]) -> Sequence[Kernel] | None:
+        table, lanes = layer.constant(0), layer.machine.lanes
+        product = next((p for p in products if np.array_equal(table, _weights(p))), None)
+        if product is None or (table.dtype.kind == "f") != isinstance(product.op, Linear):
+            return None
+        weights = _weights(product)
+        if isinstance(product.op, Linear):
+            dot = Dot.best(lanes, Element.FLOAT32, stored_element(lanes, weights), Element.FLOAT32)
+        else:
+            dot = Dot.best(lanes, Element.INT8, Element.INT8, Element.INT32)
+        tile = gemm.tile_for(layer.machine, dot, product.output.type.size // len(table), len(table))
+        panel = tile.pitch // dot.depth
+        packed = dot.pack(np.pad(weights, [(0, 0), (0, -table.shape[1] % dot.depth)]), panel)
+        panels = indexing.Panels(packed, len(table), panel, dot.depth)
+        indices, output = layer.input(1, anything), layer.output()
+        return [indexing.take_packed(panels, indices, output, layer.op.wrap)]
+
+    return look_up
+
+
+def _packs_for_gemm(node: Node[Op]) -> bool:
+    is_float = isinstance(node.op, Linear) and node.inputs[0].dtype is DType.FLOAT32
+    is_product = is_float or isinstance(node.op, DynamicLinear)
+    return is_product and node.inputs[1].data is not None and node.output.type.size > 0
+
+
+def _weights(product: Node[Op]) -> Array:
+    assert product.inputs[1].data is not None
+    return product.inputs[1].data
