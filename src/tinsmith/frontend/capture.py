@@ -116,6 +116,11 @@ def _why_not_exported(error: Exception) -> str:
             " time.\nCompute both sides and choose with torch.where, or use torch.cond.\n"
             "To write at a computed index, give the index one axis."
         )
+    if found := re.search(r"Found <class '[\w.]*?(\w*Cache)'> in output", str(error)):
+        return (
+            f"the model returns a {found[1]}, and a compiled model returns only tensors.\n"
+            "Pass use_cache=False, or keep a StaticCache in a module around the model."
+        )
     return (
         f"torch.export cannot capture the model ({summary(error)})\n"
         "Take and return only tensors, in tuples, lists or dicts, and keep state in buffers."

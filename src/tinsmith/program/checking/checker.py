@@ -9,12 +9,13 @@ import numpy as np
 from tinsmith.backends.interface import Executable
 from tinsmith.errors import MismatchError
 from tinsmith.ir import Array, Graph, Interpreter
+from tinsmith.ops.reduction import ArgReduce, TopK
 from tinsmith.passes.simplify import simplify
 from tinsmith.program.build import build
 from tinsmith.program.checking import locate
-from tinsmith.program.checking.comparison import sqnr_db
+from tinsmith.program.checking.comparison import sqnr_db, without_jumps
 from tinsmith.program.checking.findings import Fault, Stage
-from tinsmith.program.checking.judge import Difference, first_difference
+from tinsmith.program.checking.judge import Difference, first_difference, tolerance_of
 from tinsmith.program.checking.runs import Steps, has_codes, leading_to, run_steps
 from tinsmith.program.model import Model, worst
 from tinsmith.program.sources import TRACING
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 ONLY_THE_INTERPRETER = "only the interpreter, since this machine cannot run the target"
 _OWN_ROUNDING_DB = 6
+_UNFLIPPED_DB = 70
+_TIE_NOTE = "a near tie went another way than in PyTorch, and the SQNR leaves out what it moved"
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Outcome:
 
     output_sqnr_db: tuple[float | None, ...]
     fault: Fault | None
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,9 @@ class Checker:
             # The quantizer's figures are on real data, but know nothing of a target's own rounding.
             if self.is_lossless or self.executable.tolerance_db or not accuracy.output_sqnr_db:
                 accuracy = replace(accuracy, output_sqnr_db=figures)
-        return replace(self.model, accuracy=accuracy)
+        notes = (*self.model.signature.notes, *outcome.notes)
+        signature = replace(self.model.signature, notes=notes)
+        return replace(self.model, accuracy=accuracy, signature=signature)
 
     def repeated(self, inputs: Sequence[Array]) -> Steps:
         """The inputs twice where there is state, since only a second run shows its update."""
@@ -103,7 +109,7 @@ class Checker:
         if self.is_lossless:
             overall = first_difference(graph, steps, eager, actual, self.executable.tolerance_db)
             if overall is None:
-                return Outcome(figures, None)
+                return self._passed(figures, eager, actual)
         fault = self._float_fault(source, steps, eager)
         fault = fault or self._target_fault(stage, steps, actual, eager)
         if fault is None and overall:
@@ -126,6 +132,18 @@ class Checker:
         assert self.source is not None
         pairs = zip(self.source.eager(steps), _interpreted(self.model.graph, steps), strict=True)
         return int(np.argmin([worst(self._figures([e], [a])) or 0 for e, a in pairs]))
+
+    def _passed(self, figures: tuple[float | None, ...], eager: Steps, actual: Steps) -> Outcome:
+        """Of a float model that is right. Rows that a near tie swapped are not noise."""
+        graph, least = self.model.graph, worst(figures)
+        decides = any(isinstance(node.op, TopK | ArgReduce) for node in graph.nodes)
+        if not decides or least is None or least >= _UNFLIPPED_DB or self.executable.tolerance_db:
+            return Outcome(figures, None)
+        settled = [
+            [without_jumps(*pair, tolerance_of(graph)) for pair in zip(*step, strict=True)]
+            for step in zip(eager, actual, strict=True)
+        ]
+        return Outcome(self._figures(eager, settled), None, (_TIE_NOTE,))
 
     def _float_fault(self, source: Source, steps: Steps, eager: Steps) -> Fault | None:
         simplified, graph = source.simplified, source.imported.graph

@@ -65,6 +65,15 @@ def difference(
     return _described(expected, actual, wrong)
 
 
+def without_jumps(expected: Array, actual: Array, tolerance: Tolerance) -> Array:
+    """`actual`, with the expected float wherever it is further off than rounding puts it."""
+    if expected.dtype.kind != "f":
+        return actual
+    with np.errstate(all="ignore"):
+        error = np.abs(expected.astype(np.float64) - actual)
+    return np.where(error <= _allowance(expected, tolerance, None), actual, expected)
+
+
 def _equal(expected: Array, actual: Array) -> Array:
     return np.asarray((expected == actual) | ((expected != expected) & (actual != actual)))
 
