@@ -2,13 +2,16 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
 from tinsmith.cli import options
 from tinsmith.cli.output import show
 from tinsmith.files import write_file
+
+if TYPE_CHECKING:
+    from tinsmith.sweep.search import Findings
 
 
 def sweep(
@@ -30,24 +33,42 @@ def sweep(
 ) -> None:
     """Compare with PyTorch on random models, and shrink failures.
 
+    An interrupt ends it with what it has found so far.
+
     \b
     Example:
       tinsmith sweep --target cortex-m4 --precision int8 --cases 200
     """
     from tinsmith.sweep import search
 
-    found = search.sweep(target or ["host"], precision, cases, seed, only or (), threads)
-    lines = []
-    for each in found:
-        lines.append(
-            f"{each.target}, {precision}: {each.right} right, {len(each.refusals)} refused,"
-            f" {len(each.failures)} failed, on {each.checked_on}"
-        )
-        lines += [f"  refused {n}: {why}" for why, n in Counter(each.refusals).most_common()]
-        for index, failure in enumerate(each.failures):
-            path = folder / f"{each.target}_{precision}_{seed}_{index}.py"
-            write_file(path, failure.script)
-            lines += [f"\n{', '.join(failure.steps)}: {failure.message}", f"  Run: {path}\n"]
-    show("\n".join(lines), found, as_json)
+    found: list[Findings] = []
+
+    def keep(so_far: list["Findings"]) -> None:
+        found[:] = so_far
+        for each in found:
+            for index, failure in enumerate(each.failures):
+                write_file(folder / _script_name(each, seed, index), failure.script)
+
+    try:
+        search.sweep(target or ["host"], precision, cases, seed, only or (), threads, so_far=keep)
+    finally:
+        if found:
+            show("\n".join(_text(each, folder, seed) for each in found), found, as_json)
     if any(each.failures for each in found):
         raise Exit(1)
+
+
+def _script_name(found: "Findings", seed: int, index: int) -> str:
+    return f"{found.target}_{found.precision}_{seed}_{index}.py"
+
+
+def _text(found: "Findings", folder: Path, seed: int) -> str:
+    lines = [
+        f"{found.target}, {found.precision}: {found.right} right, {len(found.refusals)} refused,"
+        f" {len(found.failures)} failed, on {found.checked_on}"
+    ]
+    lines += [f"  refused {n}: {why}" for why, n in Counter(found.refusals).most_common()]
+    for index, failure in enumerate(found.failures):
+        script = folder / _script_name(found, seed, index)
+        lines += [f"\n{', '.join(failure.steps)}: {failure.message}", f"  Run: python {script}\n"]
+    return "\n".join(lines)

@@ -128,7 +128,7 @@ class Case:
     def simpler(self) -> Iterator["Case"]:
         """Cases like this one: with one step alone, without one, or with a simpler setting."""
         steps, given = self.steps, self.input_choices
-        variants = [(given, (step,)) for step in steps]
+        variants: list[tuple[Choices, Sequence[Step]]] = [(given, (step,)) for step in steps]
         variants += [(given, steps[:i] + steps[i + 1 :]) for i in reversed(range(len(steps)))]
         for index, step in enumerate(steps):
             for choices in _lowered(step.choices):

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -49,8 +49,12 @@ def sweep(
     only: Sequence[str] = (),
     threads: int = 1,
     most_failures: int = 3,
+    so_far: Callable[[list[Findings]], None] = lambda found: None,
 ) -> list[Findings]:
-    """Tries the same `count` random models on each target, until it has `most_failures`."""
+    """Tries the same `count` random models on each target, until it has `most_failures`.
+
+    `so_far` gets the findings after each batch, so that a long sweep can be cut short.
+    """
     if unknown := sorted(set(only) - STEPS.keys()):
         raise InputError(f"There is no step {unknown[0]!r}.\n  The steps are {', '.join(STEPS)}.")
     for name in target_names:
@@ -66,6 +70,7 @@ def sweep(
                     failed = _Search(trial, findings.target).record(batch, findings, most_failures)
                     # One fault of the front end would otherwise be found again on every target.
                     batch = [case for case in batch if case not in failed]
+                    so_far(found)
     return found
 
 

@@ -184,7 +184,8 @@ def gate(pick: Pick, shape: Shape) -> Line:
     squeezed = f"x * F.hardsigmoid(x.mean({spatial}, keepdim=True))"
     halves = f"x.chunk(2, {axis})[0] * F.silu(x.chunk(2, {axis})[1])"
     forms = f"F.glu(x, {axis})", squeezed, halves, f"F.normalize(x, dim={axis})"
-    return pick(*map(Line, forms), _module(f"PReLU({pick(1, shape[1])})"))
+    line: Line = pick(*map(Line, forms), _module(f"PReLU({pick(1, shape[1])})"))
+    return line
 
 
 @_smooth

@@ -56,7 +56,7 @@ def write(path: Path, outputs: Mapping[str, Array]) -> None:
     arrays = {name: np.asarray(x, order="C") for name, x in outputs.items()}
     with files.replacing(path) as draft, draft.open("wb") as file:
         if suffix == ".npy":
-            np.save(file, *arrays.values())
+            np.save(file, next(iter(arrays.values())))
         elif suffix == ".npz":
             # np.savez takes names as keywords, so it cannot save an output named "file".
             with zipfile.ZipFile(file, "w") as archive:
