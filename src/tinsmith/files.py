@@ -1,10 +1,11 @@
 """Atomic writes: an interrupt or a full disk leaves what was there before."""
 
+import fcntl
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
@@ -13,13 +14,22 @@ from tinsmith.errors import InputError
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
+def require_writable(path: PathLike) -> None:
+    """Refuses a file that plainly cannot be written, so that a caller can ask before long work."""
+    destination = Path(path).resolve()
+    if destination.exists() and not destination.is_file():
+        raise InputError(f"cannot write {path}: it exists, and is not a file")
+    folder = next(parent for parent in destination.parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"cannot write {path}: {folder} is no folder that you may write in")
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Gives a path to write a file at. The file moves to `path` only if the block succeeds."""
+    require_writable(path)
     destination = Path(path).resolve()
     with _staging(destination.parent, path) as stage:
-        if destination.exists() and not destination.is_file():
-            raise InputError(f"cannot write {path}: it exists, and is not a file")
         draft = stage / destination.name
         yield draft
         _flush(draft)
@@ -40,15 +50,36 @@ def write_folder(path: PathLike, files: Mapping[str, bytes]) -> None:
         raise InputError(f"cannot write {path}: it exists, and is not a folder")
     with _staging(folder if exists else folder.parent, path) as stage:
         for name, content in files.items():
+            require_writable(folder / name)
             (stage / name).parent.mkdir(parents=True, exist_ok=True)
             (stage / name).write_bytes(content)
             _flush(stage / name)
-        if not folder.exists():
-            stage.rename(folder)
-            return
-        for name in files:
+        folder.mkdir(exist_ok=True)
+        with _locked(folder):
+            try:
+                _move_in(stage, folder, files)
+            except KeyboardInterrupt:  # Half of each version would be worse than either.
+                _move_in(stage, folder, files)
+                raise
+
+
+def _move_in(stage: Path, folder: Path, names: Collection[str]) -> None:
+    for name in names:
+        if (stage / name).exists():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (stage / name).replace(folder / name)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Locks the folder itself, which leaves no file behind. Some network disks cannot."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager

@@ -66,7 +66,7 @@ def inspect(
     from tinsmith.program.program import model_of
     from tinsmith.program.rendering import page, text
 
-    options.require_distinct(html, model)
+    options.check_output(html, model)
     program = options.program(model, entry, target)
     report = program.report
     sections = [str(report), report.warning]

@@ -71,7 +71,7 @@ def compile(
     output = output or source.parent / f"{source.stem}.tin"
     paths = _calibration_paths(calibration or [], entry or [])
     examples = (Path(text.partition("=")[2]) for text in entry or () if "=" in text)
-    options.require_distinct(output, source, *paths.values(), *examples)
+    options.check_output(output, source, *paths.values(), *examples)
     data = {name: options.data(path, mean, std, image_size) for name, path in paths.items()}
     settings = options.pairs("--target-option", target_option or [])
     with chatter_aside():

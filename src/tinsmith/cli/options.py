@@ -9,6 +9,7 @@ import typer
 
 import tinsmith
 from tinsmith.errors import InputError
+from tinsmith.files import require_writable
 
 _IMAGES = "For a folder of images: "
 
@@ -100,9 +101,13 @@ def entry_points(texts: list[str], examples: Any) -> dict[str, Any]:
     return found
 
 
-def require_distinct(output: Path | None, *inputs: Path | None) -> None:
-    if output and any(path and path.resolve() == output.resolve() for path in inputs):
+def check_output(output: Path | None, *inputs: Path | None) -> None:
+    """Before the work, and not after it."""
+    if output is None:
+        return
+    if any(path and path.resolve() == output.resolve() for path in inputs):
         raise InputError(f"{output} is an input of this command, and would be overwritten")
+    require_writable(output)
 
 
 def _numbers(option: str, text: str) -> list[float]:

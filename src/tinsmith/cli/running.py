@@ -34,7 +34,7 @@ def run(
     """
     from tinsmith.program.data import results
 
-    options.require_distinct(output, model, inputs)
+    options.check_output(output, model, inputs)
     data = options.data(inputs, mean, std, image_size)
     program = options.program(model, entry, target, threads)
     if output:
