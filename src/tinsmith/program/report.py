@@ -35,6 +35,10 @@ class Loss:
     sqnr_db: float
     layer: Culprit
 
+    @property
+    def is_severe(self) -> bool:
+        return self.sqnr_db < LEAST_GOOD_SQNR_DB
+
     def __str__(self) -> str:
         return f"{self.sqnr_db:.1f} dB in {self.layer}"
 

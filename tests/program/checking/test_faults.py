@@ -1,6 +1,7 @@
 """A fault that is planted in each stage is found, with its layer."""
 
 import dataclasses
+import re
 from collections import OrderedDict
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import nn
 import tinsmith
 from tests.support.programs import (
     Accumulator,
+    Shout,
     classifier,
     compiled_classifier,
     pictures,
@@ -40,10 +42,11 @@ def reverse_the_weights_of_mix(b, node, inputs):
     return None
 
 
-def test_a_module_that_exports_differently():
+@pytest.mark.parametrize("exported", [lambda x: 2 * x, lambda x: x])
+def test_a_module_that_exports_differently(exported):
     class TwoFaced(nn.Module):
         def forward(self, x):
-            return x * (2 if torch.compiler.is_exporting() else 3)
+            return exported(x) if torch.compiler.is_exporting() else 3 * x
 
     model = classifier()
     model.gate = TwoFaced().eval()
@@ -112,7 +115,7 @@ def test_generated_inputs_find_what_the_example_hides():
 def test_a_layer_that_changed_since_the_compile(precision):
     program, model = compiled_classifier(precision), classifier()
     assert program.verify(model, pictures(3, seed=7)).passed
-    model.mix.weight.neg_()
+    model.mix.weight.mul_(1.06)
     fault = program.verify(model).fault
     assert (fault.stage, fault.layer.origin.module) == (Stage.MODEL, "mix")
 
@@ -128,6 +131,14 @@ def test_a_layer_that_quantizes_badly():
     fault = tinsmith.compile(model, (pictures(1),), "host", "int8", pictures(8)).verify(model).fault
     assert fault.stage is Stage.QUANTIZATION
     assert (fault.layer.reads.module, fault.layer.origin.module) == ("shout", "last")
+
+
+def test_a_bad_layer_is_named_even_if_the_outputs_hide_it():
+    model = with_a_bad_layer()
+    model.append(Shout(10.0).eval())
+    result = tinsmith.compile(model, (pictures(1),), "host", "int8", pictures(8)).verify(model)
+    assert result.passed
+    assert re.search(r"keeps only .* dB in last .*\n.* from shout", str(result))
 
 
 @pytest.mark.parametrize(("precision", "stage"), [("float32", "model"), ("int8", "quantization")])

@@ -10,7 +10,7 @@ from tests.support.programs import compiled_classifier
 from tests.support.tools import require_program
 from tinsmith.backends.interface import Block, LayerCost, Measurement, Partition
 from tinsmith.ir import Origin
-from tinsmith.program.rendering import charts, page
+from tinsmith.program.rendering import charts, page, text
 from tinsmith.quantize.report import LayerReport
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -61,6 +61,16 @@ def test_the_pictures_mark_the_peak_and_the_worst_layer():
     report, _ = large_report()
     assert charts.arena(report).mark.label.startswith("peak: 500 bytes in blocks.700.")
     assert charts.errors(report.layers, 20).mark.label.startswith("worst: 5.0 dB in blocks.1234.")
+
+
+def test_a_partial_profile_is_not_passed_off_as_the_whole():
+    report, measurement = large_report(800)
+    timed, untimed = LayerCost(Origin(), ("TopK",), 1e-3), LayerCost(Origin(), ("Conv",))
+    partial = Measurement(layers=(untimed, timed))
+    assert "only the CPU's layers" in page.document("", report, partial)
+    assert "only the CPU's layers" not in page.document("", report, measurement)
+    assert "left out" in text.profile(partial)
+    assert "Conv" not in text.profile(partial)
 
 
 def test_a_notebook_gets_the_short_form_with_names_as_text():

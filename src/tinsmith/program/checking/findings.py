@@ -60,10 +60,10 @@ class Saturation:
     samples: int
 
     def __str__(self) -> str:
-        others = f" (and some for {self.samples - 1} more)" if self.samples > 1 else ""
+        others = f", the worst of {self.samples}," if self.samples > 1 else ""
         return (
-            f"{self.share:.0%} of the values saturate the calibrated range for sample {self.sample}"
-            f"{others}, in {self.place}"
+            f"sample {self.sample}{others} saturates the calibrated range with {self.share:.0%} of"
+            f" the values in {self.place}"
         )
 
 
@@ -83,7 +83,7 @@ class Check:
         return "\n".join([*lines, f"  {self.fault}"] if self.fault else lines)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Verification:
     """Is true if every check passed."""
 
@@ -102,6 +102,6 @@ class Verification:
     def __bool__(self) -> bool:
         return self.passed
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         verdict = f"{'Passed' if self.passed else 'FAILED'} on {self.checked_on}."
         return "\n".join([*map(str, self.checks), *self.notes, verdict])

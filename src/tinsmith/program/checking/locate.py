@@ -25,7 +25,7 @@ class Culprit:
     """What the codes of its input cover, in words."""
 
     def __str__(self) -> str:
-        text = f"{self.origin} [{', '.join(self.ops)}]"
+        text = f"{self.origin} [{', '.join(self.ops) or 'no operator in the export'}]"
         if self.reads:
             span = f"spans {self.input_span}, and " if self.input_span else ""
             text += f"\n    Its input {span}comes from {self.reads}"
@@ -84,19 +84,21 @@ def in_export(
     graph: Graph, inputs: Sequence[Array], eager: Iterable[tuple[str, Array]]
 ) -> Culprit | None:
     """The first module whose eager result is none of the values that the graph has for it."""
-    computed: dict[Value, Array] = {}
+    computed = dict(zip(graph.inputs, inputs, strict=True))
     Interpreter(graph).run(inputs, computed.__setitem__)
     tolerance = tolerance_of(graph)
     for module, expected in eager:
+        alike = [value for value in computed if value.shape == expected.shape]
         own = [
-            (node, computed[value])
-            for node in graph.nodes
-            if f"{node.origin.module}.".startswith(f"{module}.")
-            for value in node.outputs
-            if value.shape == expected.shape
+            value
+            for value in alike
+            if value.producer and f"{value.producer.origin.module}.".startswith(f"{module}.")
         ]
-        if own and all(difference(expected, array, tolerance) for _, array in own):
-            return _culprit([own[-1][0]])
+        # A module that the export sees as doing nothing must pass on one of the others' values.
+        candidates = own or (alike if module else [])
+        if candidates and all(difference(expected, computed[v], tolerance) for v in candidates):
+            last = own[-1].producer if own else None
+            return _culprit([last]) if last else Culprit(Origin(module), ())
     return None
 
 

@@ -66,13 +66,17 @@ def verify(checker: Checker, samples: Steps | None, from_device: Steps | None) -
             outcome = checker.check(steps)
             figure = worst(outcome.output_sqnr_db) if checker.is_lossless else None
             checks.append(Check(label, figure, outcome.fault))
-    notes = []
-    if checker.source is None:
-        notes.append("No PyTorch model was given, so only the interpreter was compared with.")
-    elif all(check.fault is None for check in checks) and (changed := checker.changed_layer()):
-        notes.append(f"The model has changed since it was compiled, first in {changed}")
     ran_on = "the device's outputs" if from_device else checker.runs_on
-    return Verification(ran_on, tuple(checks), tuple(notes))
+    return Verification(ran_on, tuple(checks), tuple(_notes(checker, checks)))
+
+
+def _notes(checker: Checker, checks: Sequence[Check]) -> Iterator[str]:
+    if checker.source is None:
+        yield "No PyTorch model was given, so only the interpreter was compared with."
+    if all(check.fault is None for check in checks):
+        if changed := checker.changed_layer():
+            yield f"The model has changed since it was compiled, first in {changed}"
+        yield from (f"Quantization keeps only {x}" for x in losses(checker.model) if x.is_severe)
 
 
 def verify_together(checkers: Sequence[Checker]) -> Verification:
@@ -103,8 +107,17 @@ def _check_data(
         seen = model.accuracy.example_sqnr_db
         is_as_compiled = samples is None and seen is not None and figure > seen - _NOTICED_DB
         judged = calibrated if is_as_compiled and calibrated is not None else figure
-        fault = _inaccuracy(checker, steps, judged)
+        before = seen if samples is None else calibrated
+        if before is not None and figure < before - _NOTICED_DB:
+            fault = _change(checker, f"the SQNR has fallen from {before:.1f} to {figure:.1f} dB")
+        fault = fault or _inaccuracy(checker, steps, judged)
     return Check(label, figure, fault, saturated)
+
+
+def _change(checker: Checker, detail: str) -> Fault | None:
+    """Only a loss makes a change a fault, since another machine may fold weights otherwise."""
+    changed = checker.changed_layer()
+    return Fault(Stage.MODEL, detail, changed) if changed else None
 
 
 def _inaccuracy(checker: Checker, steps: Steps, figure: float) -> Fault | None:
@@ -113,8 +126,8 @@ def _inaccuracy(checker: Checker, steps: Steps, figure: float) -> Fault | None:
     if figure >= least or source is None:
         return None
     detail = f"the SQNR is {figure:.1f} dB, which is below {least:g} dB"
-    if changed := checker.changed_layer():
-        return Fault(Stage.MODEL, detail, changed)
+    if fault := _change(checker, detail):
+        return fault
     known = losses(model)
     # If it was as poor at compile time, the quantizer's own figures are the sharper ones.
     if known and (worst(model.accuracy.output_sqnr_db) or 0) < figure + _NOTICED_DB:

@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 
 from tinsmith.backends.interface import Measurement
+from tinsmith.ir import Origin
 from tinsmith.program.rendering import charts, text
 from tinsmith.program.report import LEAST_GOOD_SQNR_DB, Report, lossiest
 
@@ -19,7 +20,7 @@ def fragment(report: Report) -> str:
 
 def document(title: str, report: Report, measurement: Measurement | None) -> str:
     """The verdict, then memory, error and cost by layer, then the regions."""
-    costs = measurement.layers if measurement else ()
+    costs = text.measured(measurement) if measurement else []
     least_db = LEAST_GOOD_SQNR_DB if report.min_sqnr_db is None else report.min_sqnr_db
     total = sum(map(text.cost_of, costs))
     return _render(
@@ -29,6 +30,7 @@ def document(title: str, report: Report, measurement: Measurement | None) -> str
         measurement=measurement,
         least_db=least_db,
         arena=charts.arena(report),
+        at_peak=_at_peak(report),
         errors=charts.errors(report.layers, least_db),
         costs=charts.costs(costs),
         lossiest=lossiest(report.layers, _TOP_ROWS),
@@ -36,6 +38,16 @@ def document(title: str, report: Report, measurement: Measurement | None) -> str
         total_cost=total,
         top_rows=_TOP_ROWS,
     )
+
+
+def _at_peak(report: Report) -> list[tuple[int, Origin, Origin]]:
+    """The buffers of the peak, the largest first, with the first and last layer that need each."""
+    peak, origins = report.peak_step, [step.origin for step in report.steps]
+    live = (b for b in report.blocks if peak is not None and b.first <= peak <= b.last)
+    return [
+        (block.size, origins[max(block.first, 0)], origins[min(block.last, len(origins) - 1)])
+        for block in sorted(live, key=lambda block: -block.size)
+    ]
 
 
 def _render(template: str, **values: Any) -> str:

@@ -63,7 +63,10 @@ def profile(measurement: Measurement, most: int | None = None) -> str:
         totals.append(("instructions", f"{measurement.instructions:,} executed (not cycles)"))
     if measurement.stack_bytes is not None:
         totals.append(("stack", f"{size(measurement.stack_bytes)}, measured"))
-    whole = sum(map(cost_of, measurement.layers))
+    costs = measured(measurement)
+    if 0 < len(costs) < len(measurement.layers):
+        totals.append(("left out", "the accelerator's layers, which its simulator cannot measure"))
+    whole = sum(map(cost_of, costs))
     if not whole:
         return table(totals) or "This target's simulator measures nothing."
     rows = [
@@ -75,11 +78,15 @@ def profile(measurement: Measurement, most: int | None = None) -> str:
             operators(layer.ops),
             source_of(layer.origin),
         )
-        for layer in sorted(measurement.layers, key=_excess, reverse=True)[:most]
+        for layer in sorted(costs, key=_excess, reverse=True)[:most]
     ]
     figures = ("share", "cost", *(("limit", "lost", "set by") if limits else ()))
     header = (*figures, "layer", "operators", "source")
     return f"{table(totals)}\n\n{table([header, *rows], right=tuple(range(len(figures))))}"
+
+
+def measured(measurement: Measurement) -> list[LayerCost]:
+    return [x for x in measurement.layers if (x.seconds, x.instructions) != (None, None)]
 
 
 def _excess(layer: LayerCost) -> float:
@@ -102,6 +109,8 @@ def decibels(figure: float | None) -> str:
 def duration(seconds: float) -> str:
     if seconds >= 1:
         return f"{seconds:.2f} s"
+    if seconds < 1e-6:
+        return f"{seconds * 1e9:.0f} ns"
     return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
 
 
