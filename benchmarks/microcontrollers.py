@@ -25,6 +25,8 @@ from tinsmith.backends.c.simulated import SimulatedExecutable
 from tinsmith.backends.interface import Executable
 from tinsmith.frontend import import_model
 from tinsmith.ir import Array, Graph, Interpreter
+from tinsmith.passes.layers import multiply_adds
+from tinsmith.passes.prune import prune
 from tinsmith.passes.simplify import simplify
 from tinsmith.quantize.pipeline import quantize
 from tinsmith.quantize.precision import Precision
@@ -92,16 +94,14 @@ def against_the_peer(
     rows, pruned_rows, ratios = [], [], []
     for network in networks:
         peers = baseline[network.name]
-        whole, pruned = (
-            network.measured(SimulatedExecutable(plan_graph(network.graph, target, prunes=prunes)))
-            for prunes in (False, True)
-        )
+        plans = [plan_graph(network.graph, target, prunes=prunes) for prunes in (False, True)]
+        whole, pruned = (network.measured(SimulatedExecutable(plan)) for plan in plans)
         ratios.append(whole["instructions"] / peers["instructions"])
         rows.append([network.name, *with_ratios(whole, peers)])
         if pruned != whole:
-            pruned_rows.append(
-                [f"{network.name}, dead channels dropped", *with_ratios(pruned, peers)]
-            )
+            kept = multiply_adds(prune(network.graph, 4)) / multiply_adds(network.graph)
+            label = f"{network.name}, pruned to {kept:.3f} of its multiply-adds"
+            pruned_rows.append([label, *with_ratios(pruned, peers)])
     mean = ["Geometric mean", f"({statistics.geometric_mean(ratios):.2f})", "", "", ""]
     return table([target.name, *COLUMNS.values()], [*rows, mean, *pruned_rows])
 

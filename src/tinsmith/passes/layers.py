@@ -1,9 +1,11 @@
 """A graph as the passes that save memory see it: in the units that become one kernel each."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tinsmith.ir import Graph, Node, Op, Value
+from tinsmith.ops.contraction import MatMul, Weighted
 from tinsmith.ops.elementwise import Elementwise
 from tinsmith.ops.movement import Broadcast, Reshape, Slice, Transpose
 
@@ -70,6 +72,18 @@ def live_bytes(graph: Graph, layers: Sequence[Layer]) -> list[int]:
         born = sum(stored_bytes(value) for value in layer.outputs if value in deaths)
         live.append(live[-1] + born - freed[step])
     return live
+
+
+def work(node: Node[Op]) -> int:
+    """A node's multiply-adds, with one for each element of any other result."""
+    size = node.outputs[0].type.size
+    if isinstance(node.op, Weighted):
+        return size * math.prod(node.inputs[1].shape[1:])
+    return size * node.inputs[0].shape[-1] if isinstance(node.op, MatMul) else size
+
+
+def multiply_adds(graph: Graph) -> int:
+    return sum(work(node) for node in graph.nodes if isinstance(node.op, Weighted | MatMul))
 
 
 def headroom(graph: Graph) -> dict[Node[Op], int]:

@@ -96,7 +96,9 @@ class Conversion(Builder):
         if isinstance(node.op, Curve):
             return self.inline(node.op.body, *operands)
         if isinstance(node.op, Marker):
-            return (node.op.expand(self, *operands),)
+            result = node.op.expand(self, *operands)
+            assert isinstance(result, Value)
+            return (result,)
         return self.add_multiple(node.op, *operands)
 
     def record(

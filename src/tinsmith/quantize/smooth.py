@@ -37,12 +37,9 @@ def smooth(graph: Graph, samples: Sequence[Sample]) -> Graph:
 
     def rebuild(b: Builder, node: Node[Op], inputs: list[Value]) -> tuple[Value, ...]:
         if node in layers and (gains := _gains(node, channels[node.inputs[0]])) is not None:
-            x = b.add(
-                Gains(),
-                inputs[0],
-                constant(gains.reshape((1,) * (inputs[0].rank - 1) + (-1,)), inputs[0].dtype),
-            )
-            inputs = [x, *scaled_parameters(node, gains, None)]
+            x = inputs[0]
+            row = constant(gains.reshape((1,) * (x.rank - 1) + (-1,)), x.dtype)
+            inputs = [b.add(Gains(), x, row), *scaled_parameters(node, gains, None)]
         return b.add_multiple(node.op, *inputs)
 
     return rebuilt(graph, rebuild)[0]

@@ -32,7 +32,8 @@ def _values(curve: Curve, codes: Array, x: TensorType, out: TensorType | None = 
     """Where the function is undefined, it takes the value next to that. It saturates as `out`."""
     values = trace(curve, (codes - x.zero_point) * scale_of(x))
     if out is not None:
-        values = np.clip(values, *(steps * scale_of(out) for steps in step_limits(out)))
+        low, high = step_limits(out)
+        values = np.clip(values, low * scale_of(out), high * scale_of(out))
     defined = np.isfinite(values)
     return np.interp(codes, codes[defined], values[defined]) if defined.any() else 0.0 * codes
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
 
 from tinsmith.targets.cpu import CpuTarget
 from tinsmith.toolchain import cache, disassembly, process, stack, tools
@@ -102,6 +103,7 @@ def _sizes(
 def routine_at(image: Path, address: int) -> str | None:
     with image.open("rb") as stream:
         for table in ELFFile(stream).iter_sections("SHT_SYMTAB"):
+            assert isinstance(table, SymbolTableSection)
             for symbol in table.iter_symbols():
                 offset = address - (symbol["st_value"] & ~1)  # Thumb code sets the lowest bit.
                 if symbol["st_info"]["type"] == "STT_FUNC" and 0 <= offset < symbol["st_size"]:

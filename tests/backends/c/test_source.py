@@ -96,7 +96,12 @@ def test_equal_kernels_and_equal_weights_are_emitted_once():
     assert plan.weights.size == 4 * (32 * 32 + 32)
 
 
-@pytest.mark.parametrize("name", ["", "2net", "my net", "nét", "../net", "net\n"])
+@pytest.mark.parametrize("name", ["", "2net", "my net", "nét", "../net", "net\n", "int"])
 def test_a_name_must_be_an_identifier(name):
     with pytest.raises(InputError, match="no C identifier"):
         sources(plan_graph(traced(lambda b, x: x, tensor(1)), HOST), name)
+
+
+def test_a_name_may_not_hide_a_header_that_the_sources_include():
+    with pytest.raises(InputError, match=r"<string\.h>"):
+        sources(plan_graph(traced(lambda b, x: x, tensor(1)), HOST), "string")

@@ -21,6 +21,15 @@ from tinsmith.kernels.library import needed
 
 _LARGEST_ARRAY = 1 << 20
 """Larger weights go through `.incbin`, as a compiler needs minutes for a large array."""
+_KEYWORDS = frozenset(
+    re.findall(
+        r"\w+",
+        """auto break case char const continue default do double else enum extern float for goto if
+        inline int long register restrict return short signed sizeof static struct switch typedef
+        union unsigned void volatile while""",
+    )
+)
+_STANDARD_HEADERS = ("limits", "math", "stdbool", "stddef", "stdint", "stdio", "stdlib", "string")
 
 
 def comment(text: str) -> str:
@@ -85,6 +94,10 @@ def check_name(name: str) -> None:
             f"the name {name!r} is no C identifier: use a letter, then up to 63 letters, digits"
             " and underscores"
         )
+    if name in _KEYWORDS:
+        raise InputError(f"the name {name!r} is no C identifier, but a keyword")
+    if name.lower() in _STANDARD_HEADERS:
+        raise InputError(f"the name {name!r} would hide C's own <{name.lower()}.h>: choose another")
 
 
 def sources(plan: Plan, name: str, signature: Signature | None = None) -> dict[str, bytes]:

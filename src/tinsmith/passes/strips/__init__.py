@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from tinsmith.errors import BudgetError
 from tinsmith.ir import Builder, Graph, Origin, Value, verify
 from tinsmith.ops import compose as c
-from tinsmith.ops.contraction import MatMul, Weighted
+from tinsmith.passes.layers import multiply_adds
 from tinsmith.passes.strips.rows import add_strip
-from tinsmith.passes.strips.search import Search, Stage, work
+from tinsmith.passes.strips.search import Search, Stage
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def fit(graph: Graph, budget: int, measure: Callable[[Graph], Usage]) -> Fitted:
         )
     stages = search.stages(limits[low])
     fitted = in_stages(graph, stages)
-    extra = _multiply_adds(fitted) / max(_multiply_adds(graph), 1) - 1
+    extra = multiply_adds(fitted) / max(multiply_adds(graph), 1) - 1
     count = sum(len(stage.layers) for stage in stages if stage.height)
     note = (
         f"To fit {budget:,} bytes instead of {whole.arena_bytes:,}, {count} layers run by strips"
@@ -86,7 +86,3 @@ def in_stages(graph: Graph, stages: Sequence[Stage]) -> Graph:
     staged = b.finish_like(graph, new)
     verify(staged)
     return staged
-
-
-def _multiply_adds(graph: Graph) -> int:
-    return sum(work(node) for node in graph.nodes if isinstance(node.op, Weighted | MatMul))

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tinsmith.ir import Graph, Node, Op, Value
-from tinsmith.ops.contraction import MatMul, Weighted
-from tinsmith.passes.layers import Layer, layers_of, live_bytes, stored_bytes
+from tinsmith.passes.layers import Layer, layers_of, live_bytes, stored_bytes, work
 from tinsmith.passes.strips.rows import has_rows, rows_needed
 
 _MOST_LAYERS = 20
@@ -28,14 +27,6 @@ class Stage:
     @property
     def nodes(self) -> list[Node[Op]]:
         return [node for layer in self.layers for node in layer.nodes]
-
-
-def work(node: Node[Op]) -> int:
-    """A node's multiply-adds, with one for each element of any other result."""
-    size = node.outputs[0].type.size
-    if isinstance(node.op, Weighted):
-        return size * math.prod(node.inputs[1].shape[1:])
-    return size * node.inputs[0].shape[-1] if isinstance(node.op, MatMul) else size
 
 
 class Search:
