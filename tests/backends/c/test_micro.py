@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.boards import assert_same_bits, built, each_of, random_inputs
 from tests.support.random_graphs import CODES, layer, tensor, traced, window
+from tinsmith.backends.c import plan_graph
+from tinsmith.backends.c.source import sources
 from tinsmith.ir import Builder, DType, Quantization, constant
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Conv, Linear, sum_type
@@ -76,15 +78,26 @@ def tile_edges():
 def windows():
     for index, sliding in enumerate(WINDOWS):
         yield (1 + index % 2, 6, 5, (3, 16, 1)[index % 3]), lambda b, x, w=sliding: conv(b, x, 4, w)
-        for channels in ((16, 3), (24, 6), (4, 32))[index % 3]:
+        for channels in ((16, 3, 13), (24, 6), (4, 32, 47))[index % 3]:
             yield (2, 6, 7, channels), lambda b, x, w=sliding: depthwise(b, x, w)
     yield (1, 9, 8), lambda b, x: conv(b, x, 5, window(3, padding=1))
     yield (2, 9, 8), lambda b, x: depthwise(b, x, window(5, stride=2, padding=2))
     yield (1, 3, 3, 8), lambda b, x: conv(b, x, 5, window(3, 3))
 
 
+def groups():
+    for shape, count, outputs in [
+        ((1, 5, 4, 16), 2, 10),
+        ((2, 4, 4, 6), 6, 18),
+        ((1, 4, 4, 4), 2, 4),
+    ]:
+        yield shape, lambda b, x, g=count, n=outputs: layer(b, Conv(PADDED, g), x, n)
+    yield (1, 4, 4, 16), lambda b, x: add(b, layer(b, Conv(window(1, 1), 2), x, 16), x)
+    yield (2, 9, 4), lambda b, x: layer(b, Conv(window(3, stride=2), 4), x, 8)
+
+
 def pools():
-    for channels in (3, 12, 8, 32):
+    for channels in (3, 12, 8, 32, 7, 30):
         yield (2, 5, 6, channels), lambda b, x: b.add(MaxPool(PADDED), x)
         yield (2, 5, 6, channels), lambda b, x: b.add(QuantizedSum((1, 2), mean_of(30)), x)
     yield (1, 6, 6, 16), lambda b, x: b.add(QuantizedAveragePool(HALVING, mean_of(9)), x)
@@ -146,7 +159,7 @@ def extremes():
 
 
 @each_core
-@pytest.mark.parametrize("family", [tile_edges, windows, pools, epilogues, views, extremes])
+@pytest.mark.parametrize("family", [tile_edges, windows, groups, pools, epilogues, views, extremes])
 def test_layers_give_the_interpreters_bits(target, family):
     b, cases = Builder(), list(family())
     inputs = [codes(*shape) for shape, _ in cases]
@@ -193,3 +206,10 @@ def test_layers_of_one_shape_share_their_code(target):
         return built(traced(build, codes(1, 6, 6, 16)), target).footprint.code_bytes
 
     assert blocks(5) - blocks(1) < 4 * 64
+
+
+@each_of(cpu.CORTEX_M4, cpu.CORTEX_M55)
+@pytest.mark.parametrize(("inputs", "count", "outputs"), [(30, 30, 30), (8, 8, 32), (32, 2, 32)])
+def test_odd_channel_counts_and_groups_reach_the_tiles(target, inputs, count, outputs):
+    graph = traced(lambda b, x: layer(b, Conv(PADDED, count), x, outputs), codes(1, 6, 6, inputs))
+    assert b"THUMB_ROUTINE void" in sources(plan_graph(graph, target), "net")["net.c"]

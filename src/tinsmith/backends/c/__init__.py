@@ -61,6 +61,8 @@ def plan_graph(
         graph = prune(graph, 4 if target.is_microcontroller else 16)
     machine = Machine(target, threads, shares_weights)
     selectors = (*selectors, *_selectors(target))
+    if target.is_microcontroller:
+        graph = lower(graph, lambda node: not micro.is_faster_lowered(node))
     graph = lower(graph, lambda node: takes(node, selectors))
     refused = [node for node in graph.nodes if not takes(node, selectors)]
     if refused:

@@ -34,6 +34,9 @@ from tinsmith.ops.quantized.pooling import QuantizedAveragePool, QuantizedSum
 from tinsmith.ops.quantized.primitives import Rescale, Table, step_bound
 from tinsmith.ops.window import Window
 
+_LEAST_GROUP = 32
+"""With fewer weights in a group's tap, gathering the tap costs more than a tile gains."""
+
 
 def _reads_codes(node: Node[Any]) -> bool:
     x = node.inputs[0].type
@@ -50,6 +53,16 @@ def _is_simple_convolution(node: Node[Conv]) -> bool:
     is_depthwise = node.op.groups == node.inputs[0].shape[-1] == node.output.shape[-1]
     is_simple = node.op.window.rank <= 2 and (node.op.groups == 1 or is_depthwise)
     return is_simple and _has_int8_weights(node)
+
+
+def is_faster_lowered(node: Node[Op]) -> bool:
+    """Whether a grouped convolution gains by becoming a depthwise one, or one for each group."""
+    conv = node.outputs[0].made_by(Conv)
+    if conv is None or not _has_int8_weights(conv) or conv.op.window.rank > 2:
+        return False
+    outputs, *_, inputs = conv.inputs[1].shape
+    is_worth_it = inputs == 1 or inputs * outputs // conv.op.groups >= _LEAST_GROUP
+    return is_worth_it and not _is_simple_convolution(conv)
 
 
 @selects(Conv, when=_is_simple_convolution, epilogue=True)

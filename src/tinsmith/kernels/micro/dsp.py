@@ -42,12 +42,12 @@ class Dsp(Core):
         return _three_rows(filters) if rows > 1 else _one_row(filters)
 
     def depthwise(self, filters: Filters, sweep: Sweep) -> WindowTile:
-        if sweep.channels % 4 or sweep.taps > MOST_UNROLLED_TAPS:
+        if sweep.channels < 4 or sweep.taps > MOST_UNROLLED_TAPS:
             return super().depthwise(filters, sweep)
         return _depthwise(filters, sweep)
 
     def maximum(self, sweep: Sweep) -> WindowTile:
-        if sweep.channels % 4 or sweep.taps > MOST_UNROLLED_TAPS:
+        if sweep.channels < 4 or sweep.taps > MOST_UNROLLED_TAPS:
             return super().maximum(sweep)
         a = Assembly()
         with over_windows(a, sweep, 4):
@@ -204,7 +204,7 @@ def _one_row(filters: Filters) -> ProductTile:
 
 @contextmanager
 def over_windows(a: Assembly, sweep: Sweep, width: int, saved: str = "") -> Iterator[None]:
-    """A whole window routine, around its body for `width` channels.
+    """A whole window routine, around its body for `width` of `sweep.lanes`.
 
     The body finds y in r0, the taps in r1, its offset from them in r2, and its part of the stream
     in r3, and advances r0 and r3. It may use r4 to r12, and the vector registers in `saved`.
@@ -217,7 +217,11 @@ def over_windows(a: Assembly, sweep: Sweep, width: int, saved: str = "") -> Iter
         a.add("lr", "r2", sweep.channels)
         with a.loop():
             yield
-            a(f"adds r2, #{width}", "cmp r2, lr")
+            a(f"adds r2, #{width}")
+            if repeated := -sweep.channels % width:
+                a("sub r4, lr, r2", f"cmp r4, #{width - repeated}")
+                a(f"itt eq; subeq r0, #{repeated}; subeq r2, #{repeated}")
+            a("cmp r2, lr")
         a.add("r2", "r2", sweep.step - sweep.channels, spare="r4")
         a("ldr r4, [sp, #4]", "subs r4, #1", "str r4, [sp, #4]")
     a("add sp, #8", *([f"vpop {{{saved}}}"] if saved else []), "pop {r4-r11, pc}")
@@ -225,6 +229,7 @@ def over_windows(a: Assembly, sweep: Sweep, width: int, saved: str = "") -> Iter
 
 def _depthwise(filters: Filters, sweep: Sweep) -> WindowTile:
     """Four channels at a time. Two taps are zipped, so that SMLAD sums within a channel."""
+    filters = filters.picked(sweep.lanes(4))
     a = Assembly()
     with over_windows(a, sweep, 4):
         a("ldm r3!, {r4-r7}")
@@ -246,7 +251,7 @@ def _depthwise(filters: Filters, sweep: Sweep) -> WindowTile:
             _requantize(a, f"r{4 + lane}", f"r{8 + lane}", "r12", "[r0], #1")
     paired = sweep.taps - sweep.taps % 2
     # [group, pair of taps, pair of channels, tap, channel]
-    zipped = filters.weights[:, :paired].reshape(sweep.channels // 4, 2, 2, paired // 2, 2)
+    zipped = filters.weights[:, :paired].reshape(filters.channels // 4, 2, 2, paired // 2, 2)
     weights = [zipped.transpose(0, 3, 1, 4, 2), filters.weights[:, paired:]]
     stream = filters.stream(4, [filters.biases, *weights, 2 * filters.multipliers])
     summary = "Depthwise convolution, four channels at a time."

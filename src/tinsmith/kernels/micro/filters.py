@@ -43,6 +43,11 @@ class Filters:
             multipliers=np.pad(self.multipliers, (0, more)),
         )
 
+    def picked(self, channels: Array) -> "Filters":
+        parts = (self.weights, self.biases, self.multipliers)
+        weights, biases, multipliers = (part[channels] for part in parts)
+        return Filters(weights, biases, multipliers, self.zero_point)
+
     def blocks(self, channels: int, step: int) -> Array:
         """The weights as `[groups of channels, steps of depth, channels, step]`."""
         return self.weights.reshape(-1, channels, self.depth // step, step).transpose(0, 2, 1, 3)
@@ -93,6 +98,11 @@ class Sweep:
     channels: int
     step: int
     """The bytes from one window to the next."""
+
+    def lanes(self, width: int) -> Array:
+        """The channels in groups of `width`. A short last group starts early, and repeats some."""
+        starts = np.minimum(np.arange(0, self.channels, width), self.channels - width)
+        return np.asarray(starts[:, None] + np.arange(width)).ravel()
 
     def __str__(self) -> str:
         return f"{self.taps}x{self.channels}_by_{self.step}"

@@ -1,5 +1,6 @@
 """Tiles for Helium, Arm's M-profile vector extension."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -91,12 +92,12 @@ class Helium(Dsp):
 
     def depthwise(self, filters: Filters, sweep: Sweep) -> WindowTile:
         # Two products of -128 and -128 would not add up in 16 bits.
-        if sweep.channels % 8 or sweep.taps > MOST_UNROLLED_TAPS or filters.weights.min() == -128:
+        if sweep.channels < 8 or sweep.taps > MOST_UNROLLED_TAPS or filters.weights.min() == -128:
             return super().depthwise(filters, sweep)
         return _depthwise(filters, sweep)
 
     def maximum(self, sweep: Sweep) -> WindowTile:
-        if sweep.channels % 8 or sweep.taps > MOST_UNROLLED_TAPS:
+        if sweep.channels < 8 or sweep.taps > MOST_UNROLLED_TAPS:
             return super().maximum(sweep)
         width, load, store = _vector_of(sweep)
         a = Assembly()
@@ -174,13 +175,19 @@ def _narrow(a: Assembly, even: str, odd: str, zero_point: str) -> None:
 
 
 def _vector_of(sweep: Sweep) -> tuple[int, str, str]:
-    """How many channels a vector holds, and the instructions that load and store them."""
-    return (16, "vldrb.8", "vstrb.8") if sweep.channels % 16 == 0 else (8, "vldrb.s16", "vstrb.16")
+    """How many channels a vector holds, and the instructions that load and store them.
+
+    A group of 16 costs about 1.6 groups of 8.
+    """
+    channels = sweep.channels
+    is_wide = channels >= 16 and 1.6 * math.ceil(channels / 16) < math.ceil(channels / 8)
+    return (16, "vldrb.8", "vstrb.8") if is_wide else (8, "vldrb.s16", "vstrb.16")
 
 
 def _depthwise(filters: Filters, sweep: Sweep) -> WindowTile:
     """16 or 8 channels at a time. Two taps' products add in 16 bits before they are widened."""
     width, load, store = _vector_of(sweep)
+    filters = filters.picked(sweep.lanes(width))
     # Each multiply gives eight products, of the even channels or the odd ones if there are 16.
     multiplies = ("vmullb.s8", "vmullt.s8") if width == 16 else ("vmul.i16",)
     sums = [("q4", "q5"), ("q6", "q7")][: len(multiplies)]

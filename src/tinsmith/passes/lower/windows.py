@@ -11,7 +11,7 @@ from tinsmith.ir import DType, Node, Replacement, Rewriter, Shape, constant, rul
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Conv
 from tinsmith.ops.indexing import Take
-from tinsmith.ops.movement import Pad, Slice
+from tinsmith.ops.movement import Broadcast, Pad, Slice
 from tinsmith.ops.pooling import AveragePool, MaxPool
 from tinsmith.ops.quantized.primitives import Rescale
 from tinsmith.ops.window import Window
@@ -48,6 +48,18 @@ def groups_apart(b: Rewriter, node: Node[Conv | Rescale]) -> Replacement:
         )
         parts.append(b.add(rescale_of_channels(rescale, channels), y) if rescale else y)
     return c.concat(b, parts, x.rank - 1)
+
+
+@rule(Conv)
+def repeat_channels(b: Rewriter, node: Node[Conv]) -> Replacement:
+    """Conv(x, several filters for each channel) -> Conv(x with each channel repeated, one each)."""
+    (x, weight, bias), channels = node.inputs, node.output.shape[-1]
+    if not 1 < node.op.groups == x.shape[-1] < channels:
+        return None
+    columns = c.reshape(b, x, (math.prod(x.shape), 1))
+    repeated = b.add(Broadcast((columns.shape[0], channels // x.shape[-1])), columns)
+    x = c.reshape(b, repeated, (*x.shape[:-1], channels))
+    return b.add(Conv(node.op.window, channels), x, weight, bias)
 
 
 @rule(Conv)
@@ -141,6 +153,7 @@ def _runs(places: list[int]) -> Iterator[tuple[int, int]]:
 
 RULES = (
     groups_apart,
+    repeat_channels,
     stride_into_channels,
     stride_by_slicing,
     average_with_other_divisors,
