@@ -21,6 +21,14 @@ def cut_off(path):
     path.write_bytes(path.read_bytes()[:-100])
 
 
+def with_a_flipped_weight(path):
+    model = nn.Linear(2, 2)
+    with path.open("wb") as file:
+        torch.export.save(torch.export.export(model, (torch.ones(2),)), file)
+    weights = model.weight.detach().numpy()
+    path.write_bytes(path.read_bytes().replace(weights.tobytes(), (-weights).tobytes()))
+
+
 def onnx_model(path):
     require_module("onnx")
     from onnx import helper
@@ -47,6 +55,7 @@ def old_checkpoint(path):
         (lambda path: path.write_bytes(b"\x1c\0\0\0TFL3" + bytes(40)), "TFLite.*export.save"),
         (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"), "lfs pull"),
         (cut_off, "cut off"),
+        (with_a_flipped_weight, "damaged.*weight"),
         (lambda path: path.touch(), "empty"),
         (lambda path: path.mkdir(), "Is a directory"),
         (lambda path: None, "No such file"),

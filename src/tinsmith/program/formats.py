@@ -1,6 +1,7 @@
 """Tells what a model file is from its content, without loading it."""
 
 import zipfile
+import zlib
 from collections.abc import Mapping
 from enum import Enum
 from pathlib import Path
@@ -55,6 +56,21 @@ def require(path: Path, expected: Format) -> None:
     found = recognise(path)
     if found is not expected:
         raise refusal(str(path), found, expected.value)
+
+
+def require_intact(path: Path) -> None:
+    """PyTorch reads its archives without their checksums, so it would load damaged weights."""
+    if not zipfile.is_zipfile(path):
+        return
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for member in archive.infolist():
+                if member.CRC:  # PyTorch can be told to write none.
+                    with archive.open(member) as content:
+                        while content.read(1 << 20):
+                            pass
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
+        raise InputError(f"{path} is damaged: {error}.\n  {_ADVICE[Format.CUT_OFF]}") from None
 
 
 def refusal(subject: str, found: Format, expected: str) -> InputError:

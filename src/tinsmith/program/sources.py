@@ -25,6 +25,7 @@ def imported(model: Any, examples: Mapping[str, Example]) -> dict[str, "Imported
     """A path is checked first, so that a wrong file is named before torch is even loaded."""
     if isinstance(model, str | os.PathLike):
         formats.require(Path(model), formats.Format.EXPORT)
+        formats.require_intact(Path(model))
     elif found := formats.recognise_object(model):
         raise formats.refusal("The model", found, "a torch.nn.Module or an ExportedProgram")
     with TRACING:

@@ -120,6 +120,11 @@ def test_a_layer_that_changed_since_the_compile(precision):
     assert (fault.stage, fault.layer.origin.module) == (Stage.MODEL, "mix")
 
 
+def test_data_that_has_no_codes():
+    with pytest.raises(tinsmith.InputError, match=r"sample 0: .* NaN"):
+        compiled_classifier("int8").verify(classifier(), pictures(2).log())
+
+
 def test_another_model_altogether():
     with pytest.raises(tinsmith.InputError, match="other inputs or outputs"):
         compiled_classifier().verify(nn.ReLU().eval())

@@ -69,5 +69,8 @@ def test_a_damaged_picture_and_missing_statistics_are_named(tmp_path):
     (tmp_path / "cut.jpg").write_bytes(b"\xff\xd8\xff")
     with pytest.raises(InputError, match=r"cut\.jpg"):
         read(tmp_path)
-    with pytest.raises(InputError, match="--mean and --std"):
-        data_files(tmp_path)
+    (tmp_path / "other.jpg").touch()
+    np.save(tmp_path / "labels.npy", [3, 7])
+    for path in (tmp_path, tmp_path / "cut.jpg"):
+        with pytest.raises(InputError, match="--mean and --std"):
+            data_files(path)

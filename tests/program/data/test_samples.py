@@ -38,7 +38,7 @@ def saved(name, write):
 def folder_of_rows(folder):
     for index, row in enumerate(X):
         np.save(folder / f"clip {index}.npy", row)
-    for stray in ("._clip 1.npy", "notes.txt"):
+    for stray in ("._clip 1.npy", "notes.txt", "plot.png"):
         (folder / stray).write_text("stray")
     return folder
 
@@ -53,6 +53,7 @@ FORMS_OF_ONE = {
     "one tensor": lambda _: torch.from_numpy(X).requires_grad_(),
     "tensor and labels": lambda _: (X, LABELS),
     "loader": lambda _: loader(5),
+    "uncollated": lambda _: [(tuple(rows), ({}, {}, {})) for rows in np.split(X, 4)],
     "data set": lambda _: loader(1).dataset,
     "dicts with labels": lambda _: [{"x": row, "label": 3} for row in X],
     "rows": saved("données 1.NPY", lambda f: np.save(f, X)),
@@ -135,7 +136,9 @@ def cut(name, write):
         (lambda _: X.astype(np.uint8), ONE, "got uint8\n  Scale it"),
         (lambda _: X.astype(np.float64) * 1e300, ONE, "is no float32"),
         (lambda _: {"train": X, "test": X}, ONE, "cannot tell which"),
-        (saved("a.npz", lambda f: np.savez(f, *X)), ONE, "12 unnamed arrays"),
+        (saved("a.npz", lambda f: np.savez(f, *X)), ONE, "which of 12 arrays"),
+        (lambda _: dict(enumerate(X)), ONE, "If they are samples"),
+        (lambda _: {"input_0": X, "input_1": X}, ONE, "If they are samples"),
         (lambda _: {"a": IDS, "b": MASK}, TWO, r"Name them \['ids', 'mask'\]"),
         (lambda _: (IDS + 0.5, MASK), TWO, "0.5 is no int64"),
         (lambda _: (IDS, MASK[:2]), TWO, r"got \(2, 7\)"),

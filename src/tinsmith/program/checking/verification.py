@@ -99,6 +99,7 @@ def _check_data(
     """Only real data can judge quantization. Generated inputs were not calibrated for, and the
     example may be a placeholder, so without data the calibration's figure stands."""
     model, steps = checker.model, samples or [checker.model.example]
+    _require_encodable(model, samples or ())
     outcome = checker.check(steps, from_device)
     figure, fault = worst(outcome.output_sqnr_db), outcome.fault
     saturated = saturation(model, steps) if has_codes(model.graph) else ()
@@ -112,6 +113,13 @@ def _check_data(
             fault = _change(checker, f"the SQNR has fallen from {before:.1f} to {figure:.1f} dB")
         fault = fault or _inaccuracy(checker, steps, judged)
     return Check(label, figure, fault, saturated)
+
+
+def _require_encodable(model: Model, samples: Steps) -> None:
+    for index, sample in enumerate(samples):
+        for port, value, x in zip(model.signature.inputs, model.graph.inputs, sample, strict=True):
+            if value.type.quantization and np.isnan(x).any():
+                raise InputError(f"sample {index}: input {port.name} holds NaN, which has no code")
 
 
 def _change(checker: Checker, detail: str) -> Fault | None:

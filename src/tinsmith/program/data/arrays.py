@@ -12,7 +12,7 @@ import safetensors
 from tinsmith.errors import InputError
 from tinsmith.ir import Array
 from tinsmith.ir.structure import Port
-from tinsmith.program.formats import Format, recognise
+from tinsmith.program.formats import Format, recognise, refusal, require_intact
 
 _DAMAGE = (
     ValueError,
@@ -57,7 +57,10 @@ def read(path: Path) -> Any:
     if found is Format.PICKLE:
         from tinsmith.frontend.loading import load_tensors
 
+        require_intact(path)
         return load_tensors(path)
+    if found in (Format.CUT_OFF, Format.EMPTY, Format.GIT_LFS, Format.WEB_PAGE):
+        raise refusal(str(path), found, "data")
     raise InputError(
         f"{path} is {found.value}.\n"
         "  Data is a .npy, .npz, .safetensors or .pt file, or a folder of those or of images."
@@ -105,18 +108,18 @@ def by_port(arrays: Mapping[Any, Any], ports: Sequence[Port], what: str) -> list
     spellings = [[port.name for port in ports]] + [
         [f"{prefix}{index}" for index in range(len(ports))] for prefix in ("arr_", "", f"{what}_")
     ]
-    if len(ports) == 1 and could_be(named.get("arr_1"), ports[0]) and ports[0].name not in named:
-        raise InputError(
-            f"it has {len(named)} unnamed arrays, and several could be the model's one {what}.\n"
-            f"  If they are samples, save np.stack of them. Otherwise name one {ports[0].name!r}."
-        )
+    if len(ports) == 1 and ports[0].name not in named:
+        fitting = [key for key, value in named.items() if could_be(value, ports[0])]
+        if len(fitting) > 1:
+            raise InputError(
+                f"cannot tell which of {len(fitting)} arrays, such as {fitting[0]!r} and"
+                f" {fitting[1]!r}, is the model's one {what}.\n  If they are samples, save np.stack"
+                f" of them. Otherwise name one {ports[0].name!r}."
+            )
+        spellings += [list(named) if len(named) == 1 else fitting]
     for keys in spellings:
-        if all(key in named for key in keys):
+        if len(keys) == len(ports) and all(key in named for key in keys):
             return [named[key] for key in keys]
-    if len(ports) == 1:
-        fitting = [value for value in named.values() if could_be(value, ports[0])]
-        if len(named) == 1 or len(fitting) == 1:
-            return fitting or list(named.values())
     raise InputError(
         f"cannot tell which of the keys {list(named)[:12]} is which {what}.\n"
         f"  Name them {spellings[0]}, or by position: {spellings[1]}."

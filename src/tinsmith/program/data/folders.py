@@ -79,9 +79,11 @@ class ImageFolder:
 def data_files(path: Path) -> list[Path]:
     """The file itself, or the data files of a folder."""
     found = _files_under(path, _DATA_SUFFIXES) if path.is_dir() else [path]
-    if (path.is_dir() and not found) or path.suffix.lower() in _IMAGE_SUFFIXES:
-        if not _files_under(path, _IMAGE_SUFFIXES):
-            raise InputError(f"{path} holds no data files and no images")
+    images = _files_under(path, _IMAGE_SUFFIXES)
+    if not found and not images:
+        raise InputError(f"{path} holds no data files and no images")
+    # Whichever kind is rarer is the stray one, such as a file of labels among pictures.
+    if len(images) > len(found) or images == found:
         raise InputError(
             f"{path}: images need the mean and deviation that the model was trained with.\n"
             "  Give --mean and --std or, in Python, tinsmith.ImageFolder(path, mean, std)."

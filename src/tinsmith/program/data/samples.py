@@ -92,9 +92,18 @@ def _leaves(item: Any, signature: Signature) -> Sequence[Any]:
     values = item if isinstance(item, tuple | list) else (item,)
     if len(values) >= len(ports) and all(map(is_array, values[: len(ports)])):
         return values[: len(ports)]
+    if values and _is_uncollated(values[0], signature):
+        return [np.stack([as_data(row) for row in values[0]])]
     if names and values and _holds_all_inputs(values[0], signature):
         return _leaves(values[0], signature)
     return signature.flatten(values[: len(names)])
+
+
+def _is_uncollated(first: Any, signature: Signature) -> bool:
+    """As in `(images, targets)`, where a detector's loader leaves the images in a tuple."""
+    if signature.arguments.children != signature.inputs[:1] or not isinstance(first, tuple | list):
+        return False
+    return all(map(is_array, first)) and len({tuple(row.shape) for row in first}) == 1
 
 
 def _holds_all_inputs(first: Any, signature: Signature) -> bool:
