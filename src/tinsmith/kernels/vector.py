@@ -54,7 +54,7 @@ _EXACT = {
     "at_least": "vi_max({0}, {1})",
     "at_most": "vi_min({0}, {1})",
     "select": "vi_select({0} != 0, {1}, {2})",
-    "shift_right": "{0} >> {1}",
+    "shift_right": "{0} >> vi_select((vu){1} < 32, {1}, vi_splat(31))",
 }
 _WRAPPING = {
     "add": "(vi)((vu){0} + (vu){1})",
@@ -63,7 +63,7 @@ _WRAPPING = {
     "neg": "(vi)(-(vu){0})",
     "abs": "vi_max({0}, (vi)(-(vu){0}))",
     "not": "~{0}",
-    "shift_left": "(vi)((vu){0} << (vu){1})",
+    "shift_left": "(vi)((vu){0} << ((vu){1} & 31)) & ((vu){1} < 32)",
 }
 
 _ROUNDING_BIAS = 0x4B400000
@@ -178,7 +178,8 @@ def _is_supported(part: Expression) -> bool:
     if part.function == "cast":
         return part.element.is_float or part.element is Element.BOOL or not last.element.is_float
     if part.function.startswith("shift"):
-        return isinstance(last, Literal) and 0 <= last.value < 32
+        is_short = isinstance(last, Literal) and 0 <= last.value < 32
+        return is_short or part.element is Element.INT32
     return part.function in (_FLOAT if last.element.is_float else _EXACT | _WRAPPING)
 
 

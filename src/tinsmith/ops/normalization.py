@@ -20,13 +20,9 @@ def _widened(b: Builder, *values: Value) -> list[Value]:
     return [c.cast(b, x, DType.FLOAT32) if x.dtype is DType.FLOAT16 else x for x in values]
 
 
-def _unit_power(b: Builder, x: Value, axes: tuple[int, ...], epsilon: float) -> Value:
-    power = c.reduce(b, Reduction.MEAN, c.mul(b, x, x), axes)
+def _unit_power(b: Builder, x: Value, epsilon: float) -> Value:
+    power = c.reduce(b, Reduction.MEAN, c.mul(b, x, x), [-1])
     return c.mul(b, x, c.unary(b, UnaryFunction.RSQRT, c.add(b, power, epsilon)))
-
-
-def _standardized(b: Builder, x: Value, axes: tuple[int, ...], epsilon: float) -> Value:
-    return _unit_power(b, c.sub(b, x, c.reduce(b, Reduction.MEAN, x, axes)), axes, epsilon)
 
 
 def _require_one_per_channel(x: Value, *parameters: Value) -> None:
@@ -59,7 +55,8 @@ class LayerNorm(Composite):
     def expand(self, b: Builder, x: Value, weight: Value, bias: Value) -> Value:
         _require_one_per_channel(x, weight, bias)
         wide, weight, bias = _widened(b, x, weight, bias)
-        standard = _standardized(b, wide, (-1,), self.epsilon)
+        deviation = c.sub(b, wide, c.reduce(b, Reduction.MEAN, wide, [-1]))
+        standard = _unit_power(b, deviation, self.epsilon)
         return c.cast(b, c.add(b, c.mul(b, standard, weight), bias), x.dtype)
 
 
@@ -72,7 +69,7 @@ class RmsNorm(Composite):
     def expand(self, b: Builder, x: Value, weight: Value) -> Value:
         _require_one_per_channel(x, weight)
         wide, weight = _widened(b, x, weight)
-        return c.cast(b, c.mul(b, _unit_power(b, wide, (-1,), self.epsilon), weight), x.dtype)
+        return c.cast(b, c.mul(b, _unit_power(b, wide, self.epsilon), weight), x.dtype)
 
 
 @dataclass(frozen=True)
@@ -90,10 +87,21 @@ class GroupNorm(Composite):
         require(x.rank >= 2 and self.groups >= 1, "a group norm needs a batch and channels")
         require(x.shape[-1] % self.groups == 0, "the channels do not group")
         wide, weight, bias = _widened(b, x, weight, bias)
-        width = x.shape[-1] // self.groups
-        grouped = c.reshape(b, wide, (x.shape[0], math.prod(x.shape[1:-1]), self.groups, width))
-        standard = c.reshape(b, _standardized(b, grouped, (1, 3), self.epsilon), x.shape)
-        return c.cast(b, c.add(b, c.mul(b, standard, weight), bias), x.dtype)
+        batch, channels = x.shape[0], x.shape[-1]
+        pixels = c.reshape(b, wide, (batch, math.prod(x.shape[1:-1]), channels))
+
+        def mean(values: Value) -> Value:
+            """Repeated for each channel, so that the large tensors keep their long rows."""
+            grouped = (batch, self.groups, channels // self.groups)
+            each = c.reshape(b, c.reduce(b, Reduction.MEAN, values, [1]), grouped)
+            shared = c.broadcast(b, c.reduce(b, Reduction.MEAN, each, [2]), grouped)
+            return c.reshape(b, shared, (batch, 1, channels))
+
+        deviation = c.sub(b, pixels, mean(pixels))
+        variance = c.add(b, mean(c.mul(b, deviation, deviation)), self.epsilon)
+        factor = c.mul(b, c.unary(b, UnaryFunction.RSQRT, variance), weight)
+        result = c.add(b, c.mul(b, deviation, factor), bias)
+        return c.cast(b, c.reshape(b, result, x.shape), x.dtype)
 
 
 @dataclass(frozen=True)

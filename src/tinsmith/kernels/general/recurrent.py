@@ -108,4 +108,5 @@ def recurrent(
                 units = _Units(k, lanes, element, width, first, count)
                 units.store(current, _next_hidden(units, cell, given, fed, previous, memory))
             k.line(f"{previous} = {current};")
+    k.multiplies(element, x.size * width)
     return k.finish(cost=2 * x.size * width)

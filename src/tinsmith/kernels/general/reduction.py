@@ -71,7 +71,7 @@ class _Fold:
 def reduce(machine: Machine, x: View, output: View, function: str, is_mean: bool) -> Kernel:
     """Reduces the axes where `output` has extent 1, by `add`, `mul`, `max` or `min`.
 
-    Vectors run along the result's rows if they are dense, and otherwise along a sum's.
+    Vectors run along the result's rows if they are dense, and otherwise along the input's.
     """
     k = KernelBuilder("mean" if is_mean else f"reduce_{function}")
     folded = [axis for axis, n in zip(x.axes, output.shape, strict=True) if n == 1]
@@ -106,14 +106,21 @@ def _one_result(vectors: _Fold, axes: Axes, start: Index) -> str:
     scalars = replace(vectors, lanes=SCALAR)
     count = vectors.lanes.count
     length, stride = axes[-1] if axes else (1, 1)
-    is_float_sum = vectors.function == "add" and vectors.x.element.is_float
-    if not is_float_sum or stride != 1 or not 1 < count <= length:
+    if stride != 1 or not 1 < count <= length:
         return scalars.over(axes, start)[0]
+    k, function, element = vectors.k, vectors.function, vectors.x.element
     (whole,) = vectors.over([*axes[:-1], (length // count, count)], start)
-    sums = [vectors.lanes.fold("add", whole)]
+    if function == "add" and element.is_float:
+        parts = [vectors.lanes.fold("add", whole)]
+    else:
+        parts = [f"({element.held}){whole}[{lane}]" for lane in range(count)]
     if rest := length % count:
-        sums += scalars.over([*axes[:-1], (rest, 1)], total(start, length - rest))
-    return vectors.k.let("const float", "sum", " + ".join(sums))
+        parts += scalars.over([*axes[:-1], (rest, 1)], total(start, length - rest))
+    result = k.let(element.held, "result", parts[0])
+    for part in parts[1:]:
+        value = k.let(f"const {element.held}", "part", part)
+        k.line(f"{result} = {SCALAR.call(function, element, result, value)};")
+    return result
 
 
 def scan(x: View, output: View, axis: int, function: str) -> Kernel:
