@@ -120,6 +120,18 @@ def test_operators_that_qnn_fuses_or_that_change_the_width():
     assert wrong(cases) == []
 
 
+@pytest.mark.parametrize("element", [Element.FLOAT16, Element.INT8, Element.A16W8])
+def test_an_output_may_be_read_inside_its_region_and_have_a_twin(element):
+    def case(name):
+        graph, inputs = trials.build(name, element)
+        b = Builder()
+        (y,) = b.inline(graph, *graph.inputs)
+        unchanged = [b.add(Clamp(), x) for x in (y, graph.inputs[0])]
+        return b.finish(graph.inputs, [y, b.add(Clamp(0), y), *unchanged]), inputs
+
+    assert wrong({name: case(name) for name in ("conv", "add", "reshape", "softmax")}) == []
+
+
 def one_node(op, *arrays):
     b, ports = Builder(), [Value(constant(array).type) for array in arrays]
     return b.finish(ports, b.add_multiple(op, *ports)), list(arrays)

@@ -71,18 +71,25 @@ class Writer:
         self._constants: list[TensorProto] = []
         self._inputs: list[ValueInfoProto] = []
         self._outputs: list[ValueInfoProto] = []
+        self._port_names: dict[str, str] = {}
         self._names = (f"t{number}" for number in itertools.count())
 
     def input(self, type_: TensorType) -> Term:
         """Adds `input_0`, then `input_1` and so on."""
-        self._inputs.append(_port(f"input_{len(self._inputs)}", type_))
-        return Term(self._inputs[-1].name, Encoding.of_type(type_))
+        name = f"input_{len(self._inputs)}"
+        self._port_names[name] = name
+        self._inputs.append(_port(name, type_))
+        return Term(name, Encoding.of_type(type_))
 
     def output(self, x: Term, type_: TensorType) -> None:
-        """Adds `output_0`, then `output_1` and so on."""
-        name = f"output_{len(self._outputs)}"
-        self._nodes.append(helper.make_node("Identity", [x.name], [name], name))
-        self._outputs.append(_port(name, type_))
+        """Adds `output_0`, then `output_1` and so on.
+
+        The tensor itself takes that name, since QNN refuses an Identity of codes.
+        """
+        if x.name in self._port_names or any(x.name == known.name for known in self._constants):
+            x = self.reshape(x, ports.inner_shape(type_))
+        self._port_names[x.name] = f"output_{len(self._outputs)}"
+        self._outputs.append(_port(self._port_names[x.name], type_))
 
     def constant(self, data: ArrayLike, encoding: Encoding | None = None) -> Term:
         name = next(self._names)
@@ -145,6 +152,9 @@ class Writer:
         return self.apply(kind, operands, None, axis=encoding.axis).name
 
     def finish(self) -> bytes:
+        for node in self._nodes:
+            for names in (node.input, node.output):
+                names[:] = [self._port_names.get(name, name) for name in names]
         graph = helper.make_graph(
             self._nodes, "region", self._inputs, self._outputs, self._constants
         )
