@@ -221,3 +221,11 @@ def test_fewer_axes_keep_the_results_of_random_graphs():
         before += sum(not takes(node) for node in graph.nodes)
         after += sum(not takes(node) for node in result.nodes)
     assert after < before / 2
+
+
+@pytest.mark.parametrize("order", [(0, 1, 4, 2, 5, 3), (5, 4, 3, 2, 1, 0), (1, 3, 5, 0, 2, 4)])
+def test_any_transpose_runs_on_four_axes(order):
+    def takes(node):
+        return isinstance(node.op, Reshape) or node.output.rank <= 4
+
+    lowered(traced(lambda b, x: c.transpose(b, x, order), tensor(2, 3, 4, 2, 3, 2)), takes)

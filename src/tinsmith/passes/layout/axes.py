@@ -1,8 +1,9 @@
 """Arithmetic on permutations and on the axes of reshapes."""
 
 import itertools
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
@@ -24,6 +25,22 @@ def moves_nothing(shape: Shape, permutation: Sequence[int]) -> bool:
     """Whether transposing this shape leaves each element where it is in memory."""
     long_axes = [axis for axis in permutation if shape[axis] != 1]
     return long_axes == sorted(long_axes)
+
+
+def swaps(shape: Shape, permutation: Sequence[int]) -> Iterator[Shape]:
+    """A transpose in steps. Each sees the tensor in this shape of four axes, and swaps the middle
+    two, which brings forward the next run of axes that are in order already."""
+    wanted = [axis for axis in permutation if shape[axis] != 1]
+    order = sorted(wanted)
+    for first, axis in enumerate(wanted):
+        if (begin := order.index(axis)) == first:
+            continue
+        end = begin + 1
+        while end < len(order) and order[end] == wanted[first + end - begin]:
+            end += 1
+        parts = order[:first], order[first:begin], order[begin:end], order[end:]
+        yield tuple(math.prod(permute(shape, part)) for part in parts)
+        order = parts[0] + parts[2] + parts[1] + parts[3]
 
 
 @dataclass(frozen=True)

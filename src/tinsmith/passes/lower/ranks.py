@@ -13,7 +13,7 @@ from tinsmith.ops import compose as c
 from tinsmith.ops.elementwise import Elementwise
 from tinsmith.ops.movement import Broadcast, Concat, Pad, Slice, Transpose
 from tinsmith.ops.reduction import Reduce
-from tinsmith.passes.layout.axes import inverse, permute
+from tinsmith.passes.layout.axes import inverse, permute, swaps
 from tinsmith.passes.matching import pointwise_operands
 
 Groups = list[list[int]]
@@ -66,6 +66,17 @@ def transpose(b: Rewriter, node: Node[Transpose]) -> Replacement:
     return _applied(b, node, Transpose(permutation), groups)
 
 
+@rule(Transpose)
+def transpose_in_steps(b: Rewriter, node: Node[Transpose]) -> Replacement:
+    """T(x) -> several transposes of four axes, between reshapes."""
+    (x,) = node.inputs
+    if x.rank <= 4:
+        return None
+    for shape in swaps(x.shape, node.op.permutation):
+        x = c.transpose(b, c.reshape(b, x, shape), (0, 2, 1, 3))
+    return c.reshape(b, x, node.output.shape)
+
+
 @rule(Concat, Reduce, Slice, Pad)
 def along_axes(b: Rewriter, node: Node[Concat | Reduce | Slice | Pad]) -> Replacement:
     """f(x, axis) -> Reshape(f(Reshape(x), axis)), merging the axes that f leaves alone."""
@@ -92,4 +103,4 @@ def along_axes(b: Rewriter, node: Node[Concat | Reduce | Slice | Pad]) -> Replac
     return _applied(b, node, op, groups)
 
 
-RULES = (elementwise, transpose, along_axes)
+RULES = (elementwise, transpose, transpose_in_steps, along_axes)

@@ -10,6 +10,7 @@ from tinsmith.backends.pto.selection.table import Call, configured, need, select
 from tinsmith.ir import DType, Node, constant
 from tinsmith.ops.indexing import Take
 from tinsmith.ops.movement import Concat, Pad, Reshape, Slice, Transpose
+from tinsmith.passes.layout.axes import swaps
 from tinsmith.tile.library import movement
 
 
@@ -20,19 +21,8 @@ def _reshape(node: Node[Reshape]) -> Iterator[Call]:
 
 @selects(Transpose)
 def _transpose(node: Node[Transpose]) -> Iterator[Call]:
-    """Each call brings forward the next run of axes that are in order already."""
     x = node.inputs[0]
-    wanted = [axis for axis in node.op.permutation if x.shape[axis] > 1]
-    order = sorted(wanted)
-    for first, axis in enumerate(wanted):
-        if (begin := order.index(axis)) == first:
-            continue
-        end = begin + 1
-        while end < len(order) and order[end] == wanted[first + end - begin]:
-            end += 1
-        parts = order[:first], order[first:begin], order[begin:end], order[end:]
-        outer, passed, moved, inner = (math.prod(x.shape[a] for a in part) for part in parts)
-        order = parts[0] + parts[2] + parts[1] + parts[3]
+    for outer, passed, moved, inner in swaps(x.shape, node.op.permutation):
         if inner == 1:
             yield Call(configured(movement.transpose, x.dtype, batch=(outer,)), (passed, moved))
         else:
