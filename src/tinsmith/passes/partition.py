@@ -193,7 +193,8 @@ def _explain(nodes: Sequence[Node[Op]], reasons: Mapping[Node[Op], str]) -> str:
     """Each reason with the first node that has it. Refusals come before their consequences."""
 
     def is_consequence(node: Node[Op]) -> bool:
-        return reasons.get(node) == _TOO_SMALL or isinstance(node.op, Cast | Dequantize | Quantize)
+        converts = is_conversion(node) or isinstance(node.op, Cast | Dequantize | Quantize)
+        return converts or reasons.get(node) == _TOO_SMALL
 
     first: dict[str, Node[Op]] = {}
     for node in sorted(nodes, key=is_consequence):
