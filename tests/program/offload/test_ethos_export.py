@@ -85,7 +85,8 @@ def status_on_the_double(model, system, folder, fails=False):
         adler32=zlib.adler32,
         fails=fails,
     )
-    program = {**files, "double.c": double.encode()}
+    program = {name: content for name, content in files.items() if "/" not in name}
+    program["double.c"] = double.encode()
     image = simulators.build(program, cpu.CORTEX_M55, "app_init", "app_run")
     return simulators.run(image, executable.footprint.arena_bytes, []).status, executable, calls
 
