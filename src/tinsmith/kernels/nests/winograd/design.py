@@ -73,7 +73,8 @@ class Design:
         if self.machine.shares_weights:
             columns = min(outputs, 2 * dot.lanes.count)
             return Tile(dot, min(self.patches, _SHARED_ROWS), columns)
-        narrow = dot.lanes.count * (3 if self.patches <= _FEW_PATCHES else 2)
+        is_wider = self.patches <= _FEW_PATCHES and self.machine.threads == 1
+        narrow = dot.lanes.count * (3 if is_wider else 2)
         return Tile.best(dot, self.patches, outputs if self._is_one_chunk else min(outputs, narrow))
 
     @cached_property
