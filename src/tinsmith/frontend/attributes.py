@@ -1,8 +1,9 @@
 """Finds all that a module holds: in its own tables, and in the plain objects that it refers to."""
 
+import operator
 import types
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable
 from typing import Any, TypeAlias
 
 from torch import Tensor, fx, nn
@@ -19,7 +20,7 @@ _DEEPEST = 5
 
 
 def leaves(model: nn.Module) -> dict[Path, Leaf]:
-    return {path: value for path, value in _walk(model, (), 0, set()) if isinstance(value, Leaf)}
+    return Bindings(model).leaves
 
 
 def put(owner: Any, path: Path, value: Leaf) -> Any:
@@ -44,54 +45,57 @@ def is_buffer(path: Path) -> bool:
 
 
 class Bindings:
-    """Which object each attribute and each item refers to now."""
+    """Which object each attribute and each item refers to now.
+
+    A container that is reached in two ways is entered only once.
+    """
 
     def __init__(self, model: nn.Module) -> None:
-        found = (_members(value) for _, value in _walk(model, (), 0, set()))
-        self._saved = [(holder, holder.copy()) for holder in found if hasattr(holder, "copy")]
+        self.leaves: dict[Path, Leaf] = {}
+        self._saved: dict[int, tuple[Any, Any]] = {}
+        self._visit(model, (), 0)
 
     def restore(self) -> None:
-        for holder, contents in self._saved:
-            if _identities(holder) != _identities(contents):
+        for holder, contents in self._saved.values():
+            if isinstance(holder, dict):
+                if not (_same(holder, contents) and _same(holder.values(), contents.values())):
+                    holder.clear()
+                    holder.update(contents)
+            elif not _same(holder, contents):
                 holder.clear()
-                holder.update(contents) if isinstance(holder, dict) else holder.extend(contents)
+                holder.extend(contents)
+
+    def _visit(self, value: Any, path: Path, depth: int) -> None:
+        if isinstance(value, Leaf):
+            self.leaves[path] = value
+            return
+        members = _members(value)
+        if not isinstance(members, tuple):
+            if id(members) in self._saved:
+                return
+            self._saved[id(members)] = members, members.copy()
+        if isinstance(value, nn.Module):
+            # The attributes of a traced module describe its graph, and hold no state.
+            below = _DEEPEST if isinstance(value, fx.GraphModule) else 1
+            for key, member in members.items():
+                if key not in _MACHINERY:
+                    self._visit(member, (*path, key), 1 if key in _TABLES else below)
+        elif depth < _DEEPEST:
+            for key, member in members.items() if isinstance(members, dict) else enumerate(members):
+                self._visit(member, (*path, key), depth + 1)
 
 
-def _identities(holder: Any) -> list[tuple[Hashable, int]]:
-    return [(key, id(member)) for key, member in _items(holder)]
-
-
-def _items(members: Any) -> list[tuple[Hashable, Any]]:
-    return list(members.items() if isinstance(members, dict) else enumerate(members))
+def _same(first: Collection[object], second: Collection[object]) -> bool:
+    return len(first) == len(second) and all(map(operator.is_, first, second))
 
 
 def _members(value: Any) -> Any:
     """The dict or the sequence that holds a value's members."""
     if isinstance(value, tuple) or type(value) in (*_MAPPINGS, list, deque):
         return value
-    is_opaque = isinstance(value, Tensor | type | types.ModuleType | types.FunctionType)
+    is_opaque = isinstance(value, type | types.ModuleType | types.FunctionType)
     if is_opaque or (
         type(value).__module__.startswith("torch.") and not isinstance(value, nn.Module)
     ):
         return ()
     return getattr(value, "__dict__", ())
-
-
-def _walk(value: Any, path: Path, depth: int, seen: set[int]) -> Iterator[tuple[Path, Any]]:
-    """Every value. A container that is reached in two ways is entered only once."""
-    members = _members(value)
-    if not isinstance(members, tuple):
-        if id(members) in seen:
-            return
-        seen.add(id(members))
-    yield path, value
-    if not isinstance(value, nn.Module):
-        if depth < _DEEPEST:
-            for key, member in _items(members):
-                yield from _walk(member, (*path, key), depth + 1, seen)
-        return
-    # The attributes of a traced module describe its graph, and hold no state.
-    start = _DEEPEST if isinstance(value, fx.GraphModule) else 1
-    for key, member in _items(members):
-        if key not in _MACHINERY:
-            yield from _walk(member, (*path, key), 1 if key in _TABLES else start, seen)

@@ -45,8 +45,10 @@ class Carried:
 
     def call(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         """Lends the model a copy of each buffer, and writes back what it leaves in that place."""
-        bindings, held = Bindings(self.model), leaves(self.model)
-        buffers = {place: cast(Tensor, held[path]) for place, path in self.buffers.items()}
+        bindings = Bindings(self.model)
+        buffers = {
+            place: cast(Tensor, bindings.leaves[path]) for place, path in self.buffers.items()
+        }
         try:
             for place, buffer in buffers.items():
                 put(self.model, place, buffer.clone())
@@ -83,9 +85,10 @@ def _find(model: nn.Module, examples: Sequence[Example]) -> Carried:
     fresh, first = Snapshot(model), leaves(model)
     changed: dict[Path, Leaf] = {}
     for example in examples:
-        changed |= _observe(model, example)[0]
+        changes, _ = _observe(model, example)
+        changed |= changes
         fresh.restore_values()
-        for path, now in leaves(model).items():
+        for path, now in changes.items():
             if _is_alike(now, first.get(path)):
                 put(model, path, first[path])
     if not changed:

@@ -1,6 +1,7 @@
 """The way from a model to a graph: capture, decompose, translate."""
 
 import contextlib
+import gc
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -58,6 +59,18 @@ def import_model(
     return import_entry_points(model, {"forward": (example_inputs, example_kwargs)})["forward"]
 
 
+@contextlib.contextmanager
+def _without_full_collections() -> Iterator[None]:
+    """Tracing makes millions of objects that last, and each full collection visits them all."""
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 1 << 30)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, middle, old)
+
+
+@_without_full_collections()
 def import_entry_points(
     model: Source, examples: Mapping[str, tuple[Any, Mapping[str, Any] | None]]
 ) -> dict[str, Imported]:
@@ -124,7 +137,7 @@ def _import(eager: Eager, name: str, entry: _Captured, states: Mapping[str, Tens
         notes.append(f"Python numbers that a call changes are fixed: {listed(entry.frozen)}")
     if name != "forward" and not eager.has_method(name):
         notes.append(f"the model has no method {name}, so this calls forward")
-    signature = replace(with_result(signature, program), notes=tuple(notes))
+    signature = replace(with_result(signature, program, translation.source), notes=tuple(notes))
     graph = translation.finish(signature.outputs)
     verify(graph)
     oracle = Oracle(eager, name, program, signature, translation.values)

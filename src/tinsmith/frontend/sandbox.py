@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensor
 
-from tinsmith.frontend.attributes import Bindings, leaves
+from tinsmith.frontend.attributes import Bindings
 
 
 class Snapshot:
@@ -20,7 +20,7 @@ class Snapshot:
     def __init__(self, model: nn.Module, also: Collection[str] = ()) -> None:
         self._bindings = Bindings(model)
         fixed = set(model.parameters()) - {model.get_parameter(name) for name in also}
-        held = {x for x in leaves(model).values() if has_data(x)}
+        held = {x for x in self._bindings.leaves.values() if has_data(x)}
         self._values = [(x, x.detach().clone()) for x in held - fixed]
 
     def restore(self) -> None:

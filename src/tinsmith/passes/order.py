@@ -2,8 +2,9 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 from tinsmith.ir import Graph, Value, verify
 from tinsmith.passes.layers import Layer, layers_of, live_bytes, owner, stored_bytes
@@ -11,15 +12,22 @@ from tinsmith.passes.layers import Layer, layers_of, live_bytes, owner, stored_b
 _BEAM_WIDTH = 16
 _MOST_CHOICES = 6
 
+_Stack: TypeAlias = "tuple[int, _Stack] | None"
+"""Prefixes share their tails, so a step costs the same however many layers are ready."""
+
 
 @dataclass(frozen=True)
 class _Prefix:
-    """The start of an order. `done` has a bit for each layer in it."""
+    """The start of an order. `done` has a bit for each layer in it.
+
+    Of the layers that can come next, `views` need no memory, and `ready` are the others.
+    """
 
     peak: int
     live: int
     done: int
-    ready: tuple[int, ...]
+    views: _Stack
+    ready: _Stack
     last: int = -1
     before: "_Prefix | None" = None
 
@@ -44,15 +52,35 @@ class _Search:
         ]
 
     def extensions(self, prefix: _Prefix) -> Iterator[_Prefix]:
-        # A view costs nothing, so there is no choice to make while one is ready.
-        free = [index for index in prefix.ready if not self._born[index]]
-        for index in free[:1] or prefix.ready[:_MOST_CHOICES]:
+        for index, views, ready in _choices(prefix):
             done = prefix.done | 1 << index
             during = prefix.live + self._born[index]
             freed = sum(size for readers, size in self._mortal[index] if not readers & ~done)
             woken = [other for other in self._followers[index] if not self.needs[other] & ~done]
-            ready = (*sorted(woken), *(other for other in prefix.ready if other != index))
-            yield _Prefix(max(prefix.peak, during), during - freed, done, ready, index, prefix)
+            stacks = self.pushed(woken, views, ready)
+            yield _Prefix(max(prefix.peak, during), during - freed, done, *stacks, index, prefix)
+
+    def pushed(self, layers: Iterable[int], views: _Stack, ready: _Stack) -> tuple[_Stack, _Stack]:
+        for index in sorted(layers, reverse=True):
+            views, ready = (views, (index, ready)) if self._born[index] else ((index, views), ready)
+        return views, ready
+
+
+def _choices(prefix: _Prefix) -> Iterator[tuple[int, _Stack, _Stack]]:
+    """Layers to try next, each with both stacks less that layer."""
+    # A view costs nothing, so there is no choice to make while one is ready.
+    if prefix.views:
+        yield *prefix.views, prefix.ready
+        return
+    passed: list[int] = []
+    rest = prefix.ready
+    while rest and len(passed) < _MOST_CHOICES:
+        index, rest = rest
+        others = rest
+        for other in reversed(passed):
+            others = other, others
+        yield index, None, others
+        passed.append(index)
 
 
 def order(graph: Graph) -> Graph:
@@ -62,7 +90,7 @@ def order(graph: Graph) -> Graph:
     peaks = (n + sum(map(stored_bytes, x.outputs)) for n, x in zip(live, layers, strict=False))
     search = _Search(graph, layers)
     ready = tuple(index for index, needs in enumerate(search.needs) if not needs)
-    beam = [_Prefix(0, live[0], 0, ready)]
+    beam = [_Prefix(0, live[0], 0, *search.pushed(ready, None, None))]
     for _ in layers:
         best: dict[int, _Prefix] = {}
         for longer in (longer for prefix in beam for longer in search.extensions(prefix)):
