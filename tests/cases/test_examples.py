@@ -1,0 +1,68 @@
+"""Small versions of the models in examples/, with random weights."""
+
+import pytest
+import torch
+
+from examples import common, ecapa_tdnn, stylization
+from tests.support.tools import require_module
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def test_stylization():
+    assert stylization.run(stylization.Stylizer(width=4, blocks=1), 16) > 80
+
+
+def test_the_speaker_model_in_a16w8_has_the_same_bits_on_tosa():
+    require_module("tosa_tools")
+    decibels, exact = ecapa_tdnn.run(ecapa_tdnn.Ecapa(16, 2, 8), 24, ["tosa"])
+    assert decibels > 20
+    assert exact
+
+
+def test_rt_detr():
+    require_module("transformers")
+    from examples import rt_detr
+
+    decibels, found = rt_detr.run(rt_detr.Detector(width=8, queries=10, depth=1), 64)
+    assert decibels > 80
+    assert found == 1
+
+
+def test_vit_and_whisper_take_keywords_and_give_their_output_classes():
+    require_module("transformers")
+    import transformers
+
+    from examples import encoders
+
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1}
+    config = transformers.ViTConfig(**sizes, intermediate_size=24, image_size=32)
+    vit = transformers.ViTForImageClassification(config)
+    assert encoders.run(vit, "pixel_values", lambda: common.images(1, 32), "logits") > 80
+    config = transformers.WhisperConfig(**sizes, encoder_ffn_dim=24, max_source_positions=10)
+    whisper = transformers.models.whisper.modeling_whisper.WhisperEncoder(config)
+    sound = lambda: torch.randn(1, 80, 20)  # noqa: E731
+    assert encoders.run(whisper, "input_features", sound, "last_hidden_state") > 80
+
+
+def test_a_llama_with_a_kv_cache_decodes_pytorchs_tokens():
+    require_module("transformers")
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    from examples import smollm2
+
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    config = LlamaConfig(
+        vocab_size=99,
+        hidden_size=32,
+        intermediate_size=48,
+        num_hidden_layers=2,
+        initializer_range=0.3,
+        **heads,
+    )
+    ours, theirs = smollm2.run(LlamaForCausalLM(config).eval(), [5, 7, 9], 12, "float32")
+    assert ours == theirs
+    assert len(set(theirs)) > 3
