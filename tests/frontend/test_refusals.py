@@ -105,3 +105,19 @@ def test_a_result_that_is_no_tensor():
 def test_bad_arguments(model, inputs, message):
     with pytest.raises(InputError, match=message):
         import_model(model, inputs)
+
+
+def test_an_operator_that_checks_its_own_result():
+    assert "aten.linalg_inv_ex is not" in refusal(Function(torch.linalg.inv), randn(2, 2))
+
+
+def test_weights_in_a_dtype_that_is_not_carried():
+    message = refusal(nn.Embedding(3, 2).bfloat16(), torch.tensor([1]))
+    assert "in the tensor weight\n  Call model.float()" in message
+
+
+def test_a_mask_that_is_a_state_depends_on_the_data():
+    def toggle(s, x):
+        return x[s.mask.logical_not_()].sum()
+
+    assert "depends on the data" in refusal(Function(toggle, mask=randn(4) > 0), randn(4))

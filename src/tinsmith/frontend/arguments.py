@@ -29,7 +29,7 @@ Layout = Callable[[torch.Tensor], bool]
 def read_arguments(program: ExportedProgram, example: Call) -> Signature:
     """A signature with no result yet. The example decides which inputs are channels last."""
     specs = [s for s in program.graph_signature.input_specs if s.kind is InputKind.USER_INPUT]
-    args, kwargs = pytree.tree_unflatten(_leaves(program, specs), program.call_spec.in_spec)
+    args, kwargs = pytree.tree_unflatten(_leaves(program.graph, specs), program.call_spec.in_spec)
     named = {**dict(zip(_parameter_names(program, len(args)), args, strict=True)), **kwargs}
 
     def signature(layout: Layout) -> Signature:
@@ -40,14 +40,14 @@ def read_arguments(program: ExportedProgram, example: Call) -> Signature:
     return signature(lambda _: is_channels_last(next(tensors)))
 
 
-def with_result(signature: Signature, program: ExportedProgram) -> Signature:
+def with_result(signature: Signature, program: ExportedProgram, graph: torch.fx.Graph) -> Signature:
     """An output is channels last only if PyTorch gives it so and an input is so too.
 
     A `permute` at the end of a plain model should mean what it says.
     """
     described = program.graph_signature
     specs = [spec for spec in described.output_specs if spec.kind is OutputKind.USER_OUTPUT]
-    result = pytree.tree_unflatten(_leaves(program, specs), program.call_spec.out_spec)
+    result = pytree.tree_unflatten(_leaves(graph, specs), program.call_spec.out_spec)
     follows = any(port.channels_last for port in signature.inputs)
     inputs = [
         spec.arg.name
@@ -61,8 +61,8 @@ def with_result(signature: Signature, program: ExportedProgram) -> Signature:
     )
 
 
-def _leaves(program: ExportedProgram, specs: Sequence[InputSpec | OutputSpec]) -> list[Any]:
-    examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
+def _leaves(graph: torch.fx.Graph, specs: Sequence[InputSpec | OutputSpec]) -> list[Any]:
+    examples = {node.name: node.meta.get("val") for node in graph.nodes}
     arguments = (spec.arg for spec in specs)
     return [a.value if isinstance(a, ConstantArgument) else examples[a.name] for a in arguments]
 

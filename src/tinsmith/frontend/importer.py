@@ -1,5 +1,6 @@
 """Translates an exported program into a graph: its inputs, weights, state and branches."""
 
+import functools
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,12 +12,13 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 
 from tinsmith.errors import UnsupportedError
+from tinsmith.frontend.ahead import computed_ahead, needed
 from tinsmith.frontend.operators import Unknown, empty, import_call, stand_in
 from tinsmith.frontend.origin import origin_of
 from tinsmith.frontend.refusals import Refusals
 from tinsmith.frontend.rule import Complex, to_channels_first
 from tinsmith.frontend.tensors import memory_of, to_array, type_of
-from tinsmith.ir import Builder, DType, Graph, Origin, State, TensorType, Value, constant
+from tinsmith.ir import Builder, DType, Graph, Origin, State, TensorType, Value
 from tinsmith.ir.structure import Port
 from tinsmith.ops import compose as c
 
@@ -25,13 +27,17 @@ _STATE_UPDATES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
 @dataclass(frozen=True)
 class Translation:
-    """`values` holds what each of the program's tensors became, by the name of its node."""
+    """`values` holds what each of the program's tensors became, by the name of its node.
+
+    `source` is the program's graph with every shape settled.
+    """
 
     builder: Builder
     inputs: list[Value]
     outputs: list[Value]
     states: list[State]
     values: dict[str, Value]
+    source: fx.Graph
 
     def finish(self, ports: Sequence[Port]) -> Graph:
         """The graph, with its outputs in the layouts of these ports."""
@@ -51,16 +57,19 @@ def translate(
     """
     importer = _Importer(program, ports, shared)
     described = program.graph_signature
-    placeholders = program.graph.find_nodes(op="placeholder")
-    sources = list(map(importer.source, described.input_specs, placeholders))
-    values = importer.run(program.graph_module, sources)
+    graph = computed_ahead(program.graph, importer.unchanging(described.input_specs))
+    placeholders = graph.find_nodes(op="placeholder")
+    used = set(needed(graph))
+    sources = [
+        importer.source(spec, node, node in used)
+        for spec, node in zip(described.input_specs, placeholders, strict=True)
+    ]
+    values = importer.run(program.graph_module, graph, sources)
     importer.refusals.raise_if_any()
 
     stored = dict(zip((spec.target for spec in described.input_specs), sources, strict=True))
     outputs, written, updates = [], [], {}
-    for spec, value in zip(
-        described.output_specs, values[program.graph.output_node()], strict=True
-    ):
+    for spec, value in zip(described.output_specs, values[graph.output_node()], strict=True):
         if spec.kind is OutputKind.USER_OUTPUT and isinstance(value, Value):
             outputs.append(value)
         elif spec.kind is OutputKind.USER_INPUT_MUTATION:
@@ -73,7 +82,7 @@ def translate(
         if state.type.size
     ]
     tensors = {node.name: value for node, value in values.items() if isinstance(value, Value)}
-    return Translation(importer.builder, importer.inputs, outputs + written, states, tensors)
+    return Translation(importer.builder, importer.inputs, outputs + written, states, tensors, graph)
 
 
 class _Importer:
@@ -89,30 +98,41 @@ class _Importer:
         self._ports = ports
         self._constants: dict[object, Value] = {}
 
-    def source(self, spec: InputSpec, node: fx.Node) -> Any:
-        if not isinstance(node.meta.get("val"), torch.Tensor):
+    def unchanging(self, specs: Sequence[InputSpec]) -> dict[str, torch.Tensor]:
+        """The stored tensors that are no state, by the names of their nodes."""
+        stored = {spec.arg.name: self._tensors.get(spec.target) for spec in specs}
+        return {
+            name: tensor
+            for name, tensor in stored.items()
+            if isinstance(tensor, torch.Tensor) and memory_of(tensor) not in self._state_in
+        }
+
+    def source(self, spec: InputSpec, node: fx.Node, is_used: bool) -> Any:
+        if spec.kind is InputKind.TOKEN or not isinstance(node.meta.get("val"), torch.Tensor):
             return getattr(spec.arg, "value", Unknown())
         if spec.kind is InputKind.USER_INPUT:
             return self._input(self._ports[len(self.inputs)])
         tensor = self._tensors[spec.target]
-        try:
-            if state := self._state_in.get(memory_of(tensor)):
-                return state if tensor.numel() else empty(state.type)
-            if tensor.is_complex():
-                return Complex(self._constant(tensor.real), self._constant(tensor.imag))
-            return self._constant(tensor)
-        except UnsupportedError as error:
-            if node.users:
-                self.refusals.add(error, f"the tensor {spec.target}")
-            return Unknown()
+        if state := self._state_in.get(memory_of(tensor)):
+            return state if tensor.numel() else empty(state.type)
+        return self._stored(tensor, f"the tensor {spec.target}") if is_used else Unknown()
 
     def stored_as(self, value: Value, state: Value) -> Value:
         return c.broadcast(self.builder, c.cast(self.builder, value, state.dtype), state.shape)
 
-    def run(self, module: fx.GraphModule, sources: Sequence[Any]) -> dict[fx.Node, Any]:
-        values = dict(zip(module.graph.find_nodes(op="placeholder"), sources, strict=True))
-        for node in _needed(module.graph):
-            args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
+    def run(
+        self, module: fx.GraphModule, graph: fx.Graph, sources: Sequence[Any]
+    ) -> dict[fx.Node, Any]:
+        values = dict(zip(graph.find_nodes(op="placeholder"), sources, strict=True))
+
+        def operand(node: fx.Node, x: Any) -> Any:
+            if isinstance(x, torch.Tensor):
+                return self._stored(x, origin_of(node))
+            return values[x] if isinstance(x, fx.Node) else x
+
+        for node in needed(graph):
+            given = (node.args, node.kwargs)
+            args, kwargs = fx.node.map_aggregate(given, functools.partial(operand, node))
             if node.op == "get_attr":
                 values[node] = operator.attrgetter(str(node.target))(module)
             elif node.op == "output":
@@ -127,16 +147,27 @@ class _Importer:
         value = value if value.type.size else empty(value.type)
         return to_channels_first(self.builder, value) if port.channels_last else value
 
+    def _stored(self, tensor: torch.Tensor, place: Origin | str) -> Value | Complex | Unknown:
+        try:
+            if tensor.is_complex():
+                return Complex(self._constant(tensor.real), self._constant(tensor.imag))
+            return self._constant(tensor)
+        except UnsupportedError as error:
+            self.refusals.add(error, place)
+            return Unknown()
+
     def _constant(self, tensor: torch.Tensor) -> Value:
         """Tied weights become one constant."""
         key = memory_of(tensor)
         if key not in self._constants:
-            self._constants[key] = constant(to_array(tensor))
+            self._constants[key] = Value(type_of(tensor), to_array(tensor))
         return self._constants[key]
 
     def _call(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
         if node.target is operator.getitem:
             return args[0] if isinstance(args[0], Unknown) else args[0][args[1]]
+        if node.target is torch.ops.higher_order.with_effects and not args[1]._schema.returns:
+            return Unknown()  # A check or a print, which gives nothing but its place in the order.
         try:
             if node.target is torch.ops.higher_order.cond:
                 return self._choose(node, *args)
@@ -148,7 +179,9 @@ class _Importer:
     def _choose(self, node: fx.Node, condition: Any, *branches_and_operands: Any) -> list[Value]:
         """Both branches of a `torch.cond` run, and the condition picks among their results."""
         *branches, operands = branches_and_operands
-        results = [self.run(branch, operands)[branch.graph.output_node()] for branch in branches]
+        results = [
+            self.run(side, side.graph, operands)[side.graph.output_node()] for side in branches
+        ]
         pairs = list(zip(*results, strict=True))
         if not isinstance(condition, Value) or not all(
             isinstance(x, Value) and isinstance(y, Value) and x.type == y.type for x, y in pairs
@@ -161,12 +194,3 @@ class _Importer:
         b.origin = origin_of(node)
         condition = c.reshape(b, c.cast(b, condition, DType.BOOL), ())
         return [c.select(b, condition, *pair) for pair in pairs]
-
-
-def _needed(graph: fx.Graph) -> list[fx.Node]:
-    """The nodes that an output depends on. That leaves out export's own assertions."""
-    needed = {graph.output_node()}
-    for node in reversed(graph.nodes):
-        if node in needed:
-            needed.update(node.all_input_nodes)
-    return [node for node in graph.nodes if node in needed]

@@ -42,11 +42,14 @@ def import_call(b: Builder, node: fx.Node, args: Any, kwargs: Any) -> Any:
         raise refusals.data_dependent_shape(target)
     if any(map(_is_complex, examples)) or any(isinstance(x, Complex | complex) for x in operands):
         rule = complex_numbers.find_rule(target)
-    if rule is None:
+    if rule is None and not _are_empty(examples):
         raise refusals.no_rule(target)
     site = Site(node, [_type(example) for example in examples], origin_of(node))
-    _check_numbers(rule, site)
-    values = _apply(rule, site, args, kwargs)
+    if rule is None or _are_empty(examples):
+        values: Sequence[Value | Complex] = [empty(type_) for type_ in site.results]
+    else:
+        _check_numbers(rule, site)
+        values = _apply(rule, site, args, kwargs)
     results = [_fit(site, value, example) for value, example in zip(values, examples, strict=True)]
     b.nodes += site.nodes
     return _nested_as(node, results)
@@ -71,8 +74,6 @@ def empty(type_: TensorType) -> Value:
 
 
 def _apply(rule: ImportRule, site: Site, args: Any, kwargs: Any) -> Sequence[Value | Complex]:
-    if not any(type_.size for type_ in site.results):
-        return [empty(type_) for type_ in site.results]
     args, kwargs = list(args), {k: v for k, v in kwargs.items() if k not in _STORAGE_KEYWORDS}
     for parameter in site.target._schema.arguments[len(args) :]:
         if not parameter.kwarg_only:
@@ -122,6 +123,10 @@ def _is_static(example: Any) -> bool:
     if isinstance(example, torch.Tensor):
         return all(isinstance(extent, int) for extent in example.shape)
     return type(example) in _NUMBERS
+
+
+def _are_empty(examples: Sequence[Any]) -> bool:
+    return all(isinstance(x, torch.Tensor) and not x.numel() for x in examples)
 
 
 def _is_complex(example: Any) -> bool:

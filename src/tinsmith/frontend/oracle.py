@@ -53,7 +53,8 @@ class Oracle:
     def layers(self, inputs: Sequence[Array]) -> list[tuple[Value, Array]]:
         """What PyTorch computes for values of the imported graph, in order, in a first run."""
         program = self._program
-        stored = {**program.state_dict, **program.constants}
+        token = {str(None): torch.empty(0)}
+        stored = {**token, **program.state_dict, **program.constants}
         leaves = iter(self._leaves(self._tensors(inputs)))
         sources = [
             next(leaves) if spec.kind is InputKind.USER_INPUT else stored[str(spec.target)]
