@@ -13,12 +13,14 @@ from tinsmith.frontend.rules import (
     movement,
     normalization,
     numbers,
+    ordering,
     padding,
     pooling,
     recurrent,
     reduction,
     resizing,
     scattering,
+    special,
     strided,
 )
 
@@ -34,6 +36,7 @@ __all__ = [
     "movement",
     "normalization",
     "numbers",
+    "ordering",
     "padding",
     "pooling",
     "prequantized",
@@ -41,5 +44,6 @@ __all__ = [
     "reduction",
     "resizing",
     "scattering",
+    "special",
     "strided",
 ]

@@ -112,10 +112,29 @@ def matmul(b: Site, x: Value, y: Value) -> Value:
     return b.add(MatMul(), c.with_rank(b, x, rank), c.with_rank(b, y, rank))
 
 
-@aten("addmm.default baddbmm.default")
+@aten("addmm.default baddbmm.default addmv")
 def addmm(b: Site, bias: Value, x: Value, y: Value, *, beta: float = 1, alpha: float = 1) -> Value:
     # With a beta of 0, PyTorch does not read the bias, so NaN in it does not spread.
-    return add(b, scaled(b, bias, beta) if beta else 0, matmul(b, x, y), alpha)
+    product = c.reshape(b, matmul(b, x, y), b.result.shape)
+    return add(b, scaled(b, bias, beta) if beta else 0, product, alpha)
+
+
+@aten("addbmm")
+def addbmm(b: Site, bias: Value, x: Value, y: Value, **factors: float) -> Value:
+    """The sum over the batch is part of one longer product."""
+    batch, rows, depth = x.shape
+    x = c.reshape(b, c.move_axis(b, x, 0, 1), (rows, batch * depth))
+    return addmm(b, bias, x, c.reshape(b, y, (batch * depth, y.shape[2])), **factors)
+
+
+@aten("bilinear")
+def bilinear(b: Site, x: Value, y: Value, weight: Value, bias: Value | None) -> Value:
+    """A linear layer on the outer product."""
+    *batch, _ = x.shape
+    outputs, rows, columns = weight.shape
+    pairs = c.mul(b, c.reshape(b, x, (*batch, rows, 1)), c.reshape(b, y, (*batch, 1, columns)))
+    pairs = c.reshape(b, pairs, (*batch, rows * columns))
+    return linear(b, pairs, c.reshape(b, weight, (outputs, rows * columns)), bias)
 
 
 def _as_heads(b: Builder, x: Value, batch: Sequence[int]) -> Value:

@@ -13,6 +13,11 @@ from tinsmith.ops.movement import replace_extent
 from tinsmith.ops.reduction import Reduction
 
 
+@aten("dist")
+def dist(b: Site, x: Value, y: Value, order: float) -> Value:
+    return vector_norm(b, c.sub(b, b.wide(x), b.wide(y)), order, None)
+
+
 @aten("cdist _cdist_forward")
 def cdist(b: Site, x: Value, y: Value, order: float, _mode: int | None) -> Value:
     rows = c.reshape(b, x, replace_extent(x.shape, x.rank - 1, 1, x.shape[-1]))

@@ -28,6 +28,11 @@ def index_select(b: Site, x: Value, dim: int, indices: Value) -> Value:
     return b.add(Take(axis), x, indices)
 
 
+@aten("take")
+def take(b: Site, x: Value, indices: Value) -> Value:
+    return b.add(Take(0, wrap=True), c.reshape(b, x, [x.type.size]), indices)
+
+
 @aten("select select_copy")
 def select(b: Site, x: Value, dim: int, index: int | Value) -> Value:
     if isinstance(index, Value):

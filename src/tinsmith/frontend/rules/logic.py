@@ -21,7 +21,7 @@ _COMPARISONS = {
 }
 
 
-def _promoted(x: Operand, y: Operand) -> DType:
+def promoted(x: Operand, y: Operand) -> DType:
     def example(operand: Operand) -> torch.Tensor | float:
         if not isinstance(operand, Value):
             return operand
@@ -32,7 +32,7 @@ def _promoted(x: Operand, y: Operand) -> DType:
 
 @aten("eq ne lt le gt ge")
 def compare(b: Site, x: Operand, y: Operand) -> Value:
-    dtype = _promoted(x, y)
+    dtype = promoted(x, y)
     x, y = (y, x) if b.operator in ("gt", "ge") else (x, y)
     return c.compare(b, _COMPARISONS[b.operator], b.typed(x, dtype), b.typed(y, dtype))
 

@@ -54,6 +54,13 @@ def scatter(
     return _scattered(b, Scatter(axis, _combination(reduce, x.dtype)), x, indices, values)
 
 
+@aten("one_hot")
+def one_hot(b: Site, classes: Value, _count: int) -> Value:
+    """PyTorch's decomposition would give zeros for a class that is out of range."""
+    upright = c.reshape(b, classes, (*classes.shape, 1))
+    return scatter(b, b.full(b.result.shape, 0), -1, upright, 1)
+
+
 @aten("scatter_add")
 def scatter_add(b: Site, x: Value, dim: int, indices: Value, values: Value) -> Value:
     return scatter(b, x, dim, indices, values, reduce="add")
