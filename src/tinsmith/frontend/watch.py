@@ -52,6 +52,11 @@ class Watch(TorchDispatchMode):
             if storage_of(tensor) in self._parameters:
                 self._undo.append((tensor, tensor.clone()))
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Otherwise Dynamo gives up on `torch.cond`, for the rest of the process."""
+        return True
+
     def __exit__(self, *exception: Any) -> None:
         super().__exit__(*exception)  # type: ignore[no-untyped-call]
         while self._undo:
