@@ -1,5 +1,6 @@
 """Turns a user's call into a graph's inputs, and the graph's outputs into what the module gives."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -45,7 +46,8 @@ class EntryPoint:
         """Raises `InputError` unless the call is like the example."""
         signature = self.model.signature
         arrays = signature.flatten(inputs, keywords)
-        has_tensors = False
+        # With no inputs to go by, a caller who has PyTorch gets what the module gives.
+        has_tensors = not arrays and "torch" in sys.modules
         for index, leaf in enumerate(arrays):
             if not isinstance(leaf, np.ndarray):
                 has_tensors |= not isinstance(leaf, np.generic)
