@@ -65,12 +65,24 @@ class _ShuffledTopK(Op):
         return self.op.infer(x)
 
     def evaluate(self, x: Tensor) -> tuple[Array, Array]:
-        order = np.arange(x.type.shape[self.op.axis])
-        if self.seed:
-            np.random.default_rng(self.seed).shuffle(order)
+        if not self.seed:
+            return self._neighbours(x)
+        order = np.random.default_rng(self.seed).permutation(x.type.shape[self.op.axis])
         order = order[::-1] if self.backwards else order
         values, indices = self.op.evaluate(Tensor(x.data.take(order, self.op.axis), x.type))
         return values, order[indices]
+
+    def _neighbours(self, x: Tensor) -> tuple[Array, Array]:
+        """Each place takes the index of a tied neighbour. A shuffle leaves some alone by chance."""
+        axis, extent = self.op.axis, x.type.shape[self.op.axis]
+        values, indices = replace(self.op, k=extent).evaluate(x)
+        places = np.arange(self.op.k)
+        others = (places + (-1 if self.backwards else 1)).clip(0, extent - 1)
+        own, other = values.take(places, axis), values.take(others, axis)
+        tied = own == other
+        if x.type.dtype.is_float:
+            tied = np.isclose(own, other, 2 * _ROUNDING[x.type.dtype], 0, equal_nan=True)
+        return own, np.where(tied, indices.take(others, axis), indices.take(places, axis))
 
 
 def spreads(graph: Graph, steps: Steps, least_sqnr_db: float | None) -> list[list[Array]]:
