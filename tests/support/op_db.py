@@ -32,6 +32,8 @@ BATCH = 160
 
 # Their results are memory that nobody wrote.
 UNDEFINED = ("empty", "new_empty", "resize_", "resize_as_")
+# PyTorch leaves open which of equal values these pick. Each has `dim` at this place in `args`.
+TIED = {"topk": 1, "kthvalue": 1, "median": 0}
 _CASE = re.compile(r"\bcases\.(\d+)")
 
 
@@ -95,7 +97,14 @@ def _sample(info, dtype, index, given):
     def call(*tensors):
         filled = dict(enumerate(leaves)) | dict(zip(places, tensors, strict=True))
         first, args, kwargs = pytree.tree_unflatten(filled.values(), structure)
-        return info.op(first, *args, **kwargs)
+        result = info.op(first, *args, **kwargs)
+        if info.name in TIED and isinstance(result, tuple) and not dtype.is_floating_point:
+            dim = kwargs.get("dim", (*args, -1, -1)[TIED[info.name]])
+            values, indices = result
+            return values, first.gather(
+                dim, indices if indices.ndim == first.ndim else indices.unsqueeze(dim)
+            )
+        return tuple(result) if isinstance(result, torch.Size) else result
 
     try:
         inputs = tuple(leaves[place].detach().clone() for place in places)
@@ -233,7 +242,8 @@ class Judge:
                 try:
                     assert_same(result, sample.expected, TOLERANCE)
                 except AssertionError as error:
-                    sample.verdict, sample.detail = Verdict.WRONG, f"on {place}: {error}"
+                    sample.verdict = Verdict.WRONG
+                    sample.detail += f"on {place}: {error} "
         if alarm and all(sample.verdict is Verdict.RIGHT for sample in batch):
             raise alarm
 
