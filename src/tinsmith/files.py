@@ -37,9 +37,9 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 
 def write_file(path: PathLike, content: bytes | str) -> None:
-    """Text is written as UTF-8."""
+    """Text is written as UTF-8, which a file's name within it may not be."""
     with replacing(path) as draft:
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        draft.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
 
 
 def write_folder(path: PathLike, files: Mapping[str, bytes]) -> None:

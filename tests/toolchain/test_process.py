@@ -1,6 +1,7 @@
 import functools
 import math
 import os
+import signal
 import sys
 import time
 
@@ -30,6 +31,18 @@ def test_the_time_limit_ends_a_programs_children_too(tmp_path):
         process.run(["sh", "-c", "(sleep 1; touch survived) & wait"], seconds=0.2, folder=tmp_path)
     time.sleep(1.2)
     assert not (tmp_path / "survived").exists()
+
+
+def test_an_interrupt_ends_the_programs_of_other_threads(tmp_path):
+    def interrupt(number, frame):
+        raise KeyboardInterrupt
+
+    earlier = signal.signal(signal.SIGUSR1, interrupt)
+    script = f"sleep 0.3; kill -USR1 {os.getpid()}; sleep 20; touch survived"
+    with pytest.raises(KeyboardInterrupt):
+        process.run_all([["sh", "-c", script], ["touch", "started"]], 1, 60, tmp_path)
+    signal.signal(signal.SIGUSR1, earlier)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_worker_gives_results_and_our_errors():

@@ -4,7 +4,10 @@ import contextlib
 import os
 import signal
 import subprocess
+import threading
+import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +15,7 @@ from tinsmith.errors import ToolchainError
 
 _SHOWN_LINES = 30
 _SHOWN_COLUMNS = 300
+_POLL_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ def run(
     label: str | None = None,
     check: bool = True,
     if_late: str = "",
+    cancelled: threading.Event | None = None,
 ) -> Completed:
     """Runs a command in `folder`, without a shell. `environment` adds to this process's own.
 
@@ -66,7 +71,7 @@ def run(
         raise ToolchainError(f"{label} could not start: {error.strerror}.") from None
     with child:
         try:
-            stdout, stderr = child.communicate(timeout=seconds)
+            stdout, stderr = _communicate(child, seconds, cancelled)
         except subprocess.TimeoutExpired:
             late = f"{label} did not finish in {seconds:g} seconds.\n  {if_late}"
             raise ToolchainError(late.strip()) from None
@@ -79,3 +84,30 @@ def run(
     if check and completed.status != 0:
         raise completed.failure(label)
     return completed
+
+
+def run_all(commands: Sequence[Sequence[str]], jobs: int, seconds: float, folder: Path) -> None:
+    """Runs `jobs` commands at a time. An interrupt, which only this thread sees, ends them all."""
+    cancelled = threading.Event()
+
+    def run_one(command: Sequence[str]) -> None:
+        run(command, seconds=seconds, folder=folder, cancelled=cancelled)
+
+    with ThreadPoolExecutor(jobs) as pool:
+        try:
+            list(pool.map(run_one, commands))
+        finally:
+            cancelled.set()
+
+
+def _communicate(
+    child: "subprocess.Popen[str]", seconds: float, cancelled: threading.Event | None
+) -> tuple[str, str]:
+    deadline = time.monotonic() + seconds
+    while not (cancelled and cancelled.is_set()):
+        try:
+            return child.communicate(timeout=_POLL_SECONDS)
+        except subprocess.TimeoutExpired:
+            if time.monotonic() >= deadline:
+                raise
+    raise CancelledError

@@ -1,7 +1,6 @@
 """Compiles the files of a flat folder."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tinsmith.toolchain import process
@@ -20,14 +19,12 @@ def compile_sources(
 ) -> list[str]:
     """Compiles each source at -O2 into a file with `suffix` added, and records its frames."""
 
-    def compile_one(source: str) -> str:
+    def command_for(source: str) -> list[str]:
         # Zig's driver keeps the file that the plain flag asks for to itself.
         to_file = ["-Xclang", "-stack-usage-file", "-Xclang", f"{source}.su"]
         frames = [] if source.endswith(".S") else to_file if is_zig else ["-fstack-usage"]
-        options = ["-O2", *frames, source, "-o", source + suffix]
-        process.run([*command, *options], seconds=_SECONDS, folder=folder)
-        return source + suffix
+        return [*command, "-O2", *frames, source, "-o", source + suffix]
 
     is_zig = "ziglang" in command
-    with ThreadPoolExecutor(_JOBS) as pool:
-        return list(pool.map(compile_one, sources))
+    process.run_all(list(map(command_for, sources)), _JOBS, _SECONDS, folder)
+    return [source + suffix for source in sources]
