@@ -74,6 +74,15 @@ def test_only_a_near_tie_may_flip():
     assert not excuses(best, floats(1, 2, 0), [0], least_sqnr_db=30)
 
 
+def test_a_targets_own_rounding_may_cross_only_a_near_whole_number():
+    def whole(b, x):
+        return c.cast(b, x, DType.INT32)
+
+    assert not excuses(whole, floats(2.99, 1.5), [3, 1])
+    assert excuses(whole, floats(2.99, 1.5), [3, 1], least_sqnr_db=30)
+    assert not excuses(whole, floats(2.99, 1.5), [2, 2], least_sqnr_db=30)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.int64])
 def test_equal_values_may_come_in_any_order(dtype):
     x = np.array([0, 5, 0, 0], dtype)

@@ -14,7 +14,7 @@ import numpy as np
 
 from tinsmith.errors import InputError
 from tinsmith.ir import Array, Builder, DType, Graph, Interpreter, Op, Tensor, TensorType, Value
-from tinsmith.ops.elementwise import Compare
+from tinsmith.ops.elementwise import Cast, Compare
 from tinsmith.ops.reduction import ArgReduce, TopK
 from tinsmith.program.checking.runs import Steps, has_codes, is_real, run_steps
 
@@ -121,13 +121,19 @@ def _noisy(graph: Graph, seed: int, sign: int, least_sqnr_db: float | None) -> G
     new.update((value, rounded(value)) for value in graph.sources)
     for node in graph.nodes:
         op, operands = node.op, [new.get(value, value) for value in node.inputs]
-        if isinstance(op, TopK | ArgReduce | Compare):
+        if _decides(op):
             operands = list(map(blurred, operands))
         if isinstance(op, TopK) and not operands[0].type.quantization:
             op = _ShuffledTopK(op, seed, sign < 0)
         new.update(zip(node.outputs, map(rounded, b.add_multiple(op, *operands)), strict=True))
     states = [replace(state, update=new.get(state.update, state.update)) for state in graph.states]
     return b.finish(graph.inputs, [new.get(value, value) for value in graph.outputs], states)
+
+
+def _decides(op: Op) -> bool:
+    """Whether it makes integers of real numbers, so that no SQNR can cover its result."""
+    truncates = isinstance(op, Cast) and not op.dtype.is_float
+    return truncates or isinstance(op, TopK | ArgReduce | Compare)
 
 
 def _real_outputs(graph: Graph, steps: Steps) -> list[list[Array]]:
