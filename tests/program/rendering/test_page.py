@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.programs import compiled_classifier
 from tests.support.tools import require_program
-from tinsmith.backends.interface import Block, LayerCost, Measurement, Partition
+from tinsmith.backends.interface import Block, LayerCost, Limit, Measurement, Partition
 from tinsmith.ir import Origin
 from tinsmith.program.rendering import charts, page, text
 from tinsmith.quantize.report import LayerReport
@@ -63,14 +63,14 @@ def test_the_pictures_mark_the_peak_and_the_worst_layer():
     assert charts.errors(report.layers, 20).mark.label.startswith("worst: 5.0 dB in blocks.1234.")
 
 
-def test_a_partial_profile_is_not_passed_off_as_the_whole():
-    report, measurement = large_report(800)
-    timed, untimed = LayerCost(Origin(), ("TopK",), 1e-3), LayerCost(Origin(), ("Conv",))
-    partial = Measurement(layers=(untimed, timed))
-    assert "only the CPU's layers" in page.document("", report, partial)
-    assert "only the CPU's layers" not in page.document("", report, measurement)
-    assert "left out" in text.profile(partial)
-    assert "Conv" not in text.profile(partial)
+@pytest.mark.parametrize(("instructions", "kept"), [(None, "TopK"), (500, "Conv")])
+def test_a_partial_profile_is_not_passed_off_as_the_whole(instructions, kept):
+    report, whole = large_report(800)
+    on_the_cpu = LayerCost(Origin(), ("TopK",), 1e-3, limit=Limit(1e-4, "memory"))
+    partial = Measurement(layers=(LayerCost(Origin(), ("Conv",), None, instructions), on_the_cpu))
+    assert "This leaves out" in page.document("", report, partial)
+    assert "This leaves out" not in page.document("", report, whole)
+    assert re.findall("left out|TopK|Conv", text.profile(partial)) == ["left out", kept]
 
 
 def test_a_notebook_gets_the_short_form_with_names_as_text():

@@ -36,6 +36,7 @@ def document(title: str, report: Report, measurement: Measurement | None) -> str
         lossiest=lossiest(report.layers, _TOP_ROWS),
         costliest=sorted(costs, key=text.cost_of, reverse=True) if total else (),
         total_cost=total,
+        left_out=measurement and text.left_out(measurement),
         top_rows=_TOP_ROWS,
     )
 

@@ -53,19 +53,18 @@ def layers(report: Report) -> str:
 
 def profile(measurement: Measurement, most: int | None = None) -> str:
     """The totals, then the layers. The furthest from its limit, or the costliest, comes first."""
-    totals = []
+    totals, costs = [], measured(measurement)
     if measurement.seconds is not None:
         totals.append(("time", duration(measurement.seconds)))
-    limits = [layer.limit.seconds for layer in measurement.layers if layer.limit]
+    limits = [layer.limit.seconds for layer in costs if layer.limit]
     if limits:
         totals.append(("limit", f"{duration(sum(limits))}, at this CPU's measured peaks"))
     if measurement.instructions is not None:
         totals.append(("instructions", f"{measurement.instructions:,} executed (not cycles)"))
     if measurement.stack_bytes is not None:
         totals.append(("stack", f"{size(measurement.stack_bytes)}, measured"))
-    costs = measured(measurement)
-    if 0 < len(costs) < len(measurement.layers):
-        totals.append(("left out", "the accelerator's layers, which its simulator cannot measure"))
+    if omitted := left_out(measurement):
+        totals.append(("left out", omitted))
     whole = sum(map(cost_of, costs))
     if not whole:
         return table(totals) or "This target's simulator measures nothing."
@@ -86,7 +85,18 @@ def profile(measurement: Measurement, most: int | None = None) -> str:
 
 
 def measured(measurement: Measurement) -> list[LayerCost]:
-    return [x for x in measurement.layers if (x.seconds, x.instructions) != (None, None)]
+    """The layers that have a cost in one unit: instructions if any has those, and else time."""
+    counted = [layer for layer in measurement.layers if layer.instructions is not None]
+    return counted or [layer for layer in measurement.layers if layer.seconds is not None]
+
+
+def left_out(measurement: Measurement) -> str | None:
+    costs = measured(measurement)
+    if len(costs) in (0, len(measurement.layers)):
+        return None
+    if costs[0].instructions is None:
+        return "the accelerator's layers, which its simulator cannot measure"
+    return "the CPU's layers, whose instructions are not counted"
 
 
 def _excess(layer: LayerCost) -> float:
