@@ -14,6 +14,9 @@ from tinsmith.ops.elementwise import broadcast_shape, require_plain
 from tinsmith.ops.movement import require_one_scale
 from tinsmith.ops.window import Window
 
+_WIDENED_AT_ONCE = 1 << 16
+"""Codes are eight times as large in float64, and should not leave the cache as such."""
+
 
 def sum_type(x: TensorType, weight: TensorType, shape: Shape) -> TensorType:
     """The type of a sum of products. A weight's first axis becomes the result's last."""
@@ -128,7 +131,12 @@ class Linear(Weighted):
         return self._result(x, weight, bias, x.shape[:-1])
 
     def evaluate(self, x: Tensor, weight: Tensor, bias: Tensor) -> Array:
-        return np.asarray(np.tensordot(x.wide, weight.wide, (-1, -1)) + bias.wide)
+        rows, (outputs, depth) = x.wide, weight.type.shape
+        if weight.type.quantization is None or weight.type.size <= _WIDENED_AT_ONCE:
+            return np.asarray(np.tensordot(rows, weight.wide, (-1, -1)) + bias.wide)
+        blocks = np.array_split(weight.data, min(outputs, outputs * depth // _WIDENED_AT_ONCE))
+        sums = [np.tensordot(rows, block.astype(rows.dtype), (-1, -1)) for block in blocks]
+        return np.asarray(np.concatenate(sums, -1) + bias.wide)
 
 
 @dataclass(frozen=True)

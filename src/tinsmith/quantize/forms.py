@@ -94,7 +94,8 @@ def carried(node: Node[Op]) -> tuple[Value, ...]:
             operands = node.inputs
         case op if isinstance(op, MOVEMENT):
             operands = node.inputs
-    return tuple(value for value in operands if value.dtype.is_float)
+    # They have one dtype, and a concatenation may have thousands.
+    return operands if operands and operands[0].dtype.is_float else ()
 
 
 def is_lookup(node: Node[Op]) -> bool:

@@ -7,7 +7,7 @@ may move on a target too. Each noise is tried with both signs, so a near tie fli
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -85,23 +85,21 @@ class _ShuffledTopK(Op):
         return own, np.where(tied, indices.take(others, axis), indices.take(places, axis))
 
 
-def spreads(graph: Graph, steps: Steps, least_sqnr_db: float | None) -> list[list[Array]]:
-    """For each step and output, how far each element moved, in real numbers.
+def spreads(graph: Graph, steps: Steps, least_sqnr_db: float | None) -> Iterator[list[Array]]:
+    """For each output of the last step, how far each element has moved, after each trial.
 
     With `least_sqnr_db`, that much noise also goes into every decision between two numbers.
     """
-    plain = _real_outputs(graph, steps)
-    moved = [[np.zeros(array.shape) for array in outputs] for outputs in plain]
+    plain = _real_outputs(graph, steps)[-1]
+    moved: list[Array] = [np.zeros(array.shape) for array in plain]
+    evens = least_sqnr_db is None and has_codes(graph)
     for seed, sign in itertools.product(range(_NOISES), (1, -1)):
         try:
-            trial = _real_outputs(_noisy(graph, seed, sign, least_sqnr_db), steps)
+            trial = _real_outputs(_noisy(graph, seed, sign, least_sqnr_db), steps)[-1]
         except InputError:  # The noise pushed a computed index off its axis.
             continue
-        for spread, before, after in zip(moved, plain, trial, strict=True):
-            spread[:] = map(np.maximum, spread, map(_distance, before, after))
-    if least_sqnr_db is None and has_codes(graph):
-        return [list(map(_evened, spread, graph.outputs)) for spread in moved]
-    return moved
+        moved = list(map(np.maximum, moved, map(_distance, plain, trial)))
+        yield list(map(_evened, moved, graph.outputs)) if evens else moved
 
 
 def _noisy(graph: Graph, seed: int, sign: int, least_sqnr_db: float | None) -> Graph:

@@ -1,7 +1,8 @@
 """Judges a graph's outputs, allowing for what rounding can do to them and for nothing else."""
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tinsmith.ir import Array, DType, Graph, TensorType
@@ -32,22 +33,27 @@ def first_difference(
 ) -> Difference | None:
     """The first output that is wrong. `least_sqnr_db` is for all outputs, or has one for each.
 
-    The conditioning is worked out only if an output looks wrong.
+    The conditioning is worked out only if an output looks wrong, and only until it is excused.
     """
     exact = tolerance_of(graph)
 
     @functools.cache
-    def moved(step: int, least: float | None) -> list[Array]:
-        return spreads(graph, leading_to(step, graph, steps), least)[-1]
+    def moved(step: int, least: float | None) -> Sequence[Iterator[list[Array]]]:
+        """Each output reads the same trials."""
+        trials = spreads(graph, leading_to(step, graph, steps), least)
+        return itertools.tee(trials, len(graph.outputs))
 
     for step, outputs in enumerate(zip(expected, actual, strict=True)):
         for index, (value, right, given) in enumerate(zip(graph.outputs, *outputs, strict=True)):
             least = least_sqnr_db[index] if isinstance(least_sqnr_db, Sequence) else least_sqnr_db
             tolerance = replace(exact, sqnr_db=least)
-            if _difference(value.type, right, given, tolerance, None):
-                spread = moved(step, least)[index]
-                if detail := _difference(value.type, right, given, tolerance, spread):
-                    return Difference(step, index, detail)
+            if detail := _difference(value.type, right, given, tolerance, None):
+                for spread in moved(step, least)[index]:
+                    detail = _difference(value.type, right, given, tolerance, spread[index])
+                    if detail is None:
+                        break
+                else:
+                    return Difference(step, index, str(detail))
     return None
 
 
