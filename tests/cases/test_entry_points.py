@@ -152,6 +152,23 @@ def test_one_export_with_dynamic_dimensions_gives_three_sizes():
         assert sqnr_db(model(x).detach().numpy(), program(x).numpy()) > 25
 
 
+class Running(nn.Module):
+    total = None
+
+    def forward(self, x):
+        self.total = x if self.total is None else self.total + x
+        return self.total
+
+    def clear(self):
+        self.total = None
+
+
+def test_an_entry_point_may_clear_the_state_that_another_creates():
+    x = randn(3)
+    program = tinsmith.compile(Running().eval(), entry_points={"forward": x, "clear": ()})
+    assert_same([program(x), program(x), program["clear"](), program(x)], [x, 2 * x, None, x])
+
+
 def test_a_name_may_be_a_submodule():
     model, x = Memory(), randn(2, 64)
     program = tinsmith.compile(model, entry_points={"encoder": x, "whole": {"x": x}})
@@ -172,6 +189,9 @@ def test_a_state_that_is_not_handed_over_is_noticed(monkeypatch):
     ("options", "message"),
     [
         ({"entry_points": {}}, "maps each name"),
+        ({"example_kwargs": 3}, "example_kwargs maps names"),
+        ({"cpu_modules": [nn.ReLU()]}, "cpu_modules holds paths"),
+        ({"target_options": 3}, "target_options maps names"),
         ({"entry_points": {"a b": ()}}, "cannot name an entry point"),
         ({"entry_points": {"a": (), "A": ()}}, "more than case"),
         ({"example_inputs": (randn(64),)}, "either example inputs or entry_points"),

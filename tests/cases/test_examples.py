@@ -3,7 +3,9 @@
 import pytest
 import torch
 
+import tinsmith
 from examples import common, ecapa_tdnn, stylization
+from tests.support.eager import Function, assert_same
 from tests.support.tools import require_module
 
 
@@ -48,11 +50,10 @@ def test_vit_and_whisper_take_keywords_and_give_their_output_classes():
     assert encoders.run(whisper, "input_features", sound, "last_hidden_state") > 80
 
 
-def test_a_llama_with_a_kv_cache_decodes_pytorchs_tokens():
+@pytest.fixture
+def llama():
     require_module("transformers")
     from transformers import LlamaConfig, LlamaForCausalLM
-
-    from examples import smollm2
 
     heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
     config = LlamaConfig(
@@ -63,6 +64,31 @@ def test_a_llama_with_a_kv_cache_decodes_pytorchs_tokens():
         initializer_range=0.3,
         **heads,
     )
-    ours, theirs = smollm2.run(LlamaForCausalLM(config).eval(), [5, 7, 9], 12, "float32")
+    return LlamaForCausalLM(config).eval()
+
+
+def test_a_llama_with_a_kv_cache_decodes_pytorchs_tokens(llama):
+    from examples import smollm2
+
+    ours, theirs = smollm2.run(llama, [5, 7, 9], 12, "float32")
     assert ours == theirs
     assert len(set(theirs)) > 3
+
+
+def test_a_static_cache_needs_no_buffers_and_a_growing_one_is_refused(llama):
+    from transformers import DynamicCache, StaticCache
+
+    def stepper(cache):
+        step = Function(lambda s, ids: s.llama(ids, None, None, s.cache).logits, llama=llama)
+        step.cache = cache
+        return step
+
+    tokens = torch.tensor([[5, 7, 9, 2]])
+    step = stepper(StaticCache(config=llama.config, max_cache_len=4))
+    program = tinsmith.compile(step, (tokens[:, :1],))
+    ours = torch.cat([program(token) for token in tokens.split(1, 1)], 1)
+    assert_same(ours, llama(tokens).logits.detach(), 1e-4)
+    with pytest.raises(tinsmith.UnsupportedError, match="use a StaticCache"):
+        tinsmith.compile(stepper(DynamicCache(config=llama.config)), (tokens,))
+    with pytest.raises(tinsmith.UnsupportedError, match="Pass use_cache=False"):
+        tinsmith.compile(llama, (tokens,))

@@ -86,11 +86,13 @@ def _find(model: nn.Module, examples: Sequence[Example]) -> Carried:
     changed: dict[Path, Leaf] = {}
     for example in examples:
         changes, _ = _observe(model, example)
-        changed |= changes
         fresh.restore_values()
         for path, now in changes.items():
-            if _is_alike(now, first.get(path)):
-                put(model, path, first[path])
+            earlier = changed.get(path, first.get(path))
+            # A tensor that was there comes back, also after an entry point that clears it.
+            if isinstance(earlier, Tensor) and (_is_alike(now, earlier) or not has_data(now)):
+                put(model, path, now := earlier)
+            changed[path] = now
     if not changed:
         return Carried(model)
     # What the first call creates now exists, so these runs are like all later ones.

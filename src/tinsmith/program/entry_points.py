@@ -20,6 +20,8 @@ def examples(
     inputs: Any, keywords: Mapping[str, Any] | None, entry_points: Any
 ) -> dict[str, Example]:
     """The example of each entry point, from the arguments of `compile`."""
+    if not isinstance(keywords, Mapping | None):
+        raise InputError(f"example_kwargs maps names to inputs, and is not {keywords!r:.60}")
     if entry_points is None:
         return {FORWARD: (inputs, keywords)}
     if inputs is not None or keywords is not None:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
@@ -52,13 +53,19 @@ class Recipe:
             isinstance(min_sqnr_db, Real) and math.isfinite(min_sqnr_db)
         ):
             raise InputError(f"min_sqnr_db is a number of decibels, not {min_sqnr_db!r}")
+        is_one = isinstance(cpu_modules, str) or not isinstance(cpu_modules, Iterable)
+        paths: tuple[Any, ...] = (cpu_modules,) if is_one else tuple(cpu_modules)
+        if not all(isinstance(path, str) for path in paths):
+            raise InputError(f"cpu_modules holds paths such as 'head.0', not {cpu_modules!r:.60}")
+        if not isinstance(target_options, Mapping | None):
+            raise InputError(f"target_options maps names to values, and is not {target_options!r}")
         return Recipe(
             target,
             Precision(precision),
             min_sqnr_db,
             None if max_ram_bytes is None else positive("max_ram_bytes", max_ram_bytes),
             bool(strict),
-            (cpu_modules,) if isinstance(cpu_modules, str) else tuple(cpu_modules),
+            paths,
             tuple((key, str(value)) for key, value in (target_options or {}).items()),
         )
 
