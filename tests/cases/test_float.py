@@ -87,3 +87,13 @@ def test_without_a_c_compiler_the_error_says_what_to_install(monkeypatch, tmp_pa
     monkeypatch.setitem(sys.modules, "ziglang", None)
     with pytest.raises(tinsmith.ToolchainError, match=r"(?i)install"):
         tinsmith.compile(torch.nn.Softsign(), (torch.randn(7),))
+
+
+def test_views_that_depend_on_where_the_example_lies():
+    def views(turned, part):
+        return turned.T.view(-1), turned.as_strided((3,), (2,)), part.as_strided((2,), (3,), 6)
+
+    model, inputs = Function(views), (torch.randn(3, 4).T, torch.randn(20)[5:15])
+    assert_same(tinsmith.compile(model, inputs)(*inputs), model(*inputs))
+    with pytest.raises(tinsmith.UnsupportedError, match="outside its input"):
+        tinsmith.compile(Function(lambda x: x.as_strided((2,), (1,), 0)), inputs[1:])

@@ -121,3 +121,7 @@ def test_a_mask_that_is_a_state_depends_on_the_data():
         return x[s.mask.logical_not_()].sum()
 
     assert "depends on the data" in refusal(Function(toggle, mask=randn(4) > 0), randn(4))
+
+
+def test_the_overload_is_named_where_others_are_supported():
+    assert "aten.view.dtype is not" in refusal(Function(lambda x: x.view(torch.int32)), randn(2))

@@ -78,7 +78,8 @@ class _Folder:
         return self._values[node]
 
     def _without_masks(self, node: fx.Node) -> list[Any]:
-        masks, indices = _masks(node), []
+        masks = _masks(node)
+        indices: list[Any] = []
         for index in _indices(node):
             indices += self._value(index).nonzero().unbind(1) if index in masks else [index]
         return indices

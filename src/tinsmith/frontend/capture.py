@@ -21,7 +21,7 @@ from tinsmith.errors import Error, InputError, UnsupportedError
 from tinsmith.frontend.origin import origin_of_failure
 from tinsmith.frontend.refusals import explain
 from tinsmith.frontend.sandbox import sandboxed
-from tinsmith.frontend.tensors import to_tensor
+from tinsmith.frontend.tensors import copied_like, to_tensor
 
 _UNREGISTERED = re.compile(r"Deserializing (transformers\.[\w.]+)\.\w+ in pytree")
 
@@ -43,7 +43,10 @@ class Call:
 
 def _fresh(leaf: Any) -> Any:
     leaf = to_tensor(leaf) if isinstance(leaf, np.ndarray) else leaf
-    return leaf.detach().clone() if isinstance(leaf, torch.Tensor) else leaf
+    if not isinstance(leaf, torch.Tensor):
+        return leaf
+    is_offset = leaf.layout is torch.strided and leaf.storage_offset()
+    return copied_like(leaf.detach(), leaf) if is_offset else leaf.detach().clone()
 
 
 @contextlib.contextmanager

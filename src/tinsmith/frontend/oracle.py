@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 from tinsmith.errors import InputError
 from tinsmith.frontend.eager import Eager
-from tinsmith.frontend.tensors import tensors_in, to_array, to_tensor
+from tinsmith.frontend.tensors import copied_like, tensors_in, to_array, to_tensor
 from tinsmith.ir import Array, Value
 from tinsmith.ir.signature import Signature
 
@@ -83,8 +83,11 @@ class Oracle:
         return seen
 
     def _tensors(self, inputs: Sequence[Array]) -> list[torch.Tensor]:
-        ports = self._signature.inputs
-        return [to_tensor(port.from_graph(x.copy())) for port, x in zip(ports, inputs, strict=True)]
+        names = set(self._program.graph_signature.user_inputs)
+        nodes = self._program.graph.find_nodes(op="placeholder")
+        examples = tensors_in([node.meta.get("val") for node in nodes if node.name in names])
+        triples = zip(self._signature.inputs, inputs, examples, strict=True)
+        return [copied_like(to_tensor(port.from_graph(x)), like) for port, x, like in triples]
 
     def _leaves(self, tensors: Sequence[torch.Tensor]) -> list[Any]:
         """The tensors, among the inputs that are fixed."""

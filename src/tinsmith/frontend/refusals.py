@@ -4,6 +4,7 @@ from torch import Tag
 from torch._ops import OpOverload
 
 from tinsmith.errors import UnsupportedError
+from tinsmith.frontend.rule import RULES
 from tinsmith.ir import Origin
 
 _MOST_PLACES = 8
@@ -50,6 +51,8 @@ def no_rule(target: object) -> UnsupportedError:
             f"{name} is a custom operator with no kernel.\n"
             "Attach a tile kernel to it with tinsmith.tile.attach (docs/tile.md)."
         )
+    if any(known.startswith(f"{name}.") for known in RULES):
+        name = str(target)
     return UnsupportedError(
         f"{name} is not supported.\n"
         "Write it with the operators in docs/operators.md, or run it outside the model."

@@ -51,6 +51,14 @@ def is_channels_last(tensor: torch.Tensor) -> bool:
     return tensor.is_contiguous(memory_format=layout)
 
 
+def copied_like(values: torch.Tensor, example: torch.Tensor) -> torch.Tensor:
+    """A copy with the example's order in memory and offset, which `view` and `as_strided` see."""
+    hollow = torch.empty_strided(example.shape, example.stride(), device="meta")
+    strides, offset = torch.empty_like(hollow).stride(), int(example.storage_offset())
+    storage = values.new_empty(offset + values.numel())
+    return storage.as_strided(values.shape, strides, offset).copy_(values).detach()
+
+
 def to_array(value: Any) -> Array:
     """A tensor or an array, as an array."""
     if not isinstance(value, torch.Tensor):
