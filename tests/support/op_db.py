@@ -315,6 +315,7 @@ def main():
     settled = {name for name, record in records.items() if record["verdict"] not in options.again}
     chosen = samples(options.per_operator, options.seed, options.only, options.share)
     chosen = [sample for sample in chosen if sample.name not in settled]
+    print(f"{len(chosen)} samples to judge", flush=True)
     # Source lines and the collector's walks over every sample would take a third of the time.
     torch.fx.config.do_not_emit_stack_traces = True
     gc.freeze()
