@@ -1,6 +1,6 @@
 """The four MLPerf Tiny networks in int8, against TensorFlow Lite Micro with CMSIS-NN.
 
-    python -m benchmarks.microcontrollers --data FOLDER [--every-target] [--mobilenet]
+    python -m benchmarks.microcontrollers --data FOLDER [--every-target] [--mobilenet] [--json FILE]
 
 FOLDER holds `mlperf_tiny/`, with the networks and the peer's `baseline.json`, and `photos/` for
 MobileNetV2, which needs timm. All runs under QEMU. It counts executed instructions, which are not
@@ -89,21 +89,24 @@ def with_ratios(ours: Figures, peers: Figures) -> list[str]:
 
 def against_the_peer(
     networks: Sequence[Network], target: cpu.CpuTarget, baseline: Mapping[str, Figures]
-) -> str:
-    """Every filter is computed, as the peer does. Rows below give the gain from dropping some."""
-    rows, pruned_rows, ratios = [], [], []
+) -> tuple[str, dict[str, float]]:
+    """A table, and each network's ratio of instructions.
+
+    Every filter is computed, as the peer does. Rows below give the gain from dropping some.
+    """
+    rows, pruned_rows, ratios = [], [], {}
     for network in networks:
         peers = baseline[network.name]
         plans = [plan_graph(network.graph, target, prunes=prunes) for prunes in (False, True)]
         whole, pruned = (network.measured(SimulatedExecutable(plan)) for plan in plans)
-        ratios.append(whole["instructions"] / peers["instructions"])
+        ratios[network.name] = whole["instructions"] / peers["instructions"]
         rows.append([network.name, *with_ratios(whole, peers)])
         if pruned != whole:
             kept = multiply_adds(prune(network.graph, 4)) / multiply_adds(network.graph)
             label = f"{network.name}, pruned to {kept:.3f} of its multiply-adds"
             pruned_rows.append([label, *with_ratios(pruned, peers)])
-    mean = ["Geometric mean", f"({statistics.geometric_mean(ratios):.2f})", "", "", ""]
-    return table([target.name, *COLUMNS.values()], [*rows, mean, *pruned_rows])
+    mean = ["Geometric mean", f"({statistics.geometric_mean(ratios.values()):.2f})", "", "", ""]
+    return table([target.name, *COLUMNS.values()], [*rows, mean, *pruned_rows]), ratios
 
 
 def on_other_targets(networks: Sequence[Network]) -> str:
@@ -133,11 +136,16 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--every-target", action="store_true", help="check the bits on each")
     parser.add_argument("--mobilenet", action="store_true", help="fit MobileNetV2 to a budget")
+    parser.add_argument("--json", type=Path, help="write the ratios of instructions here")
     arguments = parser.parse_args()
     baseline = json.loads((arguments.data / "mlperf_tiny" / "baseline.json").read_text())
     networks = list(tiny_networks(arguments.data))
+    ratios = {}
     for target in (cpu.CORTEX_M4, cpu.CORTEX_M55):
-        print(against_the_peer(networks, target, baseline[target.name]), end="\n\n", flush=True)
+        text, ratios[target.name] = against_the_peer(networks, target, baseline[target.name])
+        print(text, end="\n\n", flush=True)
+    if arguments.json:
+        arguments.json.write_text(json.dumps(ratios, indent=2))
     if arguments.every_target:
         print(on_other_targets(networks), end="\n\n", flush=True)
     if arguments.mobilenet:

@@ -17,7 +17,7 @@ from tinsmith.quantize.forms import carried, refusal
 from tinsmith.quantize.histogram import spanning
 from tinsmith.quantize.overflow import could_overflow
 from tinsmith.quantize.precision import Precision
-from tinsmith.quantize.rounding import RoundedWeight, round_weight
+from tinsmith.quantize.rounding import LARGEST_CODE, RoundedWeight, round_weight
 
 _TOLERANCE = 1e-3
 
@@ -132,7 +132,10 @@ def _coming_types(graph: Graph) -> dict[Value, TensorType]:
 
 
 def _own_scales(weight: Array) -> Array | None:
-    """For each output channel, the largest scale that makes all its weights int8 codes."""
+    """For each output channel, a scale that makes all its weights int8 codes.
+
+    Of those that do, it is the finest, as the bias is rounded to it too.
+    """
     rows = weight.reshape(len(weight), -1).astype(np.float64)
     peaks = np.abs(rows).max(1)
     scales, pending = np.zeros(len(rows)), np.flatnonzero(peaks)
@@ -143,6 +146,6 @@ def _own_scales(weight: Array) -> Array | None:
             steps = part[fitting] * (largest / peaks[fitting, None])
             whole = (np.abs(steps - np.rint(steps)) < _TOLERANCE) & (steps < 127.5)
             fitting = fitting[whole.all(1)]
-        scales[fitting] = peaks[fitting] / largest
+        scales[fitting] = peaks[fitting] / (largest * max(LARGEST_CODE // largest, 1))
         pending = np.setdiff1d(pending, fitting)
     return None if pending.size else scales
