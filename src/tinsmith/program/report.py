@@ -128,6 +128,11 @@ class Report:
     @property
     def warning(self) -> str | None:
         """What a user must hear of, if the accuracy is poor."""
+        if self.is_inaccurate and not self.losses:
+            return (
+                f"The SQNR is only {self.sqnr_db:.1f} dB, and no layer's precision explains it.\n"
+                "  The model may be ill-conditioned on the example, as at a logarithm of nearly 0."
+            )
         if self.is_inaccurate:
             places = "".join(f"\n  {loss}" for loss in self.losses)
             return (

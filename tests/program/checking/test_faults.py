@@ -120,6 +120,12 @@ def test_a_layer_that_changed_since_the_compile(precision):
     assert (fault.stage, fault.layer.origin.module) == (Stage.MODEL, "mix")
 
 
+def test_an_ill_conditioned_float_model_is_not_told_to_calibrate():
+    warning = dataclasses.replace(compiled_classifier().report, sqnr_db=-np.inf).warning
+    assert "ill-conditioned" in warning
+    assert "calibrate" not in warning
+
+
 def test_data_that_has_no_codes():
     with pytest.raises(tinsmith.InputError, match=r"sample 0: .* NaN"):
         compiled_classifier("int8").verify(classifier(), pictures(2).log())
