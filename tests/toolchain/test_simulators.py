@@ -70,7 +70,7 @@ def test_faults_hangs_and_stray_writes_are_reported(target, monkeypatch):
     image = image_of(
         target,
         """
-        if (words[0] == 1) words[1] = *(volatile int32_t *)0xF0000001;
+        if (words[0] == 1) words[1] = *(volatile int32_t *)(0xF0000000 + words[0]);
         while (words[0] == 2) {}
         if (words[0] == 3) words[16] = 0
         """,

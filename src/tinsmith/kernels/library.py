@@ -33,6 +33,15 @@ def needed(code: str, offered: Iterable[Helper]) -> list[Helper]:
     return ordered
 
 
+def distinct(helpers: Iterable[Helper]) -> set[Helper]:
+    """Without repeats. Of two helpers with one name, some kernel would call the wrong one."""
+    by_name: dict[str, Helper] = {}
+    for helper in helpers:
+        if by_name.setdefault(helper.name, helper) != helper:
+            raise AssertionError(f"two helpers are named {helper.name}")
+    return set(by_name.values())
+
+
 def _for_floats(t: str, f: str) -> Iterator[Helper]:
     yield function(f"{t} hardsigmoid_{t}({t} x)", "x < -3 ? 0 : x > 3 ? 1 : (x + 3) / 6")
     yield function(

@@ -17,7 +17,7 @@ from tinsmith.ir.signature import Signature
 from tinsmith.ir.structure import Port
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.kernel import Argument, Failure, Kernel
-from tinsmith.kernels.library import needed
+from tinsmith.kernels.library import distinct, needed
 
 _LARGEST_ARRAY = 1 << 20
 """Larger weights go through `.incbin`, as a compiler needs minutes for a large array."""
@@ -114,8 +114,8 @@ def joint_sources(entries: Sequence[EntryPoint], name: str) -> dict[str, bytes]:
     calls = [_calls(entry, kernels) for entry in entries]
     steps = (step for entry in entries for step in entry.plan.steps)
     definitions = [text.replace("@", function, 1) for text, function in kernels.items()]
-    offered = (*plan.machine.helpers, *(h for step in steps for h in step.kernel.helpers))
-    helpers = needed("\n".join(definitions), offered)
+    own = distinct(helper for step in steps for helper in step.kernel.helpers)
+    helpers = needed("\n".join(definitions), (*plan.machine.helpers, *own))
     code = "\n".join([*definitions, *(helper.source for helper in helpers)])
     table = plan.machine.table
     headers = ["math.h"] * bool(re.search(r"\b(float|double|vf|NAN|INFINITY)\b|\df\b", code))

@@ -222,4 +222,5 @@ def _depthwise(filters: Filters, sweep: Sweep) -> WindowTile:
     )
     stream = filters.stream(width, [biases, filters.blocks(width, 1), multipliers])
     summary = f"Depthwise convolution, {width} channels at a time."
-    return WindowTile(a.routine(f"depthwise_{sweep}", f.DEPTHWISE_PARAMETERS, summary), stream)
+    name = f"vector_depthwise_{sweep}"
+    return WindowTile(a.routine(name, f.DEPTHWISE_PARAMETERS, summary), stream)
