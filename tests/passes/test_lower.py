@@ -184,12 +184,15 @@ def test_attention_on_a_target_without_float32():
     lowered(graph, takes, inputs=inputs, tolerance=3e-3)
 
 
-def test_gelu_on_a_target_without_float32():
-    def takes(node):
-        return node.op != Unary(UnaryFunction.GELU) and node.output.dtype is DType.FLOAT16
+@pytest.mark.parametrize("name", ["gelu", "erf", "trunc", "expm1", "log1p", "log2", "log10"])
+def test_functions_on_a_target_without_float32(name):
+    op = Unary(UnaryFunction(name))
 
-    data = np.array([*np.linspace(-7, 7, 57), np.inf, np.nan], np.float16)
-    graph = applied(Unary(UnaryFunction.GELU), tensor(len(data), dtype=DType.FLOAT16))
+    def takes(node):
+        return node.op != op and node.output.dtype is not DType.FLOAT32
+
+    data = np.array([*np.linspace(-7, 7, 57), 1e-3, np.inf, np.nan], np.float16)
+    graph = applied(op, tensor(len(data), dtype=DType.FLOAT16))
     lowered(graph, takes, inputs=[data], tolerance=1e-3)
 
 

@@ -102,6 +102,24 @@ def test_a_masked_transformer_layer_is_one_region_and_a_blind_query_gives_zeros(
 
 
 @on_simulator
+@pytest.mark.parametrize(("precision", "least_db"), [("float16", 52), ("a16w8", 38)])
+def test_functions_stay_on_the_npu_and_accurate_after_a_layer(precision, least_db):
+    """QNN fuses some into the layer, and then computes them coarsely."""
+    functions = [nn.Tanh(), nn.Sigmoid(), nn.SiLU(), nn.GELU(), nn.Mish(), nn.ELU(), torch.erf]
+    functions += [nn.Softplus(), nn.Hardswish(), lambda x: x.abs().add(0.1).log10()]
+
+    def after_layers(m, x):
+        return [f(layer(x)) for f, layer in zip(functions * 2, m.layers, strict=True)]
+
+    torch.manual_seed(0)
+    layers = [nn.Linear(16, 16) for _ in functions] + [nn.Conv1d(8, 8, 3) for _ in functions]
+    model, x = Function(after_layers, layers=nn.ModuleList(layers)), torch.randn(2, 8, 16) / 4
+    calibration = [x] if precision == "a16w8" else None
+    program = tinsmith.compile(model.eval(), (x,), TARGET, precision, calibration, strict=True)
+    assert program.report.sqnr_db > least_db
+
+
+@on_simulator
 @pytest.mark.parametrize(("precision", "least_db"), [("int8", 28), ("a16w8", 35)])
 def test_models_that_trip_quantizers_up(precision, least_db):
     torch.manual_seed(0)

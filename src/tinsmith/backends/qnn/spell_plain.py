@@ -31,18 +31,23 @@ SPELLINGS = Spellings()
 _BEFORE_THE_FIRST = np.iinfo(np.int32).min
 _EXPONENTS = (-18, 11.08)
 """QNN's Exp gives NaN, or even 0, where the result leaves float16."""
+_UNSATURATED = (-18, 18)
+"""Beyond this, tanh and the sigmoid are constant in float16."""
 _TURN_IN_PARTS = (4, 2, 1 / 4, 1 / 32, math.tau - 6 - 9 / 32)
 """All but the last are powers of two, whose multiples are exact."""
 
 
 def apply_unary(t: Translation, function: UnaryFunction, x: Term, result: Encoding | None) -> Term:
     match function:
-        case UnaryFunction.SILU:
-            gate = t.apply("Sigmoid", [x], x.encoding and _up_to_one(0, x.encoding.dtype))
+        case UnaryFunction.SILU if x.encoding:
+            gate = t.apply("Sigmoid", [x], _up_to_one(0, x.encoding.dtype))
             return t.apply("Mul", [x, gate], result)
+        case UnaryFunction.SILU:
+            return t.move("Mul", x, _unfused(t, "Sigmoid", x))
+        case UnaryFunction.TANH if x.encoding is None:
+            return _unfused(t, "Tanh", x)
         case UnaryFunction.EXP if x.encoding is None:
-            bounds = (t.constant(np.float16(bound)) for bound in _EXPONENTS)
-            return t.move("Exp", t.move("Clip", x, *bounds))
+            return t.move("Exp", _clipped(t, x, _EXPONENTS))
         case UnaryFunction.SIGMOID if x.encoding is None:
             # QNN's own gives 0 for results below a thousandth.
             odds = apply_unary(t, UnaryFunction.EXP, t.move("Neg", x), None)
@@ -58,6 +63,15 @@ def apply_unary(t: Translation, function: UnaryFunction, x: Term, result: Encodi
         case UnaryFunction.TANH:
             return _apply_bounded(t, "Tanh", x, result, low=-1)
     return t.apply(UNARY[function], [x], result)
+
+
+def _clipped(t: Translation, x: Term, bounds: tuple[float, float]) -> Term:
+    return t.move("Clip", x, *(t.constant(np.float16(bound)) for bound in bounds))
+
+
+def _unfused(t: Translation, kind: str, x: Term) -> Term:
+    """QNN would fuse these into the layer before as a coarse table, which the Clip prevents."""
+    return t.move(kind, _clipped(t, x, _UNSATURATED))
 
 
 def _within_a_turn(t: Translation, angle: Term) -> Term:
@@ -76,7 +90,10 @@ def _apply_bounded(
     In 16 bits QNN spreads that interval over all the codes, whatever encoding it is asked for.
     """
     if x.encoding and result and np.uint16 in (x.encoding.dtype, result.dtype):
-        return t.convert(t.apply(kind, [x], _up_to_one(low, np.uint16), **attributes), result)
+        spread = t.apply(kind, [x], _up_to_one(low, np.uint16), **attributes)
+        # ONNX Runtime would move a neighbouring Transpose into a bare conversion, and refuse it.
+        one = t.constant(np.uint16(1 << 15), Encoding.of(2.0**-15, 0, np.uint16))
+        return t.apply("Mul", [spread, one], result)
     return t.apply(kind, [x], result, **attributes)
 
 

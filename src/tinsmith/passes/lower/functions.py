@@ -107,13 +107,16 @@ _FORMULAS: dict[UnaryFunction, Callable[[Builder, Value], Value]] = {
     F.HARDSIGMOID: lambda b, x: c.div(b, b.add(Clamp(0.0, 6.0), c.add(b, x, 3)), 6),
     F.HARDSWISH: lambda b, x: c.mul(b, x, c.unary(b, F.HARDSIGMOID, x)),
 }
+_GOOD_IN_FLOAT16 = frozenset({F.TRUNC, F.EXPM1, F.LOG1P, F.LOG2, F.LOG10})
+"""The formulas that bear the rounding of each step, for a target that has no float32."""
 
 
 @rule(Unary)
 def by_formula(b: Rewriter, node: Node[Unary]) -> Replacement:
-    """silu(x) -> x * sigmoid(x), and so on. Never in float16, where each step would round."""
+    """silu(x) -> x * sigmoid(x), and so on."""
     formula, (x,) = _FORMULAS.get(node.op.function), node.inputs
-    return formula(b, x) if formula and x.dtype is not DType.FLOAT16 else None
+    is_accurate = x.dtype is not DType.FLOAT16 or node.op.function in _GOOD_IN_FLOAT16
+    return formula(b, x) if formula and is_accurate else None
 
 
 @rule(Binary)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tinsmith.ir import DType, Node, Replacement, Rewriter, constant, rule
+from tinsmith.ir import Node, Replacement, Rewriter, constant, rule
 from tinsmith.ops import compose as c
 from tinsmith.ops.indexing import Take
 from tinsmith.ops.movement import replace_extent
@@ -32,8 +32,6 @@ def as_broadcast(b: Rewriter, node: Node[Resize]) -> Replacement:
 def as_take(b: Rewriter, node: Node[Resize]) -> Replacement:
     """Resize(x) -> Take(x) * (1 - share) + Take(x) * share, an axis at a time."""
     (x,), op = node.inputs, node.op
-    if x.dtype is DType.FLOAT16:
-        return None
     for axis in reversed(range(1, x.rank - 1)):
         first, second, share = op.samples(axis - 1, x.shape[axis])
         near = b.add(Take(axis), x, constant(first))

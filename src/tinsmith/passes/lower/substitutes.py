@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tinsmith.ir import DType, Node, Replacement, Rewriter, constant, rule
+from tinsmith.ir import DType, Node, Replacement, Rewriter, Value, constant, rule
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import MatMul
 from tinsmith.ops.elementwise import Cast, Clamp, Comparison, Unary, UnaryFunction
@@ -74,15 +74,30 @@ def gelu_in_float16(b: Rewriter, node: Node[Unary]) -> Replacement:
     is_gelu = node.op.function in (UnaryFunction.GELU, UnaryFunction.GELU_TANH)
     if not is_gelu or x.dtype is not DType.FLOAT16:
         return None
-    slope = math.sqrt(2 / math.pi)
-    near = b.add(Clamp(-6.0, 6.0), x)  # tanh is 1 from here on, and the cube cannot overflow.
-    cubic = c.mul(b, near, c.add(b, c.mul(b, c.mul(b, near, near), 0.044715 * slope), slope))
     half = c.mul(b, x, 0.5)
-    return c.add(b, half, c.mul(b, half, c.unary(b, UnaryFunction.TANH, cubic)))
+    return c.add(b, half, c.mul(b, half, _erf_by_tanh(b, x, math.sqrt(0.5))))
+
+
+@rule(Unary)
+def erf_in_float16(b: Rewriter, node: Node[Unary]) -> Replacement:
+    """erf(x) -> tanh(a cubic), which differs by under 2**-11."""
+    (x,) = node.inputs
+    is_erf = node.op.function is UnaryFunction.ERF and x.dtype is DType.FLOAT16
+    return _erf_by_tanh(b, x, 1) if is_erf else None
+
+
+def _erf_by_tanh(b: Rewriter, x: Value, gain: float) -> Value:
+    """About erf(gain * x)."""
+    slope = 2 * gain / math.sqrt(math.pi)
+    bend = 0.044715 * 2 * gain**2 * slope
+    near = b.add(Clamp(-6.0, 6.0), x)  # tanh is 1 from here on, and the cube cannot overflow.
+    cubic = c.mul(b, near, c.add(b, c.mul(b, c.mul(b, near, near), bend), slope))
+    return c.unary(b, UnaryFunction.TANH, cubic)
 
 
 RULES = (
     gelu_in_float16,
+    erf_in_float16,
     truth_as_comparison,
     put_as_scatter,
     group_norm_as_layer_norm,
