@@ -32,6 +32,18 @@ def with_batch_statistics(model: ModuleT, batch: Tensor) -> ModuleT:
     return model.eval()
 
 
+def damped(model: ModuleT) -> ModuleT:
+    """Shifts the batch norms of an untrained model, so that most of its units are active.
+
+    With half of them active, each random layer magnifies any error, as a trained one does not.
+    """
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            nn.init.uniform_(module.weight, 0.5, 1.0)
+            nn.init.uniform_(module.bias, 1.0, 2.0)
+    return model
+
+
 def sqnr_db(expected: Tensor, actual: Tensor) -> float:
     return float(20 * torch.log10(expected.norm() / (actual - expected).norm()))
 

@@ -1,17 +1,20 @@
 """RT-DETR with a ResNet-18 backbone, with seeded random weights and real batch statistics. It
 picks its queries with `topk`, `repeat` and `gather`, and attends with `grid_sample`.
 
-    python -m examples.rt_detr [TARGET [PRECISION]]
+    python -m examples.rt_detr [PRECISION ...]
 """
 
 import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from transformers import RTDetrConfig, RTDetrForObjectDetection, RTDetrResNetConfig
 
 import tinsmith
-from examples.common import images, show, sqnr_db, with_batch_statistics
+from examples.common import damped, images, show, sqnr_db, with_batch_statistics
 
 
 class Detector(nn.Module):
@@ -52,26 +55,34 @@ class Detector(nn.Module):
         return result.logits, result.pred_boxes, result.enc_outputs_class
 
 
-def run(
-    model: Detector, size: int, target: str = "host", precision: str = "float32"
-) -> tuple[float, float]:
-    """The SQNR of the anchors' logits, and the share of PyTorch's boxes that are found.
+class Result(NamedTuple):
+    """The SQNR of the anchors' logits, the share of PyTorch's boxes that are found, and the stack
+    bound on Xtensa, which needs its cross compiler."""
 
-    Near ties reorder the queries, so boxes are matched by place and not by index.
-    """
-    model = with_batch_statistics(model, images(4, size))
-    unseen, *samples = images(5, size).split(1)
+    decibels: float
+    found: float
+    xtensa_stack_bytes: int | None
+
+
+def run(model: Detector, size: int, precision: str) -> Result:
+    """Near ties reorder the queries, so boxes are matched by place and not by index."""
+    model = with_batch_statistics(damped(model), images(8, size))
+    unseen, *samples = images(9, size).split(1)
     calibration = None if precision == "float32" else samples
-    program = tinsmith.compile(model, (samples[0],), target, precision, calibration)
+    program = tinsmith.compile(model, (samples[0],), "host", precision, calibration)
     with torch.no_grad():
         (_, ours, scores), (_, theirs, expected) = program(unseen), model(unseen)
     decibels = sqnr_db(expected, scores)
     found = float((torch.cdist(theirs, ours, torch.inf).amin(2) < 0.01).float().mean())
-    show(f"{target} {precision}", program, decibels)
-    print(f"  stack {program.report.stack_bytes:,} bytes, {found:.0%} of PyTorch's boxes found")
-    return decibels, found
+    show(precision, program, decibels)
+    with tempfile.TemporaryDirectory() as folder:
+        program.save(path := Path(folder, "detector.tin"))
+        stack_bytes = tinsmith.load(path, "xtensa", verify=False).report.stack_bytes
+    print(f"  {found:.0%} of PyTorch's boxes found; stack bound on xtensa: {stack_bytes} bytes")
+    return Result(decibels, found, stack_bytes)
 
 
 if __name__ == "__main__":
-    torch.manual_seed(0)
-    run(Detector(), 640, *sys.argv[1:])
+    for precision in sys.argv[1:] or ("float32", "int8"):
+        torch.manual_seed(0)
+        run(Detector(), 640, precision)

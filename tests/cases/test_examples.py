@@ -2,11 +2,12 @@
 
 import pytest
 import torch
+from torch import nn
 
 import tinsmith
-from examples import common, ecapa_tdnn, stylization
+from examples import common, ecapa_tdnn, efficientdet, stylization
 from tests.support.eager import Function, assert_same
-from tests.support.tools import require_module
+from tests.support.tools import require, require_module
 
 
 @pytest.fixture(autouse=True)
@@ -25,13 +26,42 @@ def test_the_speaker_model_in_a16w8_has_the_same_bits_on_tosa():
     assert exact
 
 
-def test_rt_detr():
+class Pyramid(nn.Module):
+    """Five levels with shared heads, as in EfficientDet, whose package the tests do not have."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.ReLU6())
+        self.heads = nn.ModuleList(
+            nn.Sequential(nn.Conv2d(8, 8, 3, 1, 1, groups=8), nn.Conv2d(8, 9 * width, 1))
+            for width in (5, 4)
+        )
+
+    def forward(self, image):
+        levels = [self.stem(image)]
+        for _ in range(4):
+            levels.append(nn.functional.max_pool2d(levels[-1], 3, 2, 1))
+        for index in reversed(range(4)):
+            levels[index] = levels[index] + nn.functional.interpolate(levels[index + 1], None, 2)
+        return [[head(level) for level in levels] for head in self.heads]
+
+
+def test_a_pyramids_wide_concatenations_in_int8():
+    assert efficientdet.run(efficientdet.Anchors(Pyramid(), 5), 32, "int8") > 25
+
+
+@pytest.mark.parametrize(
+    ("precision", "least_db", "least_found"), [("float32", 80, 1), ("int8", 24, 0.8)]
+)
+def test_rt_detr(precision, least_db, least_found):
     require_module("transformers")
     from examples import rt_detr
 
-    decibels, found = rt_detr.run(rt_detr.Detector(width=8, queries=10, depth=1), 64)
-    assert decibels > 80
-    assert found == 1
+    result = rt_detr.run(rt_detr.Detector(width=8, queries=10, depth=1), 64, precision)
+    assert result.decibels > least_db
+    assert result.found >= least_found
+    require(result.xtensa_stack_bytes is not None, "the Xtensa compiler")
+    assert result.xtensa_stack_bytes < 7488
 
 
 def test_vit_and_whisper_take_keywords_and_give_their_output_classes():
