@@ -136,7 +136,7 @@ def test_the_report_of_a_quantized_model_is_true():
 
 
 def test_poor_accuracy_warns_with_the_layer():
-    with pytest.warns(UserWarning, match=r"lose most:\n.* dB in last.* shout"):
+    with pytest.warns(UserWarning, match=r"lose most:\n.* dB in last.*\n.* comes from shout"):
         tinsmith.compile(with_a_bad_layer(), (pictures(1),), "host", "int8", pictures(8))
 
 
