@@ -34,6 +34,8 @@ BATCH = 160
 UNDEFINED = ("empty", "new_empty", "resize_", "resize_as_")
 # PyTorch leaves open which of equal values these pick. Each has `dim` at this place in `args`.
 TIED = {"topk": 1, "kthvalue": 1, "median": 0}
+# These leave the order of equal values open too, so the oracle is asked for the stable one.
+SORTS = ("sort", "argsort")
 _CASE = re.compile(r"\bcases\.(\d+)")
 
 
@@ -94,10 +96,10 @@ def _sample(info, dtype, index, given):
     leaves, structure = pytree.tree_flatten((given.input, given.args, given.kwargs))
     places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
 
-    def call(*tensors):
+    def call(*tensors, **settings):
         filled = dict(enumerate(leaves)) | dict(zip(places, tensors, strict=True))
         first, args, kwargs = pytree.tree_unflatten(filled.values(), structure)
-        result = info.op(first, *args, **kwargs)
+        result = info.op(first, *args, **kwargs | settings)
         if info.name in TIED and isinstance(result, tuple) and not dtype.is_floating_point:
             dim = kwargs.get("dim", (*args, -1, -1)[TIED[info.name]])
             values, indices = result
@@ -106,9 +108,10 @@ def _sample(info, dtype, index, given):
             )
         return tuple(result) if isinstance(result, torch.Size) else result
 
+    stable = {"stable": True} if info.name in SORTS and not given.args else {}
     try:
         inputs = tuple(leaves[place].detach().clone() for place in places)
-        expected = call(*(tensor.clone() for tensor in inputs))
+        expected = call(*(tensor.clone() for tensor in inputs), **stable)
     except Exception:
         return None
     group = f"{info.full_name} {str(dtype).removeprefix('torch.')}"

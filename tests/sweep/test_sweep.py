@@ -31,10 +31,13 @@ def test_cases_are_seeded_and_reach_every_step():
     ("precision", "targets"),
     [
         ("float32", ["host", "pto"]),
-        ("int8", ["portable", "cortex-m4", "tosa", "ethos-u55-128", "qnn-sm8650"]),
+        ("int8", ["portable", "cortex-m4", "tosa", "ethos-u55-128"]),
+        ("int8", ["qnn-sm8650"]),
     ],
 )
-def test_a_quick_sweep_of_each_kind_of_target(precision, targets):
+def test_a_quick_sweep_of_each_kind_of_target(precision, targets, request):
+    if "qnn-sm8650" in targets:
+        request.getfixturevalue("qnn_simulator")
     for entry in survey():
         require(entry.runs or entry.name not in targets, f"a tool for {entry.name}")
     found = sweep(targets, precision, 6)

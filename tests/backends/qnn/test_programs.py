@@ -20,7 +20,7 @@ from tinsmith.program.checking.comparison import sqnr_db
 from tinsmith.toolchain import qnn, tools
 
 TARGET = "qnn-sm8650"
-on_simulator = pytest.mark.usefixtures("simulator")
+on_simulator = pytest.mark.usefixtures("qnn_simulator")
 
 
 def in_half(model, *inputs, **options):

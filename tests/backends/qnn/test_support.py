@@ -17,7 +17,7 @@ from tinsmith.passes.ranges import Ranges
 from tinsmith.program.checking.comparison import sqnr_db
 from tinsmith.targets import cpu, find, qnn
 
-pytestmark = pytest.mark.usefixtures("simulator")
+pytestmark = pytest.mark.usefixtures("qnn_simulator")
 
 LEAST_TAKEN = {
     Element.FLOAT16: 99,

@@ -1,4 +1,4 @@
-"""The `vgf` target. Its extra and its Vulkan driver are large, so these may skip in CI too."""
+"""The `vgf` target. CI converts to it, but has no Vulkan driver that could run the result."""
 
 import sys
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support.random_graphs import tensor, traced
+from tests.support.tools import require
 from tests.support.tosa_cases import assert_runs_as_interpreted, compiled, graphs, joined
 from tinsmith.backends.tosa import vgf
 from tinsmith.errors import ToolchainError
@@ -29,13 +30,13 @@ def test_every_operator_runs_on_the_emulation_layer(dtype):
     assert_runs_as_interpreted(executable, graph, names=cases, tolerance=1e-4)
 
 
-@pytest.mark.skipif(not HAS_CONVERTER, reason="needs the vgf extra")
 def test_without_a_driver_it_exports_and_does_not_run(monkeypatch):
+    require(HAS_CONVERTER, "Arm's model converter")
     monkeypatch.setattr(vgf, "driver", lambda: tools.Tool("a Vulkan driver", False, "install it"))
     executable = compiled(DOUBLING, "vgf")
     assert executable.runs_on is None
     assert b"VGF1" in executable.export("net")["net_region0.vgf"][:8]
-    with pytest.raises(ToolchainError, match="needs a Vulkan driver"):
+    with pytest.raises(ToolchainError, match=r"needs .*a Vulkan driver"):
         executable.run([np.ones(3, np.float32)])
 
 
