@@ -1,11 +1,12 @@
 """Models whose ranges trip quantizers up. Each output keeps what eight bits can give."""
 
+import pytest
 import torch
 from torch import nn, rand, randn
 
 import tinsmith
 from tests.cases.kinds import case
-from tests.support.eager import Together, assert_same
+from tests.support.eager import Function, Together, assert_same
 
 
 def uneven_concatenations():
@@ -58,3 +59,14 @@ def test_int8_keeps_each_output_and_c_gives_the_interpreters_bits():
         expected = model(*model.inputs)
     for (name, _), ours, theirs in zip(named, outputs, expected, strict=True):
         assert 20 * torch.log10(theirs.norm() / (ours - theirs).norm()) > 30, name
+
+
+@pytest.mark.parametrize("huge", [1e4, 1e9, torch.finfo().max])
+def test_a_huge_number_that_stands_for_infinity_does_not_swamp_its_neighbours(huge):
+    torch.manual_seed(0)
+    mask, anchors = (x.index_fill(0, torch.tensor(5), huge) for x in (torch.zeros(8), randn(8)))
+    model = Function(lambda x: ((x.tanh() - mask).amax(1), (x.tanh() + anchors).sigmoid()))
+    x = randn(16, 8)
+    program = tinsmith.compile(model, (x,), precision="int8", calibration=[x])
+    for ours, theirs in zip(program(x), model(x), strict=True):
+        assert 20 * torch.log10(theirs.norm() / (ours - theirs).norm()) > 35

@@ -173,7 +173,7 @@ def test_infinities_are_not_saturated_silently():
     graph = traced(
         lambda b, x: c.unary(b, UnaryFunction.LOG, relu(b, layer(b, Linear(), x, 4))), tensor(8, 8)
     )
-    assert quantized(graph).layers[-1].note == "it meets values that are not finite"
+    assert quantized(graph).layers[-1].note.startswith("it meets an infinity")
 
 
 def test_integers_are_never_quantized():

@@ -22,6 +22,19 @@ _CLIPPING_WEIGHT = 2.0
 _WORD_HEADROOM = 1.25
 _LEAST_LEVELS = 16
 _LEAST_SCALE = 2.0**-60
+_LEAST_SENTINEL = 9e3
+
+
+def fits_codes(array: Array) -> bool:
+    """Whether all is finite, and no huge number stands in for infinity, as -1e9 does in a mask.
+
+    Such a sentinel lies so far from the other values that they would all share one code.
+    """
+    peak = float(np.maximum(array.max(initial=0), -array.min(initial=0)))
+    if peak < _LEAST_SENTINEL or not math.isfinite(peak):
+        return math.isfinite(peak)
+    others = np.abs(array[np.abs(array) < peak / 2])
+    return not others.size or bool(others.max() > peak / 256)
 
 
 class Histogram:
@@ -29,7 +42,7 @@ class Histogram:
 
     def __init__(self) -> None:
         self.low, self.high = math.inf, -math.inf
-        self.is_finite = True
+        self.fits_codes = True
         self._counts = np.zeros(_BINS, np.int64)
         # For the arrays' least and greatest values: their count, sum and sum of squares.
         self._extremes = np.zeros((3, 2))
@@ -37,8 +50,8 @@ class Histogram:
 
     def add(self, array: Array) -> None:
         values = np.ravel(array, "K").astype(np.float32, copy=False)
-        if not np.isfinite(values).all():
-            self.is_finite = False
+        if not fits_codes(values):
+            self.fits_codes = False
             values = values[np.isfinite(values)]
         if values.size:
             extremes = np.array([values.min(), values.max()], np.float64)

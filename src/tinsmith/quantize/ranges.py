@@ -19,7 +19,7 @@ from tinsmith.quantize.calibrate import Statistics
 from tinsmith.quantize.curves import EVERYTHING, Interval, active_interval
 from tinsmith.quantize.forms import Curve, Floor, carried
 from tinsmith.quantize.graphs import connected
-from tinsmith.quantize.histogram import best_range, spanning
+from tinsmith.quantize.histogram import best_range, fits_codes, spanning
 
 # A function counts as flat where it moves by less than this share of its range.
 _FLATNESS = {DType.INT8: 2.0**-11, DType.INT16: 2.0**-19}
@@ -41,11 +41,11 @@ class Ranges:
     def group(self, value: Value) -> tuple[Value, ...]:
         return self._groups.get(value, (value,))
 
-    def is_finite(self, value: Value) -> bool:
-        """Whether all was finite at the value's ends."""
+    def fits_codes(self, value: Value) -> bool:
+        """Whether neither an infinity nor a sentinel reached the value's ends."""
         if value.data is not None:
-            return bool(np.isfinite(value.data).all())
-        return all(self._histograms[end].is_finite for end in self.ends[value])
+            return fits_codes(value.data)
+        return all(self._histograms[end].fits_codes for end in self.ends[value])
 
     def _find_ends(self) -> dict[Value, set[Value]]:
         graph = self._graph
@@ -98,7 +98,7 @@ class Ranges:
     def _wanted(
         self, value: Value, user: Node[Op], needed: Mapping[Value, Interval], dtype: DType
     ) -> Interval:
-        if isinstance(user.op, Curve) and self.is_finite(value):
+        if isinstance(user.op, Curve) and self.fits_codes(value):
             seen = self._histograms[value]
             return active_interval(user.op, (seen.low, seen.high), _FLATNESS[dtype])
         if value not in carried(user):

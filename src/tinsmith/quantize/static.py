@@ -47,8 +47,8 @@ class StaticScheme:
             return reason
         computed = () if carried(node) else node.inputs
         floats = [value for value in (*computed, *node.outputs) if value.dtype.is_float]
-        if not all(map(self.ranges.is_finite, floats)):
-            return "it meets values that are not finite"
+        if not all(map(self.ranges.fits_codes, floats)):
+            return "it meets an infinity, or a huge number that stands for one"
         ends = self.ranges.ends.get(node.outputs[0], ())
         if any(isinstance(user.op, MaskFloor) for end in ends for user in self.graph.users[end]):
             return "it makes an attention mask"
@@ -57,7 +57,7 @@ class StaticScheme:
 
     def _takes_codes(self, source: Value) -> bool:
         """A source stays float if something needs it so."""
-        if not source.dtype.is_float or not source.type.size or not self.ranges.is_finite(source):
+        if not (source.dtype.is_float and source.type.size and self.ranges.fits_codes(source)):
             return False
         users = (user for end in self.ranges.ends[source] for user in self.graph.users[end])
         return not any(map(self._refusal, users))
