@@ -11,6 +11,7 @@ from tests.support.c_programs import SIMD_AND_PLAIN, Cases
 from tests.support.random_graphs import CODES, layer, tensor, traced, weights, window
 from tinsmith.backends.c import plan_graph
 from tinsmith.backends.c.plan import linked
+from tinsmith.backends.c.source import sources
 from tinsmith.ir import DType, Quantization, TensorType, constant
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Conv, Linear, MatMul, sum_type
@@ -148,6 +149,31 @@ def test_integer_sums_are_exact_at_the_extremes(target):
         )
         cases.expect(op, cases.b.add(op, x, weight, bias))
     cases.check(target)
+
+
+def test_a_saturating_dot_is_exact_where_a_few_pairs_of_weights_are_large():
+    cases, codes = Layers(), TensorType(DType.INT8, (), Quantization((1.0,), 5))
+    for op, shape, outputs, large in (
+        (Linear(), (1, 64), 70, 0.01),
+        (Linear(), (23, 300), 33, 0.01),
+        (Linear(), (7, 32), 16, 0),
+        (Conv(window(1, 1, stride=2)), (1, 9, 7, 48), 24, 0.01),
+        (Conv(window(2, 3, padding=1, dilation=2)), (2, 6, 7, 12), 19, 0.01),
+        (Conv(window(5), 2), (1, 20, 32), 18, 0.01),
+    ) * 2:
+        inner = (*op.window.size, shape[-1] // op.groups) if isinstance(op, Conv) else shape[-1:]
+        pairs = [(64, 64), (-128, 0), (127, -128), (3, -9), (65, 64), (-128, -128), (127, 127)]
+        odds = [(1 - large) / 4] * 4 + [large / 3] * 3
+        drawn = cases.random.choice(pairs, outputs * math.prod(inner) // 2, p=odds)
+        weight = constant(drawn.reshape(outputs, *inner), DType.INT8, Quantization((1.0,)))
+        bias = constant(np.arange(outputs), DType.INT32, Quantization((1.0,)))
+        brightest = cases.input(codes.with_shape(shape), np.full(shape, 127))
+        for x in (brightest, cases.tensor(codes, *shape)):
+            cases.expect((op, shape), cases.b.add(op, x, weight, bias))
+    code = sources(plan_graph(cases.graph, cpu.X86_AVX2), "net")["net.c"]
+    assert b"vpmaddubsw" in code
+    assert code.count(b"restrict halves") >= 5
+    cases.check(cpu.X86_AVX2)
 
 
 @SIMD_AND_PLAIN

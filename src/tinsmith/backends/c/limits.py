@@ -35,7 +35,11 @@ class Speeds:
         float32, int32 = Element.FLOAT32, Element.INT32
         kinds = ((float32, float32), (Element.INT16, int32), (Element.INT8, int32))
         dots = {Dot.best(machine.lanes, x, x, sums) for x, sums in kinds}
-        products = {dot.activations: probes.multiplying(machine, dot) for dot in dots}
+        products = {
+            dot.activations: probes.multiplying(machine, dot)
+            for dot in (*dots, Dot.saturating(machine.lanes))
+            if dot
+        }
         sizes = [size * machine.threads for size in _SIZES]
         memory = View.fresh(Element.INT8, [sizes[-1]])
         reads = {

@@ -1,4 +1,4 @@
-"""AVX2 with FMA and F16C. Bytes are multiplied as int16, since `vpmaddubsw` saturates."""
+"""AVX2 with FMA and F16C."""
 
 import numpy as np
 
@@ -75,6 +75,13 @@ AVX2 = Table(
             vi products;
             __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
                     : "+x"(sum), "=&x"(products) : "x"(a), "x"(b));
+            return sum;
+            """,
+        "v_dot_saturating": r"""
+            vi products;
+            __asm__("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+                    : "+x"(sum), "=&x"(products)
+                    : "x"(activations), "x"(weights), "x"(vi_splat(0x10001)));
             return sum;
             """,
         "v_load_pairs": "(vi)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)p))",

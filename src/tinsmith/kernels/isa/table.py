@@ -50,6 +50,8 @@ OPTIONAL_SIGNATURES = {
     # Each lane of `sum` gains the products of the two int16, or four bytes, in that lane.
     "v_dot_pairs": "vi v_dot_pairs(vi sum, vi a, vi b)",
     "v_dot_quads": "vi v_dot_quads(vi sum, vi activations, vi weights)",
+    # As v_dot_quads of unsigned activations, but each two neighbouring products add up in int16.
+    "v_dot_saturating": "vi v_dot_saturating(vi sum, vi activations, vi weights)",
     # Each lane holds its own element of each of the four rows.
     "v_load_quads": "vi v_load_quads(const void *a, const void *b, const void *c, const void *d)",
     # The low 7 bits of each int16 of `at` pick one of the 128 in the other four.

@@ -20,6 +20,8 @@ class Dot:
     weights: Element
     sums: Element
     depth: int = 1
+    saturates: bool = False
+    """Whether neighbouring products are added in 16 bits. See `saturation`."""
 
     @staticmethod
     def best(lanes: Lanes, x: Element, weights: Element, sums: Element) -> "Dot":
@@ -31,6 +33,12 @@ class Dot:
             if "v_dot_pairs" in lanes.table.rows:
                 return Dot(lanes, Element.INT16, weights, sums, 2)
         return Dot(lanes, x, weights, sums)
+
+    @staticmethod
+    def saturating(lanes: Lanes) -> "Dot | None":
+        if isinstance(lanes, VectorLanes) and "v_dot_saturating" in lanes.table.rows:
+            return Dot(lanes, Element.UINT8, Element.INT8, Element.INT32, 4, saturates=True)
+        return None
 
     @property
     def offset(self) -> int:
@@ -48,8 +56,8 @@ class Dot:
 
     @property
     def spare_registers(self) -> int:
-        """For the activation, and for any products."""
-        return 1 + self._adds_apart
+        """For the activation, for any products, and for the ones that widen them."""
+        return 3 if self.saturates else 1 + self._adds_apart
 
     @property
     def products_per_cycle(self) -> float:
@@ -69,7 +77,8 @@ class Dot:
     def add(self, sum_: str, activation: str, weights: str) -> str:
         if self.depth == 1:
             return self.lanes.multiply_add(self.sums, activation, weights, sum_)
-        return f"v_dot_{'pairs' if self.depth == 2 else 'quads'}({sum_}, {activation}, {weights})"
+        kind = "saturating" if self.saturates else "pairs" if self.depth == 2 else "quads"
+        return f"v_dot_{kind}({sum_}, {activation}, {weights})"
 
     def pack(self, weights: Array, panel: int) -> Array:
         """`[..., columns, depth]` as the panels that tiles read, each `[steps, columns, depth]`.

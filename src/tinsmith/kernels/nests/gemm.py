@@ -23,6 +23,7 @@ from tinsmith.kernels.map import allow_in_place
 from tinsmith.kernels.nests import staging
 from tinsmith.kernels.nests.contraction import Contraction, Window
 from tinsmith.kernels.nests.dot import Dot
+from tinsmith.kernels.nests.saturation import OtherHalves, fastest_dot
 from tinsmith.kernels.nests.tile import Tile, row_offsets
 from tinsmith.kernels.view import Array, View
 
@@ -33,7 +34,7 @@ _TYPICAL_ROWS = 96
 def linear(machine: Machine, layer: Contraction, dot: Dot | None = None) -> Kernel:
     """Sums over the last axis. With a `dot`, `x` is in its form already, in whole steps."""
     x, is_ready = layer.x, dot is not None
-    dot = dot or layer.dot(machine)
+    dot = dot or fastest_dot(machine, layer)
     depth = layer.weights[0].size
     weights = layer.weights.reshape(1, -1, depth)
     is_ready |= x.element is dot.activations and depth % dot.depth == 0
@@ -42,7 +43,7 @@ def linear(machine: Machine, layer: Contraction, dot: Dot | None = None) -> Kern
 
 def convolution(machine: Machine, layer: Contraction, window: Window) -> list[Kernel]:
     """Reads the windows in place. Only padding or a change of type calls for a copy."""
-    dot, x, kernels = layer.dot(machine), layer.x, []
+    dot, x, kernels = fastest_dot(machine, layer), layer.x, []
     channels = layer.weights.shape[-1]
     is_readable = x.element is dot.activations and (
         dot.depth == 1 or (x.has_dense_rows and channels % dot.depth == 0)
@@ -92,6 +93,7 @@ def _product(
         weights = np.pad(weights, [(0, 0)] * (weights.ndim - 1) + [(0, run - weights.shape[-1])])
     weights = weights.reshape(groups, columns, -1)
     depth = [*depth[:-1], (run, depth[-1][1] if is_ready else 1)]
+    weights, halves = OtherHalves.split_off(dot, weights, depth)
     tile = tile_for(machine, dot, height, columns)
     panel_columns = tile.pitch // dot.depth
     packed = dot.pack(weights, panel_columns)
@@ -139,8 +141,11 @@ def _product(
                 # Each tile of this panel fetches its share of the next.
                 share = f"({row} - {first}) * {ceil_div(panel_size, tiles * tile.rows)}"
                 ahead = (total(base, panel_size, share), ceil_div(tile.pitch, tiles))
-                sums = part.start(k, b, total(times(group, bias.shape[1]), column))
+                lane = total(times(group, bias.shape[1]), column)
+                sums = part.start(k, b, lane)
                 part.multiply(k, sums, starts, depth, base, prefetch=ahead if prefetches else None)
+                if halves:
+                    halves.add(k, sums, starts, f"({lane}) / {dot.lanes.count}")
                 at = total(times(group, columns), column)
                 part.finish(k, sums, layer.output, layer.epilogue, row, at, tile.rows)
     k.multiplies(dot.activations, layer.products)
