@@ -40,14 +40,16 @@ def _parameters(name: str) -> int:
 
 
 def prepared(name: str) -> tuple[nn.Module, int]:
-    """The model, and its image size. Many start each residual branch at a gain of about zero,
-    which would hide the branch from a comparison."""
+    """The model, and its image size. Many start their head, or each residual branch's gain, at
+    about zero, which would hide what comes before it from a comparison."""
     torch.manual_seed(0)
     model = timm.create_model(name)
     for label, parameter in model.named_parameters():
         is_gain = not label.endswith("bias") and parameter.squeeze().ndim < 2
         if is_gain and parameter.abs().max() < 1e-3:
             nn.init.constant_(parameter, 0.2)
+        elif parameter.ndim > 1 and not parameter.any():
+            nn.init.normal_(parameter, std=0.02)
     size = model.pretrained_cfg["input_size"][-1]
     return with_batch_statistics(model, images(4, size)), size
 
