@@ -93,7 +93,9 @@ def spreads(graph: Graph, steps: Steps, least_sqnr_db: float | None) -> Iterator
     plain = _real_outputs(graph, steps)[-1]
     moved: list[Array] = [np.zeros(array.shape) for array in plain]
     evens = least_sqnr_db is None and has_codes(graph)
-    for seed, sign in itertools.product(range(_NOISES), (1, -1)):
+    # Seed 0 has no noise, which would part the ties that it is there to swap.
+    first = 0 if any(isinstance(node.op, TopK) for node in graph.nodes) else 1
+    for seed, sign in itertools.product(range(first, _NOISES + 1), (1, -1)):
         try:
             trial = _real_outputs(_noisy(graph, seed, sign, least_sqnr_db), steps)[-1]
         except InputError:  # The noise pushed a computed index off its axis.
@@ -107,7 +109,7 @@ def _noisy(graph: Graph, seed: int, sign: int, least_sqnr_db: float | None) -> G
     new: dict[Value, Value] = {}
 
     def rounded(value: Value) -> Value:
-        if not value.dtype.is_float:
+        if not (seed and value.dtype.is_float):
             return value
         return b.add(_Rounding(sign * _ROUNDING[value.dtype], (seed, len(b.nodes))), value)
 
@@ -119,7 +121,7 @@ def _noisy(graph: Graph, seed: int, sign: int, least_sqnr_db: float | None) -> G
     new.update((value, rounded(value)) for value in graph.sources)
     for node in graph.nodes:
         op, operands = node.op, [new.get(value, value) for value in node.inputs]
-        if _decides(op):
+        if seed and _decides(op):
             operands = list(map(blurred, operands))
         if isinstance(op, TopK) and not operands[0].type.quantization:
             op = _ShuffledTopK(op, seed, sign < 0)
