@@ -137,6 +137,8 @@ def division_signs():
 
 
 def rounding_and_casts():
+    for dtype in (torch.int64, torch.float32):
+        yield case(lambda x, dtype=dtype: torch.linspace(x, -3, 50, dtype=dtype), tensor(4.3))
     ties = tensor([-2.5, -1.5, -0.5, 0.49999997, 0.5, 2.5, 3.5, 2.0**23 + 3, -(2.0**22) - 0.5])
     yield case(lambda x: (x.round(), x.floor(), x.ceil(), x.trunc(), x.frac()), ties)
     yield case(lambda x: x.round(decimals=1), tensor([0.25, 0.35, -1.26]))
