@@ -6,6 +6,7 @@ QNN keeps the first SoC that a process names, so every call has a fresh child pr
 import os
 import platform
 import re
+import resource
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -104,6 +105,7 @@ def _session(model: bytes | str, soc: str, settings: dict[str, str]) -> Any:
 
 def _compile(model: bytes, soc: str, folder: Path) -> None:
     """A refusal and a broken installation raise one exception. Only the log tells them apart."""
+    _limit_memory()
     log = Path("log.txt")
     with log.open("wb") as stream:
         os.dup2(stream.fileno(), sys.stderr.fileno())
@@ -113,6 +115,14 @@ def _compile(model: bytes, soc: str, folder: Path) -> None:
         (folder / _REFUSAL).write_text(_reason(f"{log.read_text(errors='replace')}\n{error}"))
     if "Unrecognized soc_model" in log.read_text(errors="replace"):
         raise ToolchainError(f"This onnxruntime-qnn does not know the {soc}.\n  Upgrade it.")
+
+
+def _limit_memory() -> None:
+    """On some graphs QNN's compiler allocates without end, which must not take the machine down."""
+    most = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 3 // 4
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if soft == resource.RLIM_INFINITY or soft > most:
+        resource.setrlimit(resource.RLIMIT_DATA, (most, hard))
 
 
 def _reason(log: str) -> str:

@@ -131,6 +131,17 @@ def test_models_that_trip_quantizers_up(precision, least_db):
 
 
 @on_simulator
+@pytest.mark.parametrize("precision", ["int8", "a16w8"])
+def test_a_linear_layer_of_one_element_does_not_hang_the_compiler(precision, monkeypatch):
+    monkeypatch.setattr("tinsmith.toolchain.qnn._SECONDS", 60)
+    torch.manual_seed(0)
+    data = torch.linspace(-1, 1, 9)[:, None]
+    model = nn.Linear(1, 33).eval()
+    program = tinsmith.compile(model, (data[:1],), TARGET, precision, data, strict=True)
+    assert program.report.sqnr_db > 30
+
+
+@on_simulator
 def test_a_refusal_that_the_rules_miss_is_narrowed_down_to_its_node(monkeypatch):
     monkeypatch.setattr(support, "_of_geometry", lambda node: None)
     monkeypatch.setattr("tinsmith.passes.lower.RULES", ())

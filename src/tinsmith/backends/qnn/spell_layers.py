@@ -52,6 +52,9 @@ def weighted(
     x, weight, bias = node.inputs
     op, weights, offsets = node.op, np.moveaxis(data_of(weight), -1, 1), data_of(bias)
     axis = 1 if isinstance(op, ConvTranspose) else 0
+    # QNN's compiler never finishes a quantized Gemm of one element, so that becomes a Conv.
+    is_scalar = isinstance(op, Linear) and x.type.size == 1
+    weights = weights.reshape(-1, 1, 1, 1) if is_scalar else weights
     if scales is None:
         parameters = [t.constant(weights.swapaxes(0, axis)), t.constant(offsets)]
     else:
@@ -68,6 +71,9 @@ def weighted(
         return channels_first(
             t, op.name, x, parameters, result, group=op.groups, **_convolution(op)
         )
+    if is_scalar:
+        pixel = t.reshape(t.term(x), (1, 1, 1, 1))
+        return t.reshape(t.apply("Conv", [pixel, *parameters], result), node.output.shape)
     rows = t.reshape(t.term(x), (-1, x.shape[-1]))
     return t.reshape(t.apply("Gemm", [rows, *parameters], result, transB=1), node.output.shape)
 
