@@ -1,7 +1,13 @@
+import numpy as np
 import torch
 
 import tinsmith
 from tests.support.eager import Function
+from tests.support.random_graphs import tensor, traced
+from tinsmith.ir import DType, Interpreter
+from tinsmith.ops import compose as c
+from tinsmith.ops.reduction import Reduce, Reduction
+from tinsmith.program.checking.judge import first_difference
 
 
 def test_rows_that_a_tie_reorders_are_noted_and_do_not_lower_the_sqnr():
@@ -19,3 +25,13 @@ def test_ties_between_copies_of_one_number_are_all_excused():
     program = tinsmith.compile(model, (x,))
     assert not torch.equal(program(x), model(x))
     assert program.verify(inputs=[torch.randn_like(x)])
+
+
+def test_two_roundings_that_can_cancel_in_a_sum_are_excused():
+    edges = np.tile(np.float32([20, np.nextafter(np.float32(20), np.float32(0))]), (200, 1))
+    graph = traced(
+        lambda b, x: b.add(Reduce(Reduction.SUM, (1,)), c.cast(b, x, DType.INT32)), tensor(200, 2)
+    )
+    (exact,) = Interpreter(graph).run([edges])
+    assert first_difference(graph, [[edges]], [[exact]], [[exact + 1]]) is None
+    assert first_difference(graph, [[edges - 0.5]], [[exact]], [[exact + 1]])

@@ -19,6 +19,8 @@ from tinsmith.ops.reduction import ArgReduce, TopK
 from tinsmith.program.checking.runs import Steps, has_codes, is_real, run_steps
 
 _NOISES = 4
+_NOISES_WITH_DECISIONS = 12
+"""Two flips can cancel in a sum, and then hide each other in half of the trials."""
 _ROUNDING = {DType.FLOAT16: 2.0**-10, DType.FLOAT32: 2.0**-18, DType.FLOAT64: 2.0**-40}
 """Well above one rounding in float32, since a sum of thousands of products rounds many times."""
 
@@ -95,7 +97,8 @@ def spreads(graph: Graph, steps: Steps, least_sqnr_db: float | None) -> Iterator
     evens = least_sqnr_db is None and has_codes(graph)
     # Seed 0 has no noise, which would part the ties that it is there to swap.
     first = 0 if any(isinstance(node.op, TopK) for node in graph.nodes) else 1
-    for seed, sign in itertools.product(range(first, _NOISES + 1), (1, -1)):
+    last = _NOISES_WITH_DECISIONS if any(_decides(node.op) for node in graph.nodes) else _NOISES
+    for seed, sign in itertools.product(range(first, last + 1), (1, -1)):
         try:
             trial = _real_outputs(_noisy(graph, seed, sign, least_sqnr_db), steps)[-1]
         except InputError:  # The noise pushed a computed index off its axis.
