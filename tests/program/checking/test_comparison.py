@@ -110,3 +110,9 @@ def test_cancellation_and_jumps_are_excused_as_far_as_rounding_reaches():
     assert not excuses(less_a_million, floats(1e6 + 1), [100])
     assert excuses(floor, floats(3, 3.5, 7.5), [2, 3, 7])
     assert not excuses(floor, floats(3, 3.5, 7.5), [3, 2, 7])
+
+
+def test_a_noise_floor_excuses_a_faint_signal_and_no_more():
+    tolerance, faint = Tolerance(sqnr_db=25, noise_floor=0.5), np.zeros(100, np.float32)
+    assert difference(faint, faint + (np.arange(100) < 20), tolerance) is None
+    assert difference(faint, faint + (np.arange(100) < 30), tolerance)

@@ -18,11 +18,13 @@ _SPREAD_MARGIN = 4
 class Tolerance:
     """Floats may differ by rounding in `dtype`, and integers not at all.
 
-    With `sqnr_db`, floats need only reach that as a whole.
+    With `sqnr_db`, floats need only reach that as a whole, or keep
+    their RMS error to `noise_floor`.
     """
 
     dtype: DType = DType.FLOAT32
     sqnr_db: float | None = None
+    noise_floor: float = 0.0
 
 
 def sqnr_db(expected: Array, actual: Array) -> float:
@@ -60,7 +62,8 @@ def difference(
         wrong &= np.isfinite(spread)
     if tolerance.sqnr_db is not None:
         excused = np.where(wrong, actual, expected)
-        if sqnr_db(expected, excused) >= tolerance.sqnr_db:
+        is_faint = np.square(error[wrong]).sum() <= expected.size * tolerance.noise_floor**2
+        if is_faint or sqnr_db(expected, excused) >= tolerance.sqnr_db:
             return None
     return _described(expected, actual, wrong)
 

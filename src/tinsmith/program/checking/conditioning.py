@@ -13,8 +13,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tinsmith.errors import InputError
-from tinsmith.ir import Array, Builder, DType, Graph, Interpreter, Op, Tensor, TensorType, Value
-from tinsmith.ops.elementwise import Cast, Compare
+from tinsmith.ir import (
+    Array,
+    Builder,
+    DType,
+    Graph,
+    Interpreter,
+    Node,
+    Op,
+    Tensor,
+    TensorType,
+    Value,
+)
+from tinsmith.ops.elementwise import Binary, BinaryFunction, Cast, Compare, Unary, UnaryFunction
+from tinsmith.ops.quantized.primitives import Table
 from tinsmith.ops.reduction import ArgReduce, TopK
 from tinsmith.program.checking.runs import Steps, has_codes, is_real, run_steps
 
@@ -23,6 +35,10 @@ _NOISES_WITH_DECISIONS = 12
 """Two flips can cancel in a sum, and then hide each other in half of the trials."""
 _ROUNDING = {DType.FLOAT16: 2.0**-10, DType.FLOAT32: 2.0**-18, DType.FLOAT64: 2.0**-40}
 """Well above one rounding in float32, since a sum of thousands of products rounds many times."""
+_JUMPING = {
+    *(Unary(UnaryFunction(name)) for name in ("sign", "floor", "ceil", "round", "trunc")),
+    *(Binary(BinaryFunction(name)) for name in ("floor_div", "fmod", "remainder")),
+}
 
 
 @dataclass(frozen=True)
@@ -97,7 +113,7 @@ def spreads(graph: Graph, steps: Steps, least_sqnr_db: float | None) -> Iterator
     evens = least_sqnr_db is None and has_codes(graph)
     # Seed 0 has no noise, which would part the ties that it is there to swap.
     first = 0 if any(isinstance(node.op, TopK) for node in graph.nodes) else 1
-    last = _NOISES_WITH_DECISIONS if any(_decides(node.op) for node in graph.nodes) else _NOISES
+    last = _NOISES_WITH_DECISIONS if any(map(_decides, graph.nodes)) else _NOISES
     for seed, sign in itertools.product(range(first, last + 1), (1, -1)):
         try:
             trial = _real_outputs(_noisy(graph, seed, sign, least_sqnr_db), steps)[-1]
@@ -124,7 +140,7 @@ def _noisy(graph: Graph, seed: int, sign: int, least_sqnr_db: float | None) -> G
     new.update((value, rounded(value)) for value in graph.sources)
     for node in graph.nodes:
         op, operands = node.op, [new.get(value, value) for value in node.inputs]
-        if seed and _decides(op):
+        if seed and _decides(node):
             operands = list(map(blurred, operands))
         if isinstance(op, TopK) and not operands[0].type.quantization:
             op = _ShuffledTopK(op, seed, sign < 0)
@@ -133,10 +149,17 @@ def _noisy(graph: Graph, seed: int, sign: int, least_sqnr_db: float | None) -> G
     return b.finish(graph.inputs, [new.get(value, value) for value in graph.outputs], states)
 
 
-def _decides(op: Op) -> bool:
-    """Whether it makes integers of real numbers, so that no SQNR can cover its result."""
-    truncates = isinstance(op, Cast) and not op.dtype.is_float
-    return truncates or isinstance(op, TopK | ArgReduce | Compare)
+def _decides(node: Node[Op]) -> bool:
+    """Whether its result jumps as a real number moves, so that no SQNR can cover it."""
+    match node.op:
+        case Cast(dtype):
+            return not dtype.is_float
+        case Unary() | Binary():
+            return node.op in _JUMPING
+        case Table() if (entries := node.inputs[1].data) is not None:
+            levels = entries.astype(np.int32)
+            return bool(np.abs(np.diff(levels)).max() > np.ptp(levels) / 2)
+    return isinstance(node.op, TopK | ArgReduce | Compare)
 
 
 def _real_outputs(graph: Graph, steps: Steps) -> list[list[Array]]:

@@ -10,6 +10,9 @@ from tinsmith.program.checking.comparison import Tolerance, difference
 from tinsmith.program.checking.conditioning import spreads
 from tinsmith.program.checking.runs import Steps, computed_values, leading_to
 
+_NOISE_FLOORS = {DType.INT8: 0.5, DType.INT16: 32.0}
+"""In codes, for a target that rounds in its own way. Its noise does not shrink with the signal."""
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -62,6 +65,9 @@ def _difference(
 ) -> str | None:
     """Codes are exact, unless a float went into them or the target rounds in its own way."""
     exact = tolerance.sqnr_db is None and (spread is None or not spread.any())
+    if type_.quantization and type_.dtype in _NOISE_FLOORS:
+        floor = _NOISE_FLOORS[type_.dtype] * max(type_.quantization.scales)
+        tolerance = replace(tolerance, noise_floor=floor)
     if not exact and expected.dtype == actual.dtype:
         expected, actual = type_.decode(expected), type_.decode(actual)
     return difference(expected, actual, tolerance, spread)
