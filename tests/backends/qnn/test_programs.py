@@ -142,6 +142,25 @@ def test_a_linear_layer_of_one_element_does_not_hang_the_compiler(precision, mon
 
 
 @on_simulator
+@pytest.mark.parametrize("precision", ["float16", "a16w8"])
+def test_what_qnn_takes_and_then_gets_wrong_comes_out_right(precision):
+    def traps(m, x, ids):
+        return (
+            m.conv(x).mean((0, 3), keepdim=True),
+            nn.functional.avg_pool3d(x[None], 3, 1, 1),
+            x[0][ids],
+            x @ x.mT.flip(-1),
+        )
+
+    torch.manual_seed(0)
+    model = Function(traps, conv=nn.Conv2d(9, 9, 1)).eval()
+    inputs = (torch.randn(1, 9, 3, 9), torch.randint(9, (4, 7, 5)))
+    program = tinsmith.compile(model, inputs, TARGET, precision, [inputs])
+    for ours, exact in zip(program(*inputs), program.reference(*inputs), strict=True):
+        assert (ours - exact).norm() < 2e-3 * exact.norm()
+
+
+@on_simulator
 def test_a_refusal_that_the_rules_miss_is_narrowed_down_to_its_node(monkeypatch):
     monkeypatch.setattr(support, "_of_geometry", lambda node: None)
     monkeypatch.setattr("tinsmith.passes.lower.RULES", ())

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tinsmith.backends.qnn.functions import BINARY, COMPARISONS, REDUCTIONS, UNARY
-from tinsmith.backends.qnn.ports import inner_shape
+from tinsmith.backends.qnn.ports import GREATEST_RANK, inner_shape
 from tinsmith.backends.qnn.translation import Spellings, Translation
 from tinsmith.backends.qnn.writer import Encoding, Term
 from tinsmith.ir import Node
@@ -187,9 +187,19 @@ def pads(padding: Sequence[tuple[int, int]]) -> list[int]:
     return [pair[side] for side in (0, 1) for pair in padding]
 
 
-@SPELLINGS.of(Take, Gather, Scatter)
-def _index(t: Translation, node: Node[Take | Gather | Scatter]) -> Term:
-    kind = {Take: "Gather", Gather: "GatherElements", Scatter: "ScatterElements"}[type(node.op)]
+@SPELLINGS.of(Take)
+def _take(t: Translation, node: Node[Take]) -> Term:
+    """QNN compiles a Gather that grows to five axes, and then fails to run it."""
+    x, indices = t.terms(node)
+    if node.output.rank < GREATEST_RANK or node.inputs[1].rank < 2:
+        return t.move("Gather", x, indices, axis=node.op.axis)
+    taken = t.move("Gather", x, t.reshape(indices, (-1,)), axis=node.op.axis)
+    return t.reshape(taken, node.output.shape)
+
+
+@SPELLINGS.of(Gather, Scatter)
+def _index(t: Translation, node: Node[Gather | Scatter]) -> Term:
+    kind = "GatherElements" if isinstance(node.op, Gather) else "ScatterElements"
     return t.move(kind, *t.terms(node), axis=node.op.axis)
 
 

@@ -79,11 +79,24 @@ def _rescale(t: Translation, node: Node[Rescale]) -> Term:
     if layer := x.made_by(Weighted):
         return weighted(t, layer, result, steps / scale_of(layer.inputs[0].type))
     if product := x.made_by(MatMul):
-        spell = partial(t.apply, "MatMul", t.terms(product))
+        left, right = t.terms(product)
+        spell = partial(_matmul, t, left, right)
         return _then_times(t, spell, steps / scale_of(x.type), result)
     if is_sum(x) and (table := x.made_by(Table)):
         return _look_up(t, patterns.Lookup.of(table.inputs, node.op))
     return _times(t, t.term(x), steps / scale_of(x.type), result)
+
+
+def _matmul(t: Translation, a: Term, b: Term, result: Encoding) -> Term:
+    """QNN cuts a second operand of 16 bits to 8, so what that loses gets a product of its own."""
+    assert b.encoding is not None
+    if b.encoding.dtype == np.uint8:
+        return t.apply("MatMul", [a, b], result)
+    step = 257 * float(b.encoding.scales)
+    high = t.convert(t.convert(b, Encoding.of(step, 128, np.uint8)), b.encoding)
+    low = t.apply("Sub", [b, high], _spanning(step))
+    wide = widened(result)
+    return t.apply("Add", [t.apply("MatMul", [a, part], wide) for part in (high, low)], result)
 
 
 @SPELLINGS.of(Reinterpret)
@@ -151,7 +164,9 @@ def _sum(t: Translation, node: Node[QuantizedSum]) -> Term:
     (x,) = node.inputs
     count = math.prod(x.shape[axis] for axis in node.op.axes)
     gains = patterns.real_steps(node.op.rescale) * count / scale_of(x.type)
-    mean = partial(t.apply, "ReduceMean", [t.term(x), t.integers(node.op.axes)])
+    # After a 16-bit convolution, QNN gets a mean wrong if its axes include a batch of one.
+    axes = [axis for axis in node.op.axes if x.shape[axis] > 1] or node.op.axes
+    mean = partial(t.apply, "ReduceMean", [t.term(x), t.integers(axes)])
     return _then_times(t, mean, gains, _result(node))
 
 

@@ -88,6 +88,8 @@ def _of_geometry(node: Node[Op]) -> str | None:
             return "QNN has no grouped ConvTranspose"
         case MaxPool(window) if window.rank > 2:
             return "QNN has no MaxPool in three dimensions"
+        case AveragePool(window) | QuantizedAveragePool(window) if window.rank > 2:
+            return "QNN's average pool is wrong for some windows in three dimensions"
         case Resize() | QuantizedResize() if not patterns.coordinates(node.op, x.shape):
             return "QNN's resize samples at other places"
         case Scatter(combine=combine) if combine is not Combine.REPLACE:
