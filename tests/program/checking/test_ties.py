@@ -4,8 +4,9 @@ import torch
 import tinsmith
 from tests.support.eager import Function
 from tests.support.random_graphs import tensor, traced
-from tinsmith.ir import DType, Interpreter
+from tinsmith.ir import DType, Interpreter, Quantization, constant
 from tinsmith.ops import compose as c
+from tinsmith.ops.quantized.primitives import Table
 from tinsmith.ops.reduction import Reduce, Reduction
 from tinsmith.program.checking.judge import first_difference
 
@@ -35,3 +36,13 @@ def test_two_roundings_that_can_cancel_in_a_sum_are_excused():
     (exact,) = Interpreter(graph).run([edges])
     assert first_difference(graph, [[edges]], [[exact]], [[exact + 1]]) is None
     assert first_difference(graph, [[edges - 0.5]], [[exact]], [[exact + 1]])
+
+
+def test_a_targets_own_rounding_is_excused_at_the_jump_of_a_table_and_not_on_a_slope():
+    codes = tensor(64, dtype=DType.INT8, quantization=Quantization((1.0,)))
+    ramp, steps = np.arange(-128, 128), [[np.zeros(64, np.int8)]]
+    for entries, is_excused in ((np.where(ramp < 0, -100, 100), True), (ramp, False)):
+        table = constant(entries, DType.INT8, codes.type.quantization)
+        graph = traced(lambda b, x, table=table: b.add(Table(), x, table), codes)
+        expected, given = Interpreter(graph).run(steps[0]), [np.full(64, -100, np.int8)]
+        assert (first_difference(graph, steps, [expected], [given], 25) is None) == is_excused
