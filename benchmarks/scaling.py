@@ -8,6 +8,7 @@ import itertools
 import multiprocessing
 import os
 import resource
+import sys
 import tempfile
 import warnings
 from concurrent.futures import ProcessPoolExecutor
@@ -59,6 +60,7 @@ def main() -> None:
             small, large = (pool.submit(measure, *case, n).result() for n in options.nodes)
             seconds = (figure(x, 1) for x in (small[0], large[0], large[0] / small[0]))
             rows.append((*case, *seconds, figure(small[1], 0), figure(large[1], 0)))
+            print(*rows[-1], file=sys.stderr)
     seconds, memory = ([f"{unit} at {n:,}" for n in options.nodes] for unit in ("Seconds", "MB"))
     print(table(("Graph", "Precision", *seconds, "Ratio", *memory), rows))
 

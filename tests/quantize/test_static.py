@@ -169,6 +169,18 @@ def test_what_has_no_integer_form_stays_float_and_says_so():
     assert worst_sqnr_db(graph, result) > 30
 
 
+def test_a_function_deeper_than_pythons_stack_becomes_one_table():
+    def chain(b, x):
+        for _ in range(1100):
+            x = c.unary(b, UnaryFunction.SIN, x)
+        return x
+
+    graph = traced(chain, tensor(8, 8))
+    result = quantized(graph)
+    assert len(result.layers) == 1
+    assert worst_sqnr_db(graph, result) > 15
+
+
 def test_infinities_are_not_saturated_silently():
     graph = traced(
         lambda b, x: c.unary(b, UnaryFunction.LOG, relu(b, layer(b, Linear(), x, 4))), tensor(8, 8)

@@ -25,14 +25,15 @@ def rebuilt(
 def between(inputs: tuple[Value, ...], output: Value) -> Graph:
     """The nodes that compute `output` from `inputs`. It runs, but shares its parent's values."""
     nodes: dict[Node[Op], None] = {}
-
-    def visit(value: Value) -> None:
-        if value not in inputs and value.producer is not None and value.producer not in nodes:
-            for operand in value.producer.inputs:
-                visit(operand)
-            nodes[value.producer] = None
-
-    visit(output)
+    pending = [(output, False)]
+    while pending:
+        value, has_operands = pending.pop()
+        if value in inputs or (node := value.producer) is None or node in nodes:
+            continue
+        if has_operands:
+            nodes[node] = None
+        else:
+            pending += [(value, True), *((operand, False) for operand in reversed(node.inputs))]
     return Graph(inputs, tuple(nodes), (output,))
 
 
