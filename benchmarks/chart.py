@@ -39,7 +39,7 @@ def draw(axes: Axes, title: str, ratios: Ratios) -> None:
         places = [row + (number - 0.5) * _BAR for row in range(len(models))]
         lengths = [ratios[series][model] for model in models]
         bars = axes.barh(places, lengths, _BAR * 0.9, color=colour, label=series)
-        axes.bar_label(bars, fmt="%.2f", padding=3, fontsize=9)
+        axes.bar_label(bars, fmt="%.2f", label_type="center", color="white", fontsize=9)
     axes.axvline(1, color="#555555", linestyle="--", linewidth=1)
     axes.set_yticks(range(len(models)), models)
     axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1 = the peer"])
