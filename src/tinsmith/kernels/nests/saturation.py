@@ -2,7 +2,7 @@
 
 Such a dot adds each two neighbouring products in 16 bits, which is safe for any activations while
 the two weights add up to 128 at the most. A vector of weights that holds a larger pair is halved,
-and its other half gets a step of its own after the main loop. Trained layers have few of those.
+and its other half gets a step of its own after the main loop. That pays where they are few.
 """
 
 from collections.abc import Sequence
@@ -59,9 +59,11 @@ class OtherHalves:
     @staticmethod
     def split_off(dot: Dot, weights: Array, depth: Axes) -> tuple[Array, "OtherHalves | None"]:
         """What stays of `[groups, columns, depth]`, and what was taken off, if anything."""
-        if not dot.saturates or not (unsafe := _is_unsafe(_as_vectors(dot, weights))).any():
+        if not dot.saturates:
             return weights, None
         vectors = _as_vectors(dot, weights)
+        if not (unsafe := _is_unsafe(vectors)).any():
+            return weights, None
         halves = vectors[unsafe] // 2
         vectors[unsafe] -= halves
         groups, columns, size = weights.shape
