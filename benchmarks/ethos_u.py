@@ -22,12 +22,12 @@ import torch
 from benchmarks import models
 from benchmarks.tables import figure, table
 from tinsmith import targets
+from tinsmith.backends import offload
 from tinsmith.backends.accelerator import Options
 from tinsmith.backends.interface import Executable
-from tinsmith.frontend import import_model
+from tinsmith.frontends.torch import import_model
 from tinsmith.ir import Graph, Interpreter
 from tinsmith.passes.simplify import simplify
-from tinsmith.program import offload
 from tinsmith.quantize.pipeline import quantize
 from tinsmith.quantize.precision import Precision
 from tinsmith.targets.arm import EthosTarget

@@ -23,7 +23,7 @@ from benchmarks.tables import figure, table
 from tinsmith.backends.c import compile_graph, plan_graph
 from tinsmith.backends.c.simulated import SimulatedExecutable
 from tinsmith.backends.interface import Executable
-from tinsmith.frontend import import_model
+from tinsmith.frontends.torch import import_model
 from tinsmith.ir import Array, Graph, Interpreter
 from tinsmith.passes.layers import multiply_adds
 from tinsmith.passes.prune import prune

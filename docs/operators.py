@@ -15,8 +15,8 @@ import tinsmith
 from benchmarks.tables import table
 from tests.support.eager import Function
 from tinsmith.files import write_file
-from tinsmith.frontend.capture import quietly
-from tinsmith.frontend.rule import RULES
+from tinsmith.frontends.torch.capture import quietly
+from tinsmith.frontends.torch.rule import RULES
 
 PAGE = Path(__file__).with_suffix(".md")
 MARKER = "<!-- `python -m docs.operators` writes everything below. -->"

@@ -18,8 +18,8 @@ from tests.support.programs import (
     pictures,
     with_a_bad_layer,
 )
-from tinsmith.program.checking.comparison import sqnr_db
 from tinsmith.targets import host
+from tinsmith.verify.comparison import sqnr_db
 
 Pair = namedtuple("Pair", ["scaled", "best"])
 

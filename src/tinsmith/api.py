@@ -5,20 +5,21 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from tinsmith.build import build_entry_points, check_entry_points
+from tinsmith.data.folders import ImageFolder
 from tinsmith.files import PathLike
+from tinsmith.frontends.dispatch import import_entry_points
 from tinsmith.passes.simplify import simplify
-from tinsmith.program import archive, sources
-from tinsmith.program.build import build_entry_points, check_entry_points
-from tinsmith.program.checking.checker import Checker, Source
-from tinsmith.program.checking.locate import fingerprints
-from tinsmith.program.checking.turns import checked_models
-from tinsmith.program.data.folders import ImageFolder
 from tinsmith.program.entry_points import calibration_calls, examples
-from tinsmith.program.model import Accuracy, Model, Recipe, detached, positive
 from tinsmith.program.program import Program
-from tinsmith.program.progress import Progress, progress
+from tinsmith.progress import Progress, progress
 from tinsmith.quantize.joint import join, split
 from tinsmith.quantize.pipeline import quantize
+from tinsmith.tin import archive
+from tinsmith.tin.model import Accuracy, Model, Recipe, detached, positive
+from tinsmith.verify.checker import Checker, Source
+from tinsmith.verify.locate import fingerprints
+from tinsmith.verify.turns import checked_models
 
 __all__ = ["ImageFolder", "Program", "compile", "load"]
 
@@ -69,7 +70,7 @@ def compile(
     check_entry_points(len(calls), recipe)
     with progress() as show:
         show("Importing")
-        imported = sources.imported(model, calls)
+        imported = import_entry_points(model, calls)
         show("Simplifying")
         floats = {name: Source(entry, simplify(entry.graph)) for name, entry in imported.items()}
         models = _quantized(floats, recipe, calibration, show)

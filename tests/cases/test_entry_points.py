@@ -13,8 +13,8 @@ from tests.support.eager import assert_same
 from tests.support.programs import pictures
 from tests.support.tools import require
 from tinsmith.backends.c.native import NativeExecutable
-from tinsmith.program.checking.comparison import sqnr_db
 from tinsmith.toolchain import process
+from tinsmith.verify.comparison import sqnr_db
 
 
 class Memory(nn.Module):

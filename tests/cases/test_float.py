@@ -8,7 +8,7 @@ import tinsmith
 from tests.cases import kinds
 from tests.support.c_programs import agree, run_sanitized
 from tests.support.eager import Function, Together, assert_same
-from tinsmith.frontend import import_model
+from tinsmith.frontends.torch import import_model
 from tinsmith.ir import Interpreter
 from tinsmith.passes.simplify import simplify
 from tinsmith.targets import cpu

@@ -9,7 +9,7 @@ from torch import nn, randn, tensor
 
 import tinsmith
 from tests.support.eager import Together, assert_same, interpreted
-from tinsmith.frontend import import_model
+from tinsmith.frontends.torch import import_model
 
 
 class Stateful(nn.Module):

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.utils import _pytree as pytree
 
-from tinsmith.frontend import import_model, to_array, to_tensor
+from tinsmith.frontends.torch import import_model, to_array, to_tensor
 from tinsmith.ir import Interpreter
 
 

@@ -23,8 +23,8 @@ from torch.utils import _pytree as pytree
 
 import tinsmith
 from tests.support.eager import Function, Together, assert_same
-from tinsmith.frontend.capture import quietly
-from tinsmith.frontend.decompose import imports_as_it_is
+from tinsmith.frontends.torch.capture import quietly
+from tinsmith.frontends.torch.decompose import imports_as_it_is
 
 DTYPES = (torch.float32, torch.int64, torch.bool)
 TOLERANCE = 2e-4
@@ -231,7 +231,10 @@ class Judge:
 
     def _compare(self, batch, program):
         def compiled(verify):
-            with quietly(), mock.patch("tinsmith.frontend.refusals._MOST_PLACES", 100 * BATCH):
+            with (
+                quietly(),
+                mock.patch("tinsmith.frontends.torch.refusals._MOST_PLACES", 100 * BATCH),
+            ):
                 return tinsmith.compile(program, target=self.target, verify=verify)
 
         try:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from tests.support.random_graphs import random_array
-from tinsmith.program.checking.comparison import sqnr_db
 from tinsmith.quantize.pipeline import quantize
 from tinsmith.quantize.precision import Precision
 from tinsmith.quantize.samples import run
+from tinsmith.verify.comparison import sqnr_db
 
 
 def random_samples(graph, count=16, seed=0):

@@ -7,6 +7,7 @@ import numpy as np
 
 from tests.support.random_graphs import CODES, layer, random_array, tensor, traced, weights, window
 from tinsmith import targets
+from tinsmith.backends import offload
 from tinsmith.backends.accelerator import Options
 from tinsmith.ir import Builder, DType, Interpreter, Quantization, constant
 from tinsmith.ops import compose as c
@@ -21,7 +22,6 @@ from tinsmith.ops.quantized.normalization import QuantizedLayerNorm, QuantizedSo
 from tinsmith.ops.quantized.pooling import QuantizedAveragePool, QuantizedResize, QuantizedSum
 from tinsmith.ops.quantized.primitives import Rescale, Table
 from tinsmith.ops.reduction import ArgReduce, Reduction, Scan
-from tinsmith.program import offload
 
 INT32 = DType.INT32
 

@@ -7,13 +7,13 @@ import pytest
 import tinsmith
 from tests.support.programs import spoil_the_c_back_end
 from tests.support.tools import require
+from tinsmith.backends.availability import survey
 from tinsmith.ir import DType, constant
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Linear
 from tinsmith.ops.elementwise import Binary, BinaryFunction
 from tinsmith.ops.pooling import AveragePool
 from tinsmith.ops.reduction import ArgReduce, TopK
-from tinsmith.program.availability import survey
 from tinsmith.quantize import tabulate
 from tinsmith.sweep import search
 from tinsmith.sweep.cases import random_cases

@@ -10,7 +10,7 @@ import typer
 
 from tinsmith.cli import checking, compiling, demo, running, sweep, targets, tile
 from tinsmith.errors import Error
-from tinsmith.program.rendering.terminal import printable
+from tinsmith.report.terminal import printable
 
 app = typer.Typer(
     help="Compile a PyTorch model ahead of time for a small device, and check the result.",

@@ -64,7 +64,7 @@ def inspect(
     from tinsmith.files import write_file
     from tinsmith.ir import to_text
     from tinsmith.program.program import model_of
-    from tinsmith.program.rendering import page, text
+    from tinsmith.report import page, text
 
     options.check_output(html, model)
     program = options.program(model, entry, target)

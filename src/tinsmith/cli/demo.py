@@ -12,7 +12,7 @@ from typer import Option
 import tinsmith
 from tinsmith.cli import options
 from tinsmith.cli.output import show
-from tinsmith.program.rendering.terminal import table
+from tinsmith.report.terminal import table
 
 _TEST_PICTURES = 1000
 _CALIBRATION_PICTURES = 64
@@ -41,8 +41,8 @@ def demo(
     Example:
       tinsmith demo -o build/demo
     """
-    from tinsmith.frontend.demo import digits, eager, trained_reader
-    from tinsmith.program.progress import progress
+    from tinsmith.frontends.torch.demo import digits, eager, trained_reader
+    from tinsmith.progress import progress
 
     with progress() as step:
         model = trained_reader(step)
@@ -79,7 +79,7 @@ def _judged(run: Callable[[Any], Any], pictures: Any, labels: Any) -> tuple[floa
 
 
 def _table(rows: list[Row]) -> str:
-    from tinsmith.program.rendering.text import decibels, duration
+    from tinsmith.report.text import decibels, duration
 
     header = ("", "accuracy", "SQNR", "time", "speed", "RAM bytes", "weight bytes", "stack bytes")
     cells = [

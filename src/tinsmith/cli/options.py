@@ -70,7 +70,7 @@ def model(text: str) -> tuple[Any, Any]:
         return path, None
     if text.endswith(".py"):
         raise InputError(f"Name the function that returns (module, example_inputs): {text}:NAME")
-    from tinsmith.frontend.loading import call_factory
+    from tinsmith.frontends.torch.loading import call_factory
 
     return call_factory(path, text.rpartition(":")[2])
 
@@ -88,7 +88,7 @@ def pairs(option: str, texts: list[str]) -> dict[str, str]:
 
 def entry_points(texts: list[str], examples: Any) -> dict[str, Any]:
     """The example of each `--entry`: from its file, or by name from the model's own examples."""
-    from tinsmith.program.data.arrays import read_example
+    from tinsmith.data.arrays import read_example
 
     found = {}
     for name, _, file in (text.partition("=") for text in texts):

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, redirect_stdout
 from enum import Enum
 from typing import Any
 
-from tinsmith.program.rendering.terminal import printable
+from tinsmith.report.terminal import printable
 
 EXACT_DB = 999.0
 """JSON has no infinity, and a script must be able to compare an SQNR as a number."""

@@ -32,7 +32,7 @@ def run(
     Example:
       tinsmith run net.tin --inputs clips.npy -o scores.npy
     """
-    from tinsmith.program.data import results
+    from tinsmith.program import results
 
     options.check_output(output, model, inputs)
     data = options.data(inputs, mean, std, image_size)
@@ -68,8 +68,8 @@ def profile(
     Example:
       tinsmith profile net.tin --target cortex-m55
     """
-    from tinsmith.program.data import results
-    from tinsmith.program.rendering import text
+    from tinsmith.program import results
+    from tinsmith.report import text
 
     data = options.data(inputs, mean, std, image_size)
     program = options.program(model, entry, target, threads)

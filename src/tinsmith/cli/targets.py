@@ -2,7 +2,7 @@
 
 from tinsmith.cli import options
 from tinsmith.cli.output import show
-from tinsmith.program.rendering.terminal import table
+from tinsmith.report.terminal import table
 
 
 def targets(as_json: options.Json = False) -> None:
@@ -12,7 +12,7 @@ def targets(as_json: options.Json = False) -> None:
     Example:
       tinsmith targets --json
     """
-    from tinsmith.program.availability import survey
+    from tinsmith.backends.availability import survey
 
     found = survey()
     rows = [(entry.name, entry.status, entry.description) for entry in found]

@@ -10,7 +10,7 @@ from tinsmith.cli import options
 from tinsmith.cli.output import show
 from tinsmith.errors import InputError
 from tinsmith.files import write_folder
-from tinsmith.program.rendering.terminal import table
+from tinsmith.report.terminal import table
 
 app = Typer(
     help="Check tile kernels, and write them as C++ for PTO.",

@@ -3,7 +3,7 @@
 A call goes `flatten`, `to_graph`, a run, `from_graph`, `unflatten`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -53,6 +53,13 @@ class Signature:
             for name, tree in zip(names, self.arguments.children, strict=True)
             for leaf in flatten(tree, values[name], str(name))
         ]
+
+    def call_with(self, leaves: Iterable[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Returns the arguments and keywords of a call on these leaves, undoing `flatten`."""
+        remaining, count = iter(leaves), self.positional
+        values = [unflatten(child, remaining) for child in self.arguments.children]
+        names = map(str, self.arguments.keys[count:])
+        return tuple(values[:count]), dict(zip(names, values[count:], strict=True))
 
     def to_graph(self, arrays: Sequence[Array]) -> list[Array]:
         """Checks shapes and dtypes, and gives views in the graph's layouts."""

@@ -4,7 +4,7 @@ from tinsmith.kernels.code import total
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.machine import Machine
-from tinsmith.kernels.nests.dot import Dot
+from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.view import View
 from tinsmith.targets.cpu import Architecture
 

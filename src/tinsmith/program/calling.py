@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinsmith.backends.interface import Executable
+from tinsmith.data.arrays import as_array
 from tinsmith.errors import InputError
 from tinsmith.ir import Array, Interpreter
-from tinsmith.program.checking.runs import encoded
-from tinsmith.program.data.arrays import as_array
-from tinsmith.program.model import FORWARD, Model
+from tinsmith.ir.runs import encoded
+from tinsmith.tin.model import FORWARD, Model
 
 
 class Arguments(NamedTuple):
@@ -65,7 +65,7 @@ class EntryPoint:
         arrays = signature.from_graph(outputs, arguments.arrays)
         if not arguments.has_tensors:
             return signature.unflatten(arrays)
-        from tinsmith.frontend import to_tensor
+        from tinsmith.frontends.torch import to_tensor
 
         return signature.unflatten([to_tensor(array) for array in arrays])
 

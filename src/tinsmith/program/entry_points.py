@@ -5,15 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 from tinsmith.backends.interface import Footprint
+from tinsmith.data.samples import samples
 from tinsmith.errors import InputError
+from tinsmith.frontends.interface import Example
 from tinsmith.ir import Array
 from tinsmith.ir.signature import Signature
 from tinsmith.program.calling import EntryPoint
-from tinsmith.program.data.samples import samples
-from tinsmith.program.model import FORWARD, naming_fault, worst
-from tinsmith.program.report import Report, TensorReport
-from tinsmith.program.sources import Example
 from tinsmith.quantize.joint import joint_calls
+from tinsmith.report.figures import TensorReport
+from tinsmith.report.report import Report
+from tinsmith.tin.model import FORWARD, naming_fault, worst
 
 
 def examples(

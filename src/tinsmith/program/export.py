@@ -9,8 +9,8 @@ from tinsmith.backends.c import source
 from tinsmith.backends.c.executable import CExecutable
 from tinsmith.backends.c.project import export_entry_points
 from tinsmith.backends.interface import Footprint
+from tinsmith.ir.runs import encoded
 from tinsmith.program.calling import EntryPoint
-from tinsmith.program.checking.runs import encoded
 
 
 def contents(entries: Sequence[EntryPoint], name: str) -> Mapping[str, bytes]:

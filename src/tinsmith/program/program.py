@@ -10,19 +10,20 @@ from typing import Any
 from tinsmith import files
 from tinsmith.backends.c.source import check_name
 from tinsmith.backends.interface import Executable, Measurement
+from tinsmith.build import build_entry_points
+from tinsmith.data.outputs import device_outputs
+from tinsmith.data.samples import samples
 from tinsmith.errors import InputError
-from tinsmith.program import archive, export
-from tinsmith.program.build import build_entry_points
+from tinsmith.ir.runs import encoded
+from tinsmith.program import export
 from tinsmith.program.calling import EntryPoint, fitting
-from tinsmith.program.checking import verification
-from tinsmith.program.checking.checker import Checker
-from tinsmith.program.checking.findings import Verification
-from tinsmith.program.checking.runs import encoded
-from tinsmith.program.data.outputs import device_outputs
-from tinsmith.program.data.samples import samples
 from tinsmith.program.entry_points import overview
-from tinsmith.program.model import Model
-from tinsmith.program.report import Report
+from tinsmith.report.report import Report
+from tinsmith.tin import archive
+from tinsmith.tin.model import Model
+from tinsmith.verify import verification
+from tinsmith.verify.checker import Checker
+from tinsmith.verify.findings import Verification
 
 
 class Program:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from tinsmith.frontend.scripts import Sample, instantiate
+from tinsmith.frontends.torch.scripts import Sample, instantiate
 from tinsmith.ir import Shape
 from tinsmith.sweep.steps import EXTENTS, ROUGH, STEPS, Line
 

@@ -9,11 +9,11 @@ from typing import TypeAlias
 
 from tinsmith import targets
 from tinsmith.errors import BudgetError, InputError, ToolchainError, UnsupportedError
-from tinsmith.program.checking.checker import ONLY_THE_INTERPRETER
-from tinsmith.program.progress import progress
+from tinsmith.progress import progress
 from tinsmith.sweep.cases import Case, Step, random_cases
 from tinsmith.sweep.steps import STEPS
 from tinsmith.sweep.trial import Trial
+from tinsmith.verify.checker import ONLY_THE_INTERPRETER
 
 Outcome: TypeAlias = tuple[Sequence[Case], Exception | None]
 

@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from tinsmith import api
+from tinsmith.data.arrays import as_array
 from tinsmith.errors import MismatchError
-from tinsmith.frontend.scripts import SideBySide
-from tinsmith.program.checking.comparison import sqnr_db
-from tinsmith.program.data.arrays import as_array
+from tinsmith.frontends.torch.scripts import SideBySide
 from tinsmith.program.program import Program
 from tinsmith.sweep.cases import HEADER, Case
+from tinsmith.verify.comparison import sqnr_db
 
 _ACTIVATION_BITS = {"float16": 11, "int8": 8, "a16w8": 16, "dynamic-int8": 8}
 _LEAST_SQNR_DB = 15

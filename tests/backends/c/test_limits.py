@@ -9,7 +9,7 @@ from tinsmith.ir import DType
 from tinsmith.kernels.element import Element
 from tinsmith.ops.contraction import Linear
 from tinsmith.ops.indexing import Take
-from tinsmith.program.rendering import text
+from tinsmith.report import text
 from tinsmith.targets import cpu
 
 SPEEDS = Speeds({Element.FLOAT32: 1e9}, {1 << 10: 1e9, 1 << 30: 1e9})

@@ -16,8 +16,8 @@ from tests.cases.test_quantized import KINDS
 from tests.support.eager import Function, Together
 from tests.support.programs import classifier, pictures
 from tinsmith.backends.qnn import support
-from tinsmith.program.checking.comparison import sqnr_db
 from tinsmith.toolchain import qnn, tools
+from tinsmith.verify.comparison import sqnr_db
 
 TARGET = "qnn-sm8650"
 on_simulator = pytest.mark.usefixtures("qnn_simulator")

@@ -14,8 +14,8 @@ from tinsmith.ops.elementwise import Binary, BinaryFunction, Cast, Clamp, Unary,
 from tinsmith.ops.quantized.primitives import Reinterpret, Rescale, scale_of
 from tinsmith.ops.reduction import ArgReduce, Reduce, Reduction, Scan
 from tinsmith.passes.ranges import Ranges
-from tinsmith.program.checking.comparison import sqnr_db
 from tinsmith.targets import cpu, find, qnn
+from tinsmith.verify.comparison import sqnr_db
 
 pytestmark = pytest.mark.usefixtures("qnn_simulator")
 

@@ -13,6 +13,8 @@ from tests.support.tosa_cases import (
     joined,
 )
 from tinsmith import targets
+from tinsmith.backends import offload
+from tinsmith.backends.offload import planning
 from tinsmith.backends.tosa import ethos_limits
 from tinsmith.errors import BudgetError, InputError, ToolchainError, UnsupportedError
 from tinsmith.ir import DType, Origin
@@ -20,8 +22,6 @@ from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Conv, Linear
 from tinsmith.ops.elementwise import Comparison
 from tinsmith.ops.quantized.primitives import Dequantize
-from tinsmith.program import offload
-from tinsmith.program.offload import planning
 from tinsmith.targets.arm import EthosTarget
 from tinsmith.toolchain import vela
 

@@ -10,13 +10,13 @@ import tinsmith
 from tests.support import pooling_grid
 from tests.support.eager import Function
 from tests.support.tosa_cases import compiled
-from tinsmith.frontend.operators import import_call
-from tinsmith.frontend.tensors import type_of
+from tinsmith.frontends.torch.operators import import_call
+from tinsmith.frontends.torch.tensors import type_of
 from tinsmith.ir import Builder, Interpreter, Value
 from tinsmith.passes.simplify import simplify
-from tinsmith.program.checking.comparison import sqnr_db
 from tinsmith.quantize.pipeline import quantize
 from tinsmith.quantize.precision import Precision
+from tinsmith.verify.comparison import sqnr_db
 
 
 @pytest.fixture(scope="module", params=pooling_grid.SIZES, ids=str)

@@ -16,7 +16,7 @@ from tinsmith.kernels.expression import Literal
 from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import elementwise
-from tinsmith.kernels.nests.dot import Dot
+from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.view import View
 
 _SIZES = tuple(16 << (10 + 2 * power) for power in range(7))

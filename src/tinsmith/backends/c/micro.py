@@ -20,11 +20,11 @@ from tinsmith.ir import Array, DType, Node, Op, TensorType
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Accumulator, apply
 from tinsmith.kernels.kernel import Kernel
-from tinsmith.kernels.micro import CORES, channelwise, dense
-from tinsmith.kernels.micro.filters import Filters
-from tinsmith.kernels.micro.plain import Core
-from tinsmith.kernels.micro.results import Results, stand_alone
-from tinsmith.kernels.micro.sliding import Slide, Sliding
+from tinsmith.kernels.mcu import CORES, channelwise, dense
+from tinsmith.kernels.mcu.filters import Filters
+from tinsmith.kernels.mcu.plain import Core
+from tinsmith.kernels.mcu.results import Results, stand_alone
+from tinsmith.kernels.mcu.sliding import Slide, Sliding
 from tinsmith.kernels.view import View
 from tinsmith.ops.contraction import Conv, Linear
 from tinsmith.ops.elementwise import Clamp

@@ -10,7 +10,7 @@ from tinsmith.arithmetic.rescale import CHEAP_SHIFT
 from tinsmith.backends.c.layer import Layer
 from tinsmith.backends.c.tensors import dense_rows
 from tinsmith.ir import Array, DType, Node, Op, Value
-from tinsmith.kernels.micro.results import UNCHANGED, Combine, LookUp, Results, Step
+from tinsmith.kernels.mcu.results import UNCHANGED, Combine, LookUp, Results, Step
 from tinsmith.ops.elementwise import Clamp
 from tinsmith.ops.quantized.binary import QuantizedAdd, QuantizedMultiply
 from tinsmith.ops.quantized.primitives import Reinterpret, Rescale, Table

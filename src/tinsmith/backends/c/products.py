@@ -14,10 +14,10 @@ from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Accumulator, Expression, apply, cast, load
 from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.map import elementwise
-from tinsmith.kernels.nests import gemm, matmul, quads, rows, sliding, winograd
-from tinsmith.kernels.nests.contraction import Contraction, in_parts
-from tinsmith.kernels.nests.dot import Dot
-from tinsmith.kernels.nests.staging import is_dense_in_some_order
+from tinsmith.kernels.simd import gemm, matmul, quads, rows, sliding, winograd
+from tinsmith.kernels.simd.contraction import Contraction, in_parts
+from tinsmith.kernels.simd.dot import Dot
+from tinsmith.kernels.simd.staging import is_dense_in_some_order
 from tinsmith.kernels.view import View
 from tinsmith.ops.contraction import Conv, Linear, MatMul
 from tinsmith.ops.normalization import Attention

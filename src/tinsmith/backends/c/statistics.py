@@ -12,7 +12,7 @@ from tinsmith.ir import DType, Node, Op
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Accumulator, Expression, apply, load
 from tinsmith.kernels.kernel import Kernel
-from tinsmith.kernels.nests import rows, sliding
+from tinsmith.kernels.simd import rows, sliding
 from tinsmith.kernels.view import View
 from tinsmith.ops.normalization import LayerNorm, RmsNorm, Softmax
 from tinsmith.ops.pooling import AveragePool, MaxPool

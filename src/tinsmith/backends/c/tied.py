@@ -10,9 +10,9 @@ from tinsmith.ir import Array, DType, Graph, Node, Op
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.general import indexing
 from tinsmith.kernels.kernel import Kernel
-from tinsmith.kernels.nests import gemm
-from tinsmith.kernels.nests.contraction import stored_element
-from tinsmith.kernels.nests.dot import Dot
+from tinsmith.kernels.simd import gemm
+from tinsmith.kernels.simd.contraction import stored_element
+from tinsmith.kernels.simd.dot import Dot
 from tinsmith.ops.contraction import Linear
 from tinsmith.ops.indexing import Take
 from tinsmith.ops.quantized.dynamic import DynamicLinear

@@ -1,0 +1,173 @@
+"""Turns data into samples: for each run, one array for each input, as the graph lays it out.
+
+Data is a path, one item, or an iterable of items such as a `DataLoader`. An item holds an array for
+each input, and perhaps labels. Its arrays may be one sample, a stack of samples, or any number of
+rows, which are regrouped into the model's batch.
+"""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tinsmith.data import arrays, folders
+from tinsmith.data.arrays import as_data, could_be, is_array
+from tinsmith.errors import InputError
+from tinsmith.ir import Array
+from tinsmith.ir.signature import Signature
+from tinsmith.ir.structure import Port
+
+
+def samples(data: Any, signature: Signature) -> Iterator[list[Array]]:
+    """Reads as it goes. A last batch that is short is filled up by repeating its rows."""
+    return (signature.to_graph(batch) for batch, _ in batches(data, signature))
+
+
+def batches(data: Any, signature: Signature) -> Iterator[tuple[list[Array], int | None]]:
+    """Samples in the user's layout, each with its number of real rows if it was filled up."""
+    ports = signature.inputs
+    rows: list[Sequence[Array]] = []
+    is_empty = True
+    for place, item in _items(data, signature):
+        try:
+            given = [as_data(leaf) for leaf in _leaves(item, signature)]
+            whole, loose = _split(given, ports)
+            for sample in whole:
+                is_empty = False
+                yield list(map(_converted, sample, ports)), None
+            for row in loose:
+                is_empty = False
+                rows.append(list(map(_converted, row, ports)))
+                if len(rows) == ports[0].shape[0]:
+                    yield _stacked(rows, ports), None
+                    rows = []
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
+    if rows:
+        yield _stacked(rows, ports), len(rows)
+    if is_empty:
+        raise InputError("the data is empty: it holds no samples")
+
+
+def _items(data: Any, signature: Signature) -> Iterator[tuple[str, Any]]:
+    if isinstance(data, folders.ImageFolder):
+        yield from data.items(signature.inputs)
+    elif isinstance(data, str | os.PathLike):
+        for path in folders.data_files(Path(data)):
+            content = arrays.read(path)
+            for place, item in _items(content, signature):
+                yield (str(path) if item is content else f"{path}, {place}"), item
+    elif _is_item(data, signature):
+        yield "sample 0", data
+    elif isinstance(data, Iterable):
+        yield from ((f"sample {index}", item) for index, item in enumerate(data))
+    elif isinstance(data, Sized) and hasattr(data, "__getitem__"):
+        yield from ((f"sample {index}", data[index]) for index in range(len(data)))
+    else:
+        raise InputError(f"expected a path, tensors or an iterable of them, but got {data!r:.60}")
+
+
+def _is_item(data: Any, signature: Signature) -> bool:
+    """A sequence of bare arrays is one item if the model has several inputs, or if it is rows and
+    their labels."""
+    if is_array(data) or isinstance(data, Mapping):
+        return True
+    if not isinstance(data, tuple | list) or not data or not all(map(is_array, data)):
+        return False
+    ports = signature.inputs
+    if len(ports) != 1:
+        return True
+    is_pair = len(data) == 2 and data[0].shape[:1] == data[1].shape[:1]
+    return is_pair and len(data[1].shape) < len(data[0].shape) and not could_be(data[1], ports[0])
+
+
+def _leaves(item: Any, signature: Signature) -> Sequence[Any]:
+    ports, names = signature.inputs, signature.arguments.keys
+    if isinstance(item, Mapping):
+        if all(name in item for name in names):
+            return signature.flatten((), {str(name): item[name] for name in names})
+        item = arrays.by_port(item, ports, "input")
+    values = item if isinstance(item, tuple | list) else (item,)
+    if len(values) >= len(ports) and all(map(is_array, values[: len(ports)])):
+        return values[: len(ports)]
+    if values and _is_uncollated(values[0], signature):
+        return [np.stack([as_data(row) for row in values[0]])]
+    if names and values and _holds_all_inputs(values[0], signature):
+        return _leaves(values[0], signature)
+    return signature.flatten(values[: len(names)])
+
+
+def _is_uncollated(first: Any, signature: Signature) -> bool:
+    """As in `(images, targets)`, where a detector's loader leaves the images in a tuple."""
+    if signature.arguments.children != signature.inputs[:1] or not isinstance(first, tuple | list):
+        return False
+    return all(map(is_array, first)) and len({tuple(row.shape) for row in first}) == 1
+
+
+def _holds_all_inputs(first: Any, signature: Signature) -> bool:
+    """As in `(inputs, labels)`, where the inputs are a tuple or a mapping."""
+    if isinstance(first, Mapping):
+        return signature.arguments.keys[0] in first
+    takes_a_tensor = isinstance(signature.arguments.children[0], Port)
+    return (
+        takes_a_tensor and isinstance(first, tuple | list) and len(first) == len(signature.inputs)
+    )
+
+
+def _split(
+    given: Sequence[Array], ports: Sequence[Port]
+) -> tuple[Iterable[Sequence[Array]], Iterable[Sequence[Array]]]:
+    """An item's whole samples, and its loose rows. It has only one of the two."""
+    pairs = list(zip(given, ports, strict=True))
+    if all(array.shape == port.shape for array, port in pairs):
+        return [given], ()
+    is_aligned = len({array.shape[:1] for array in given}) == 1 and given[0].ndim > 0
+    if is_aligned and all(array.shape[1:] == port.shape for array, port in pairs):
+        return zip(*given, strict=True), ()
+    if _has_batch_axis(ports):
+        if all(array.shape == port.shape[1:] for array, port in pairs):
+            return (), [given]
+        if is_aligned and all(array.shape[1:] == port.shape[1:] for array, port in pairs):
+            return (), zip(*given, strict=True)
+    raise _misfit(given, ports)
+
+
+def _has_batch_axis(ports: Sequence[Port]) -> bool:
+    leading = {port.shape[:1] for port in ports}
+    return len(leading) == 1 and any(len(port.shape) > 1 for port in ports)
+
+
+def _misfit(given: Sequence[Array], ports: Sequence[Port]) -> InputError:
+    lines = []
+    for array, port in zip(given, ports, strict=True):
+        lines.append(f"input {port.name}: expected shape {port.shape}, but got {array.shape}")
+        if len(port.shape) == 4 and array.shape[-3:] == (*port.shape[2:], port.shape[1]):
+            lines.append("That looks channels-last: move the channels before the height.")
+    return InputError("\n  ".join(lines))
+
+
+def _converted(given: Array, port: Port) -> Array:
+    """Any width and byte order of the port's kind of number, if the values survive."""
+    array = np.asarray(given)
+    if array.dtype == port.dtype.numpy:
+        return array
+    if array.dtype.kind not in ("f" if port.dtype.is_float else "biuf"):
+        advice = "\n  Scale it as in training, and save floats." if array.dtype.kind in "iu" else ""
+        raise InputError(
+            f"input {port.name}: expected {port.dtype.value}, but got {array.dtype.name}{advice}"
+        )
+    with np.errstate(all="ignore"):
+        converted = array.astype(port.dtype.numpy)
+    kept = (
+        np.isfinite(converted) == np.isfinite(array) if port.dtype.is_float else converted == array
+    )
+    if not np.all(kept):
+        raise InputError(f"input {port.name}: {array[~kept].flat[0]} is no {port.dtype.value}")
+    return converted
+
+
+def _stacked(rows: Sequence[Sequence[Array]], ports: Sequence[Port]) -> list[Array]:
+    filled = [rows[index % len(rows)] for index in range(ports[0].shape[0])]
+    return [np.stack(column) for column in zip(*filled, strict=True)]

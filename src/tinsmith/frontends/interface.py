@@ -1,0 +1,53 @@
+"""What every front end gives: a graph, its signature, and an oracle that runs the original model.
+
+Nothing here depends on a framework, so the rest of the compiler works alike for all formats.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+from tinsmith.ir import Array, Graph, Value
+from tinsmith.ir.signature import Signature
+
+Example: TypeAlias = tuple[Any, Mapping[str, Any] | None]
+"""The positional inputs and the keywords of an example call, as the user gave them."""
+
+
+class Oracle(Protocol):
+    """Runs the user's own model, untouched, on arrays in the graph's layouts.
+
+    Its state lasts from one run to the next, as a compiled program's does.
+    """
+
+    @property
+    def name(self) -> str:
+        """The name of the runtime, for messages such as "differs from PyTorch"."""
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """Returns one array for each output of the graph."""
+
+    def reset(self) -> None:
+        """Puts the state back to its first value."""
+
+    def layers(self, inputs: Sequence[Array]) -> list[tuple[Value, Array]]:
+        """Returns what the runtime computes for values of the imported graph, in a first run."""
+
+    def modules(self, inputs: Sequence[Array]) -> list[tuple[str, Array]]:
+        """Returns each tensor that a submodule gives in a first run, with the module's path.
+
+        It is empty for a model that is a graph already, since no tracing could have changed it.
+        """
+
+
+@dataclass(frozen=True)
+class Imported:
+    """One entry point of a model. `example` holds its example inputs in the graph's layouts.
+
+    The graph's constants may share memory with the model's parameters.
+    """
+
+    graph: Graph
+    signature: Signature
+    example: list[Array]
+    oracle: Oracle

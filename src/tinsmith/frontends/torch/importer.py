@@ -1,0 +1,196 @@
+"""Translates an exported program into a graph: its inputs, weights, state and branches."""
+
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, InputSpec, OutputKind
+
+from tinsmith.errors import UnsupportedError
+from tinsmith.frontends.torch.ahead import computed_ahead, needed
+from tinsmith.frontends.torch.operators import Unknown, empty, import_call, stand_in
+from tinsmith.frontends.torch.origin import origin_of
+from tinsmith.frontends.torch.refusals import Refusals
+from tinsmith.frontends.torch.rule import Complex, to_channels_first
+from tinsmith.frontends.torch.tensors import memory_of, to_array, type_of
+from tinsmith.ir import Builder, DType, Graph, Origin, State, TensorType, Value
+from tinsmith.ir.structure import Port
+from tinsmith.ops import compose as c
+
+_STATE_UPDATES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+
+
+@dataclass(frozen=True)
+class Translation:
+    """`values` holds what each of the program's tensors became, by the name of its node.
+
+    `source` is the program's graph with every shape settled.
+    """
+
+    builder: Builder
+    inputs: list[Value]
+    outputs: list[Value]
+    states: list[State]
+    values: dict[str, Value]
+    source: fx.Graph
+
+    def finish(self, ports: Sequence[Port]) -> Graph:
+        """The graph, with its outputs in the layouts of these ports."""
+        outputs = []
+        for port, value in zip(ports, self.outputs, strict=True):
+            self.builder.origin = value.producer.origin if value.producer else Origin()
+            outputs.append(c.transpose(self.builder, value, port.permutation))
+        return self.builder.finish(self.inputs, outputs, self.states)
+
+
+def translate(
+    program: ExportedProgram, ports: Sequence[Port], shared: Mapping[str, torch.Tensor]
+) -> Translation:
+    """Raises one `UnsupportedError` that lists all that cannot be translated.
+
+    `shared` is the tensors that any entry point mutates. Each is a state, under its name there.
+    """
+    importer = _Importer(program, ports, shared)
+    described = program.graph_signature
+    graph = computed_ahead(program.graph, importer.unchanging(described.input_specs))
+    placeholders = graph.find_nodes(op="placeholder")
+    used = set(needed(graph))
+    sources = [
+        importer.source(spec, node, node in used)
+        for spec, node in zip(described.input_specs, placeholders, strict=True)
+    ]
+    values = importer.run(program.graph_module, graph, sources)
+    importer.refusals.raise_if_any()
+
+    stored = dict(zip((spec.target for spec in described.input_specs), sources, strict=True))
+    outputs, written, updates = [], [], {}
+    for spec, value in zip(described.output_specs, values[graph.output_node()], strict=True):
+        if spec.kind is OutputKind.USER_OUTPUT and isinstance(value, Value):
+            outputs.append(value)
+        elif spec.kind is OutputKind.USER_INPUT_MUTATION:
+            written.append(value)
+        elif spec.kind in _STATE_UPDATES and stored[spec.target].type.size:
+            updates[stored[spec.target]] = importer.stored_as(value, stored[spec.target])
+    states = [
+        State(name, to_array(shared[name]).copy(), state, updates.get(state, state))
+        for name, state in importer.states.items()
+        if state.type.size
+    ]
+    tensors = {node.name: value for node, value in values.items() if isinstance(value, Value)}
+    return Translation(importer.builder, importer.inputs, outputs + written, states, tensors, graph)
+
+
+class _Importer:
+    def __init__(
+        self, program: ExportedProgram, ports: Sequence[Port], shared: Mapping[str, torch.Tensor]
+    ) -> None:
+        self.builder = Builder()
+        self.refusals = Refusals()
+        self.inputs: list[Value] = []
+        self.states = {name: Value(type_of(tensor)) for name, tensor in shared.items()}
+        self._state_in = {memory_of(tensor): self.states[name] for name, tensor in shared.items()}
+        self._tensors: dict[Any, Any] = {**program.state_dict, **program.constants}
+        self._ports = ports
+        self._constants: dict[object, Value] = {}
+
+    def unchanging(self, specs: Sequence[InputSpec]) -> dict[str, torch.Tensor]:
+        """The stored tensors that are no state, by the names of their nodes."""
+        stored = {spec.arg.name: self._tensors.get(spec.target) for spec in specs}
+        return {
+            name: tensor
+            for name, tensor in stored.items()
+            if isinstance(tensor, torch.Tensor) and memory_of(tensor) not in self._state_in
+        }
+
+    def source(self, spec: InputSpec, node: fx.Node, is_used: bool) -> Any:
+        if spec.kind is InputKind.TOKEN or not isinstance(node.meta.get("val"), torch.Tensor):
+            return getattr(spec.arg, "value", Unknown())
+        if spec.kind is InputKind.USER_INPUT:
+            return self._input(self._ports[len(self.inputs)])
+        tensor = self._tensors[spec.target]
+        if state := self._state_in.get(memory_of(tensor)):
+            return state if tensor.numel() else empty(state.type)
+        return self._stored(tensor, f"the tensor {spec.target}") if is_used else Unknown()
+
+    def stored_as(self, value: Value, state: Value) -> Value:
+        return c.broadcast(self.builder, c.cast(self.builder, value, state.dtype), state.shape)
+
+    def run(
+        self, module: fx.GraphModule, graph: fx.Graph, sources: Sequence[Any]
+    ) -> dict[fx.Node, Any]:
+        values = dict(zip(graph.find_nodes(op="placeholder"), sources, strict=True))
+
+        def operand(node: fx.Node, x: Any) -> Any:
+            if isinstance(x, torch.Tensor):
+                return self._stored(x, origin_of(node))
+            return values[x] if isinstance(x, fx.Node) else x
+
+        for node in needed(graph):
+            given = (node.args, node.kwargs)
+            args, kwargs = fx.node.map_aggregate(given, functools.partial(operand, node))
+            if node.op == "get_attr":
+                values[node] = operator.attrgetter(str(node.target))(module)
+            elif node.op == "output":
+                values[node] = args[0]
+            elif node.op == "call_function":
+                values[node] = self._call(node, args, kwargs)
+        return values
+
+    def _input(self, port: Port) -> Value:
+        value = Value(TensorType(port.dtype, tuple(port.shape[axis] for axis in port.permutation)))
+        self.inputs.append(value)
+        value = value if value.type.size else empty(value.type)
+        return to_channels_first(self.builder, value) if port.channels_last else value
+
+    def _stored(self, tensor: torch.Tensor, place: Origin | str) -> Value | Complex | Unknown:
+        try:
+            if tensor.is_complex():
+                return Complex(self._constant(tensor.real), self._constant(tensor.imag))
+            return self._constant(tensor)
+        except UnsupportedError as error:
+            self.refusals.add(error, place)
+            return Unknown()
+
+    def _constant(self, tensor: torch.Tensor) -> Value:
+        """Tied weights become one constant."""
+        key = memory_of(tensor)
+        if key not in self._constants:
+            self._constants[key] = Value(type_of(tensor), to_array(tensor))
+        return self._constants[key]
+
+    def _call(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
+        if node.target is operator.getitem:
+            return args[0] if isinstance(args[0], Unknown) else args[0][args[1]]
+        if node.target is torch.ops.higher_order.with_effects and not args[1]._schema.returns:
+            return Unknown()  # A check or a print, which gives nothing but its place in the order.
+        try:
+            if node.target is torch.ops.higher_order.cond:
+                return self._choose(node, *args)
+            return import_call(self.builder, node, args, kwargs)
+        except UnsupportedError as error:
+            self.refusals.add(error, origin_of(node))
+            return stand_in(node)
+
+    def _choose(self, node: fx.Node, condition: Any, *branches_and_operands: Any) -> list[Value]:
+        """Both branches of a `torch.cond` run, and the condition picks among their results."""
+        *branches, operands = branches_and_operands
+        results = [
+            self.run(side, side.graph, operands)[side.graph.output_node()] for side in branches
+        ]
+        pairs = list(zip(*results, strict=True))
+        if not isinstance(condition, Value) or not all(
+            isinstance(x, Value) and isinstance(y, Value) and x.type == y.type for x, y in pairs
+        ):
+            raise UnsupportedError(
+                "torch.cond is not supported with these branches.\n"
+                "Make both give tensors of the same fixed shapes."
+            )
+        b = self.builder
+        b.origin = origin_of(node)
+        condition = c.reshape(b, c.cast(b, condition, DType.BOOL), ())
+        return [c.select(b, condition, *pair) for pair in pairs]

@@ -1,0 +1,150 @@
+"""The way from a model to a graph: capture, decompose, translate."""
+
+import contextlib
+import gc
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+
+import tinsmith.frontends.torch.rules  # noqa: F401
+from tinsmith.errors import Error, InputError
+from tinsmith.frontends.interface import Example, Imported
+from tinsmith.frontends.torch import capture
+from tinsmith.frontends.torch.arguments import read_arguments, with_result
+from tinsmith.frontends.torch.capture import Call
+from tinsmith.frontends.torch.carried import Carried, find_carried, listed
+from tinsmith.frontends.torch.decompose import decompose
+from tinsmith.frontends.torch.eager import Eager
+from tinsmith.frontends.torch.importer import translate
+from tinsmith.frontends.torch.oracle import TRACING, EagerOracle
+from tinsmith.frontends.torch.sandbox import sandboxed
+from tinsmith.frontends.torch.tensors import to_array
+from tinsmith.ir import verify
+from tinsmith.ir.signature import Signature
+
+Source: TypeAlias = nn.Module | ExportedProgram | str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class _Captured:
+    """An entry point as a program of pure operators and static shapes."""
+
+    program: ExportedProgram
+    example: Call
+    dynamic_axes: Sequence[tuple[int, int]]
+    frozen: Sequence[str] = ()
+
+
+def import_model(
+    model: Source, example_inputs: Any = None, example_kwargs: Mapping[str, Any] | None = None
+) -> Imported:
+    """`example_inputs` is a tuple, one tensor, or a mapping of keywords. Arrays do for tensors."""
+    return import_entry_points(model, {"forward": (example_inputs, example_kwargs)})["forward"]
+
+
+@contextlib.contextmanager
+def _tracing() -> Iterator[None]:
+    """Takes this thread's turn with modules, and puts off full garbage collections.
+
+    Tracing makes millions of objects that last, and each full collection visits them all.
+    """
+    with TRACING:
+        young, middle, old = gc.get_threshold()
+        gc.set_threshold(young, middle, 1 << 30)
+        try:
+            yield
+        finally:
+            gc.set_threshold(young, middle, old)
+
+
+@_tracing()
+def import_entry_points(model: Source, examples: Mapping[str, Example]) -> dict[str, Imported]:
+    """Takes each name's example inputs and keywords. All graphs have the same states, in one
+    order, since what one entry point only reads another may write."""
+    if isinstance(model, str | os.PathLike):
+        model = capture.load(Path(model))
+    if not isinstance(model, nn.Module | ExportedProgram):
+        raise InputError(
+            "expected a torch.nn.Module, an ExportedProgram or the path of a .pt2 file,"
+            f" but got {type(model).__name__}"
+        )
+    eager = Eager(model)
+    calls, captured = {}, {}
+    for name, example in examples.items():
+        with _naming(name, len(examples)):
+            own = eager.entry_point(name) if isinstance(model, nn.Module) else model
+            calls[name] = _example(own, *example)
+    carried = None
+    if isinstance(model, nn.Module):
+        carried = find_carried(model, [(eager.function(name), calls[name]) for name in calls])
+    for name, call in calls.items():
+        with _naming(name, len(examples)):
+            captured[name] = _capture(eager, name, call, carried)
+    states = eager.find_states(entry.program for entry in captured.values())
+    imported = {}
+    for name, entry in captured.items():
+        with _naming(name, len(examples)):
+            imported[name] = _import(eager, name, entry, states)
+    return imported
+
+
+@contextlib.contextmanager
+def _naming(entry_point: str, count: int) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        if count > 1:
+            error.args = (f"{error}\n  This is in the entry point {entry_point}.",)
+        raise
+
+
+def _capture(eager: Eager, name: str, example: Call, carried: Carried | None) -> _Captured:
+    model = eager.model
+    if isinstance(model, ExportedProgram):
+        dynamic = capture.dynamic_axes(model)
+        program = capture.export(eager.module, example) if dynamic else model
+        return _Captured(decompose(program), example, dynamic)
+    assert carried is not None
+    with sandboxed(model, carried.start):
+        program = capture.export(eager.entry_point(name, carried), example)
+        return _Captured(decompose(program), example, (), carried.frozen)
+
+
+def _import(eager: Eager, name: str, entry: _Captured, states: Mapping[str, Tensor]) -> Imported:
+    program, example = entry.program, entry.example
+    signature = read_arguments(program, example)
+    arrays = signature.to_graph(
+        list(map(to_array, signature.flatten(example.args, example.kwargs)))
+    )
+    translation = translate(program, signature.inputs, states)
+    notes = [_fixed_note(signature, *place) for place in entry.dynamic_axes]
+    if entry.frozen:
+        notes.append(f"Python numbers that a call changes are fixed: {listed(entry.frozen)}")
+    if name != "forward" and not eager.has_method(name):
+        notes.append(f"the model has no method {name}, so this calls forward")
+    signature = replace(with_result(signature, program, translation.source), notes=tuple(notes))
+    graph = translation.finish(signature.outputs)
+    verify(graph)
+    oracle = EagerOracle(eager, name, program, signature, translation.values)
+    return Imported(graph, signature, arrays, oracle)
+
+
+def _example(
+    model: nn.Module | ExportedProgram, inputs: Any, keywords: Mapping[str, Any] | None
+) -> Call:
+    if inputs is None and keywords is None:
+        if isinstance(model, nn.Module) or not model.example_inputs:
+            raise InputError("the model comes with no example inputs: pass a tuple of tensors")
+        inputs, keywords = model.example_inputs
+    call = Call.of(inputs, keywords)
+    return capture.by_position(model, call) if isinstance(model, nn.Module) else call
+
+
+def _fixed_note(signature: Signature, index: int, axis: int) -> str:
+    port = signature.inputs[index]
+    return f"dynamic dimension {axis} of {port.name} is fixed at the example's {port.shape[axis]}"

@@ -1,0 +1,114 @@
+"""Order statistics, searches in sorted rows, and running extremes. None is in Core ATen."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tinsmith.frontends.torch.rule import Operand, Site, along, aten
+from tinsmith.frontends.torch.rules.logic import isnan, promoted
+from tinsmith.frontends.torch.rules.special import logaddexp
+from tinsmith.ir import DType, Value, constant
+from tinsmith.ops import compose as c
+from tinsmith.ops.elementwise import BinaryFunction, Clamp, Comparison
+from tinsmith.ops.indexing import Gather, Take
+from tinsmith.ops.movement import replace_extent
+from tinsmith.ops.reduction import ArgReduce, Reduction, TopK
+
+
+@aten("kthvalue")
+def kth_value(b: Site, x: Value, k: int, dim: int, _keepdim: bool = False) -> list[Value]:
+    x, axis = along(b, x, dim)
+    smallest = b.add_multiple(TopK(k, axis, largest=False), x)
+    return [c.narrow(b, part, axis, k - 1, 1) for part in smallest]
+
+
+@aten("median.dim")
+def median(b: Site, x: Value, dim: int, _keepdim: bool = False) -> list[Value]:
+    """The lower of two middle values, or else the first NaN."""
+    x, axis = along(b, x, dim)
+    value, index = kth_value(b, x, (x.shape[axis] + 1) // 2, axis)
+    if not x.dtype.is_float:
+        return [value, index]
+    greatest = c.reduce(b, Reduction.MAX, x, [axis])
+    has_nan = isnan(b, greatest)
+    first_nan = b.add(ArgReduce(axis), x)
+    return [c.select(b, has_nan, greatest, value), c.select(b, has_nan, first_nan, index)]
+
+
+@aten("median.default")
+def median_of_all(b: Site, x: Value) -> Value:
+    if not x.type.size:
+        return b.typed(np.nan)
+    return median(b, c.reshape(b, x, [x.type.size]), 0)[0]
+
+
+@aten("searchsorted")
+def search_sorted(
+    b: Site,
+    rows: Value,
+    x: Operand,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Value | None = None,
+) -> Value:
+    """A binary search, which settles one bit of every answer in each step."""
+    count, last = rows.shape[-1], rows.rank - 1
+    dtype = promoted(rows, x)
+    rows, x = b.typed(rows, dtype), b.typed(x, dtype)
+    if sorter is not None and count:
+        rows = b.add(Gather(last), rows, sorter)
+    look_up = Gather(last) if last else Take(0)
+    beyond = Comparison.LESS if right or side == "right" else Comparison.LESS_EQUAL
+    found = b.full(x.shape, 0, DType.INT32)
+    for bit in reversed(range(count.bit_length())):
+        tried = b.add(Clamp(None, count), c.add(b, found, 1 << bit))
+        edge = b.add(look_up, rows, c.sub(b, tried, 1))
+        found = c.select(b, c.compare(b, beyond, x, edge), found, tried)
+    return found
+
+
+@aten("bucketize")
+def bucketize(b: Site, x: Operand, edges: Value, **options: bool) -> Value:
+    return search_sorted(b, edges, x, right=options.get("right", False))
+
+
+def _scanned(
+    b: Site,
+    parts: Sequence[Value],
+    axis: int,
+    join: Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]],
+) -> list[Value]:
+    """A running `join(earlier, later)`, by steps that each double the span that it covers."""
+    extent, span = parts[0].shape[axis], 1
+    while span < extent:
+        earlier, later = (
+            [c.narrow(b, part, axis, start, extent - span) for part in parts] for start in (0, span)
+        )
+        pairs = zip(parts, join(earlier, later), strict=True)
+        parts = [c.concat(b, [c.narrow(b, old, axis, 0, span), new], axis) for old, new in pairs]
+        span *= 2
+    return list(parts)
+
+
+@aten("cummax cummin")
+def running_extreme(b: Site, x: Value, dim: int) -> list[Value]:
+    """The last of equal values wins, and NaN wins over any number."""
+
+    def join(earlier: Sequence[Value], later: Sequence[Value]) -> list[Value]:
+        low, high = (earlier, later) if b.operator == "cummax" else (later, earlier)
+        wins = c.compare(b, Comparison.LESS_EQUAL, low[0], high[0])
+        wins = c.binary(b, BinaryFunction.OR, wins, isnan(b, later[0]))
+        return [c.select(b, wins, new, old) for new, old in zip(later, earlier, strict=True)]
+
+    x, axis = along(b, x, dim)
+    upright = replace_extent((1,) * x.rank, axis, x.shape[axis])
+    places = constant(np.arange(x.shape[axis]).reshape(upright), DType.INT32)
+    return _scanned(b, [x, c.broadcast(b, places, x.shape)], axis, join)
+
+
+@aten("logcumsumexp")
+def running_logsumexp(b: Site, x: Value, dim: int) -> list[Value]:
+    x, axis = along(b, b.wide(x), dim)
+    return _scanned(b, [x], axis, lambda earlier, later: [logaddexp(b, earlier[0], later[0])])

@@ -1,0 +1,145 @@
+"""Pooling. `ceil_mode` becomes padding, and adaptive windows become plain ones where they can."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tinsmith.frontends.torch.rule import Site, aten, per_axis, to_channels_first, to_channels_last
+from tinsmith.ir import Array, Builder, DType, Shape, Value, constant
+from tinsmith.ops import compose as c
+from tinsmith.ops.indexing import Gather, Take
+from tinsmith.ops.pooling import AveragePool, MaxPool
+from tinsmith.ops.reduction import ArgReduce, Reduction
+from tinsmith.ops.window import Window
+
+Setting = Sequence[int]
+
+
+def _spatial(b: Site, x: Value) -> tuple[Shape, Shape]:
+    """The extents before and after. The operator's name holds its rank, as in `max_pool2d`."""
+    rank = int(b.operator.partition("pool")[2][0])
+    return x.shape[-rank:], b.result.shape[-rank:]
+
+
+def pooling_window(
+    before: Shape, after: Shape, size: Setting, stride: Setting, padding: Setting, dilation: Setting
+) -> Window:
+    """The window that gives PyTorch's extents, with just the padding that it reaches."""
+    size, stride, padding, dilation = (
+        per_axis(setting, len(before)) for setting in (size, stride or size, padding, dilation)
+    )
+    pairs = tuple(
+        (pad, max((outputs - 1) * step + (taps - 1) * gap + 1 - pad - inputs, 0))
+        for inputs, outputs, taps, step, pad, gap in zip(
+            before, after, size, stride, padding, dilation, strict=True
+        )
+    )
+    return Window(size, stride, dilation, pairs)
+
+
+def average_op(window: Window, counts_padding: bool, divisor: int | None) -> AveragePool:
+    """The part of a window that hangs past the stated padding never counts."""
+    stated = tuple((before, min(before, after)) for before, after in window.padding)
+    return AveragePool(window, stated if counts_padding else ((0, 0),) * window.rank, divisor)
+
+
+def _pooled(b: Builder, op: MaxPool | AveragePool, x: Value) -> Value:
+    return to_channels_first(b, b.add(op, to_channels_last(b, x, op.window.rank)))
+
+
+@aten("avg_pool1d avg_pool2d avg_pool3d")
+def average_pool(
+    b: Site,
+    x: Value,
+    size: Setting,
+    stride: Setting,
+    padding: Setting,
+    _ceil_mode: bool,
+    counts_padding: bool,
+    divisor: int | None = None,
+) -> Value:
+    window = pooling_window(*_spatial(b, x), size, stride, padding, [1])
+    x = x if x.dtype.is_float else c.cast(b, x, DType.FLOAT64)
+    return _pooled(b, average_op(window, counts_padding, divisor), x)
+
+
+@aten("max_pool1d max_pool2d max_pool3d")
+@aten("max_pool1d_with_indices max_pool2d_with_indices max_pool3d_with_indices")
+def max_pool(
+    b: Site, x: Value, size: Setting, stride: Setting, padding: Setting, dilation: Setting, _: bool
+) -> list[Value]:
+    window = pooling_window(*_spatial(b, x), size, stride, padding, dilation)
+    values = _pooled(b, MaxPool(window), x)
+    if len(b.results) == 1:
+        return [values]
+    taps = []
+    for axis, (inputs, outputs) in enumerate(zip(*_spatial(b, x), strict=True)):
+        starts = np.arange(outputs)[:, None] * window.stride[axis] - window.padding[axis][0]
+        places = starts + np.arange(window.size[axis]) * window.dilation[axis]
+        inside = (places >= 0) & (places < inputs)
+        first = np.take_along_axis(places, inside.argmax(1, keepdims=True), 1)
+        taps.append(np.where(inside, places, first).clip(0, inputs - 1))
+    return [values, _search(b, x, taps)[1]]
+
+
+def _search(b: Builder, x: Value, taps: Sequence[Array]) -> tuple[Value, Value]:
+    """The largest element of each window, and its place in the flattened spatial axes.
+
+    `taps` holds the `[outputs, taps]` places along each axis. A repeated place does no harm.
+    """
+    rank = len(taps)
+    extents = x.shape[-rank:]
+    places = np.zeros((1, 1), np.int32)
+    for extent, table in zip(extents, taps, strict=True):
+        places = places[:, None, :, None] * extent + table[None, :, None, :].astype(np.int32)
+        places = places.reshape(places.shape[0] * places.shape[1], -1)
+    planes = c.reshape(b, x, (math.prod(x.shape[:-rank]), math.prod(extents)))
+    windows = b.add(Take(1), planes, constant(places))
+    best = c.move_axis(b, c.reshape(b, b.add(ArgReduce(2), windows), windows.shape[:2]), 0, 1)
+    indices = c.move_axis(b, b.add(Gather(1), constant(places), best), 0, 1)
+    return c.reduce(b, Reduction.MAX, windows, [2]), indices
+
+
+def adaptive_spans(inputs: int, outputs: int) -> list[range]:
+    return [range(i * inputs // outputs, -(-(i + 1) * inputs // outputs)) for i in range(outputs)]
+
+
+def _even_window(before: Shape, after: Shape) -> Window | None:
+    """The plain window that an adaptive pool amounts to, if there is one."""
+    sizes, strides = [], []
+    for spans in map(adaptive_spans, before, after):
+        stride = spans[1].start if len(spans) > 1 else len(spans[0])
+        even = [range(i * stride, i * stride + len(spans[0])) for i in range(len(spans))]
+        if stride == 0 or spans != even:
+            return None
+        sizes.append(len(spans[0]))
+        strides.append(stride)
+    return Window(tuple(sizes), tuple(strides), (1,) * len(sizes), ((0, 0),) * len(sizes))
+
+
+@aten("adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d")
+@aten("_adaptive_avg_pool2d _adaptive_avg_pool3d")
+def adaptive_average_pool(b: Site, x: Value, _size: Setting) -> Value:
+    before, after = _spatial(b, x)
+    axes = range(x.rank - len(after), x.rank)
+    if math.prod(after) == 1:
+        return c.reduce(b, Reduction.MEAN, x, axes)
+    if window := _even_window(before, after):
+        return _pooled(b, AveragePool(window, window.padding), x)
+    for axis, spans in zip(axes, map(adaptive_spans, before, after), strict=True):
+        parts = [c.narrow(b, x, axis, span.start, len(span)) for span in spans]
+        x = c.concat(b, [c.reduce(b, Reduction.MEAN, part, [axis]) for part in parts], axis)
+    return x
+
+
+@aten("adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d")
+def adaptive_max_pool(b: Site, x: Value, _size: Setting) -> list[Value]:
+    before, after = _spatial(b, x)
+    taps = []
+    for spans in map(adaptive_spans, before, after):
+        steps = np.arange(max(map(len, spans)))
+        taps.append(np.array([np.minimum(span.start + steps, span[-1]) for span in spans]))
+    values, indices = _search(b, x, taps)
+    window = _even_window(before, after)
+    return [_pooled(b, MaxPool(window), x) if window else values, indices]

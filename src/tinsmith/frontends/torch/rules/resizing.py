@@ -1,0 +1,134 @@
+"""Interpolation to another size. A scale factor that the user gave counts, not the sizes' ratio."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tinsmith.errors import UnsupportedError
+from tinsmith.frontends.torch.rule import Site, aten, to_channels_first, to_channels_last
+from tinsmith.frontends.torch.tensors import is_channels_last
+from tinsmith.ir import Array, Builder, DType, Value, constant
+from tinsmith.ops import compose as c
+from tinsmith.ops.indexing import Take
+from tinsmith.ops.pooling import Interpolation, Resize
+from tinsmith.ops.sampling import CUBIC_WEIGHTS, Blend, GridSample, Outside
+
+Scales = float | Sequence[float] | None
+
+
+def _steps(b: Site, x: Value, scales: Sequence[Scales], corners: bool = False) -> list[float]:
+    """How far apart the samples of each axis lie. Scales come in one list, or one by one."""
+    listed = scales[0] if isinstance(scales[0], Sequence) else scales
+    steps = []
+    for axis, (inputs, outputs) in enumerate(zip(x.shape[2:], b.result.shape[2:], strict=True)):
+        scale = listed[axis % len(listed)]
+        if corners:
+            step = (inputs - 1) / (outputs - 1) if outputs > 1 else 0
+        else:
+            step = 1 / scale if isinstance(scale, float | int) and scale > 0 else inputs / outputs
+        steps.append(float(np.float32(step)))
+    return steps
+
+
+def _resized(
+    b: Site, x: Value, how: Interpolation, steps: Sequence[float], centered: bool
+) -> Value:
+    op = Resize(how, b.result.shape[2:], tuple(steps), centered)
+    return to_channels_first(b, b.add(op, to_channels_last(b, x, x.rank - 2)))
+
+
+@aten("upsample_nearest1d upsample_nearest2d upsample_nearest3d")
+@aten("_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d")
+def nearest(b: Site, x: Value, _size: object, *scales: Scales) -> Value:
+    steps, exact = _steps(b, x, scales), "exact" in b.operator
+    if not exact and _has_shortcuts(b, x):
+        axes = zip(steps, x.shape[2:], b.result.shape[2:], strict=True)
+        steps = [
+            {inputs: 1.0, 2 * inputs: 0.5}.get(outputs, step) for step, inputs, outputs in axes
+        ]
+    return _resized(b, x, Interpolation.NEAREST, steps, exact)
+
+
+def _has_shortcuts(b: Site, x: Value) -> bool:
+    """Whether PyTorch picks its kernel that ignores the scale of a kept or doubled extent."""
+    small = x.rank == 4 and sum(b.result.shape[2:]) <= 128
+    return small or (is_channels_last(b.first_example) and x.shape[1] > 3)
+
+
+@aten("upsample_linear1d upsample_bilinear2d upsample_trilinear3d")
+def linear(b: Site, x: Value, _size: object, corners: bool, *scales: Scales) -> Value:
+    # PyTorch copies an axis that keeps its extent, whatever the scale factor.
+    axes = zip(_steps(b, x, scales, corners), x.shape[2:], b.result.shape[2:], strict=True)
+    steps = [1.0 if inputs == outputs else step for step, inputs, outputs in axes]
+    return _resized(b, _floats(b, x), Interpolation.LINEAR, steps, not corners)
+
+
+def _blended(b: Builder, x: Value, axis: int, places: Array, weights: Array) -> Value:
+    """Resamples one axis. `places` and `weights` are `[taps, outputs]`."""
+    places = places.clip(0, x.shape[axis] - 1)
+    weights = weights.reshape(*weights.shape, *(1,) * (x.rank - axis - 1))
+    terms = [
+        c.mul(b, b.add(Take(axis), x, constant(place, DType.INT32)), constant(weight, x.dtype))
+        for place, weight in zip(places, weights, strict=True)
+    ]
+    return functools.reduce(functools.partial(c.add, b), terms)
+
+
+def _floats(b: Site, x: Value) -> Value:
+    if not x.dtype.is_float:
+        raise UnsupportedError(
+            f"aten.{b.operator} is not supported on {x.dtype.value}.\nConvert the image to float."
+        )
+    return b.wide(x)
+
+
+@aten("upsample_bicubic2d")
+def cubic(b: Site, x: Value, _size: object, corners: bool, *scales: Scales) -> Value:
+    x, half = _floats(b, x), np.float32(0 if corners else 0.5)
+    for axis, step in enumerate(_steps(b, x, scales, corners), 2):
+        centres = (np.arange(b.result.shape[axis], dtype=np.float32) + half) * np.float32(
+            step
+        ) - half
+        low = np.floor(centres)
+        weights = np.array([np.polyval(row, centres - low) for row in CUBIC_WEIGHTS])
+        x = _blended(b, x, axis, low + np.arange(-1, 3)[:, None], weights)
+    return x
+
+
+def _triangle(distance: Array) -> Array:
+    return np.asarray(np.maximum(1 - distance, 0))
+
+
+def _keys(distance: Array) -> Array:
+    """The cubic with a = -0.5, as in Pillow."""
+    near = np.polyval([1.5, -2.5, 0, 1], distance)
+    return np.where(distance < 1, near, np.polyval([-0.5, 2.5, -4, 2], np.minimum(distance, 2)))
+
+
+@aten("_upsample_bilinear2d_aa _upsample_bicubic2d_aa")
+def antialiased(b: Site, x: Value, _size: object, corners: bool, *scales: Scales) -> Value:
+    """The filter widens with the step, and is renormalized where an edge cuts it."""
+    x = _floats(b, x)
+    profile, radius = (_keys, 2) if "cubic" in b.operator else (_triangle, 1)
+    for axis, step in enumerate(_steps(b, x, scales, corners), 2):
+        if b.result.shape[axis] == x.shape[axis]:
+            continue
+        width = max(step, 1)
+        centres = (np.arange(b.result.shape[axis]) + 0.5) * step
+        first = np.maximum(np.floor(centres - radius * width + 0.5), 0)
+        places = first + np.arange(math.ceil(2 * radius * width) + 1)[:, None]
+        weights = profile(np.abs(places + 0.5 - centres) / width) * (places < x.shape[axis])
+        x = _blended(b, x, axis, places, weights / weights.sum(0))
+    return x
+
+
+@aten("grid_sampler grid_sampler_2d grid_sampler_3d")
+def grid_sample(b: Site, x: Value, grid: Value, blend: int, outside: int, corners: bool) -> Value:
+    op = GridSample(
+        (Blend.LINEAR, Blend.NEAREST, Blend.CUBIC)[blend],
+        (Outside.ZEROS, Outside.BORDER, Outside.REFLECTION)[outside],
+        corners,
+    )
+    return to_channels_first(b, b.add(op, to_channels_last(b, x, x.rank - 2), grid))

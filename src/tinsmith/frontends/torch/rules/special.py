@@ -1,0 +1,61 @@
+"""Elementwise functions that Core ATen lacks, written with those that it has."""
+
+import math
+
+from tinsmith.frontends.torch.rule import Operand, Site, aten
+from tinsmith.frontends.torch.rules.arithmetic import combine
+from tinsmith.frontends.torch.rules.logic import isnan
+from tinsmith.ir import Value
+from tinsmith.ops import compose as c
+from tinsmith.ops.elementwise import BinaryFunction, Comparison, UnaryFunction
+
+
+@aten("exp2")
+def exp2(b: Site, x: Value) -> Value:
+    return c.binary(b, BinaryFunction.POW, 2, b.wide(x))
+
+
+@aten("fmax fmin")
+def extreme_number(b: Site, x: Value, y: Value) -> Value:
+    """NaN only where both are."""
+    x, y = b.typed(x), b.typed(y)
+    extreme = combine(b, BinaryFunction(b.operator.removeprefix("f")), x, y)
+    return c.select(b, isnan(b, x), y, c.select(b, isnan(b, y), x, extreme))
+
+
+@aten("signbit")
+def signbit(b: Site, x: Value) -> Value:
+    """The reciprocal tells the two zeros apart. NaN counts as positive."""
+    negative = c.compare(b, Comparison.LESS, x, 0)
+    if not x.dtype.is_float:
+        return negative
+    inverse = c.unary(b, UnaryFunction.RECIPROCAL, x)
+    return c.binary(b, BinaryFunction.OR, negative, c.compare(b, Comparison.LESS, inverse, 0))
+
+
+@aten("copysign")
+def copysign(b: Site, x: Value, sign: Operand) -> Value:
+    magnitude = c.unary(b, UnaryFunction.ABS, b.typed(x))
+    negated = c.unary(b, UnaryFunction.NEG, magnitude)
+    return c.select(b, signbit(b, b.typed(sign)), negated, magnitude)
+
+
+@aten("hypot")
+def hypot(b: Site, x: Value, y: Value) -> Value:
+    """Scaled by the longer side, so that no square overflows."""
+    sides = [c.unary(b, UnaryFunction.ABS, b.wide(side)) for side in (x, y)]
+    long, short = (c.binary(b, pick, *sides) for pick in (BinaryFunction.MAX, BinaryFunction.MIN))
+    ratio = c.select(b, c.compare(b, Comparison.EQUAL, short, long), 1, c.div(b, short, long))
+    length = c.mul(b, long, c.unary(b, UnaryFunction.SQRT, c.add(b, c.mul(b, ratio, ratio), 1)))
+    for side in sides:
+        length = c.select(b, c.compare(b, Comparison.EQUAL, side, math.inf), math.inf, length)
+    return length
+
+
+@aten("logaddexp")
+def logaddexp(b: Site, x: Value, y: Value) -> Value:
+    x, y = b.wide(x), b.wide(y)
+    high, low = (c.binary(b, pick, x, y) for pick in (BinaryFunction.MAX, BinaryFunction.MIN))
+    # Equal infinities have no difference.
+    gap = c.select(b, c.compare(b, Comparison.EQUAL, x, y), 0, c.sub(b, low, high))
+    return c.add(b, high, c.unary(b, UnaryFunction.LOG1P, c.unary(b, UnaryFunction.EXP, gap)))

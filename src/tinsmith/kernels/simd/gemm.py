@@ -1,0 +1,184 @@
+"""Products with constant weights: linear layers, and convolutions that are not depthwise."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from tinsmith.kernels.code import (
+    Axes,
+    Index,
+    ceil_div,
+    coalesce,
+    least,
+    offset,
+    round_up,
+    times,
+    total,
+    unflatten,
+)
+from tinsmith.kernels.kernel import Kernel, KernelBuilder
+from tinsmith.kernels.machine import Machine
+from tinsmith.kernels.map import allow_in_place
+from tinsmith.kernels.simd import staging
+from tinsmith.kernels.simd.contraction import Contraction, Window
+from tinsmith.kernels.simd.dot import Dot
+from tinsmith.kernels.simd.saturation import OtherHalves, fastest_dot
+from tinsmith.kernels.simd.tile import Tile, row_offsets
+from tinsmith.kernels.view import Array, View
+
+_FIRST_CACHE_BYTES = 32 << 10
+_TYPICAL_ROWS = 96
+
+
+def linear(machine: Machine, layer: Contraction, dot: Dot | None = None) -> Kernel:
+    """Sums over the last axis. With a `dot`, `x` is in its form already, in whole steps."""
+    x, is_ready = layer.x, dot is not None
+    dot = dot or fastest_dot(machine, layer)
+    depth = layer.weights[0].size
+    weights = layer.weights.reshape(1, -1, depth)
+    is_ready |= x.element is dot.activations and depth % dot.depth == 0
+    return _product("linear", machine, layer, dot, weights, x, x.axes[:-1], x.axes[-1:], is_ready)
+
+
+def convolution(machine: Machine, layer: Contraction, window: Window) -> list[Kernel]:
+    """Reads the windows in place. Only padding or a change of type calls for a copy."""
+    dot, x, kernels = fastest_dot(machine, layer), layer.x, []
+    channels = layer.weights.shape[-1]
+    is_readable = x.element is dot.activations and (
+        dot.depth == 1 or (x.has_dense_rows and channels % dot.depth == 0)
+    )
+    if any(map(any, window.padding)) or not is_readable:
+        kernel, x = staging.padded(dot, x, [(0, 0), *window.padding, (0, 0)], layer.zero_point)
+        kernels.append(kernel)
+    spatial = x.strides[1:-1]
+    moves = zip(layer.output.shape[1:-1], spatial, window.stride, strict=True)
+    rows = [x.axes[0], *((extent, stride * by) for extent, stride, by in moves)]
+    taps = zip(window.size, spatial, window.dilation, strict=True)
+    depth = [*((size, stride * by) for size, stride, by in taps), (channels, x.strides[-1])]
+    order = sorted(range(len(depth)), key=lambda axis: -depth[axis][1])
+    runs = coalesce([depth[axis] for axis in order])
+    if not runs or (dot.depth > 1 and runs[-1][1] != 1):
+        runs.append((1, 1))
+    weights = layer.weights.transpose(0, *(1 + axis for axis in order))
+    weights = weights.reshape(layer.groups, -1, *(extent for extent, _ in runs))
+    return [*kernels, _product("conv", machine, layer, dot, weights, x, rows, runs, True)]
+
+
+def tile_for(machine: Machine, dot: Dot, height: int, columns: int) -> Tile:
+    """Its width decides how the weights are packed."""
+    tile = Tile.best(dot, _TYPICAL_ROWS if machine.shares_weights else height, columns)
+    return replace(tile, rows=min(tile.rows, height))
+
+
+def _product(
+    kind: str,
+    machine: Machine,
+    layer: Contraction,
+    dot: Dot,
+    weights: Array,
+    x: View,
+    rows: Axes,
+    depth: Axes,
+    is_ready: bool,
+) -> Kernel:
+    """An item is a block of rows by a panel of weights, which are `[groups, columns, *depth]`.
+
+    If `x` is not ready for the dot, each block is converted as it is first needed.
+    """
+    groups, columns = weights.shape[:2]
+    height = math.prod(extent for extent, _ in rows)
+    run = round_up(weights.shape[-1], dot.depth)
+    if run > weights.shape[-1]:
+        weights = np.pad(weights, [(0, 0)] * (weights.ndim - 1) + [(0, run - weights.shape[-1])])
+    weights = weights.reshape(groups, columns, -1)
+    depth = [*depth[:-1], (run, depth[-1][1] if is_ready else 1)]
+    weights, halves = OtherHalves.split_off(dot, weights, depth)
+    tile = tile_for(machine, dot, height, columns)
+    panel_columns = tile.pitch // dot.depth
+    packed = dot.pack(weights, panel_columns)
+    bias = layer.folded_bias(dot.offset).reshape(groups, columns)
+    bias = np.pad(bias, [(0, 0), (0, -columns % dot.lanes.count)])
+    row_bytes = min(weights.shape[-1], ceil_div(x.size, height)) * dot.activations.size
+    block = _block_rows(machine, tile, height, row_bytes, packed[0].nbytes)
+    blocks, panels = ceil_div(height, block), ceil_div(columns, tile.columns)
+    panel_size = panel_columns * weights.shape[-1]
+    prefetches = (
+        dot.lanes.count > 1 and packed.nbytes > 2 * _FIRST_CACHE_BYTES and block > tile.rows
+    )
+    tiles = ceil_div(block, tile.rows)
+
+    k = KernelBuilder(kind)
+    source, w, b = k.reads(x), k.constant(packed), k.constant(bias, "bias")
+    allow_in_place(k, layer.output, layer.epilogue)
+    if not is_ready:
+        staged = k.scratch(dot.activations, (block, run), "staged")
+        current = k.let("int", "current", -1)
+    with k.items(groups * blocks * panels) as item:
+        coordinates = zip(
+            ("group", "block", "panel"), unflatten(item, [groups, blocks, panels]), strict=True
+        )
+        group, number, panel = (k.index(hint, at) for hint, at in coordinates)
+        first = k.index("first", times(number, block))
+        stop = k.index("stop", least(total(first, block), height))
+        if not is_ready:
+            with k.block(f"if ({current} != {number})"):
+                k.line(f"{current} = {number};")
+                _stage(k, dot, x, source, staged, first, stop, run)
+        column = k.index("column", times(panel, tile.columns))
+        base = total(w, times(group, packed.shape[1]), times(panel, panel_size))
+        for wide in tile.across(k, panel, columns):
+            for row, part in wide.down(k, first, stop, height):
+                if is_ready:
+                    within = times(group, layer.weights.shape[-1] * x.strides[-1])
+                    offsets = row_offsets(k, rows, row, part.rows, tile.rows)
+                    starts = [total(source, within, at) for at in offsets]
+                else:
+                    starts = [
+                        total(staged, f"({row} - {first}) * {run}", i * run)
+                        for i in range(part.rows)
+                    ]
+                # Each tile of this panel fetches its share of the next.
+                share = f"({row} - {first}) * {ceil_div(panel_size, tiles * tile.rows)}"
+                ahead = (total(base, panel_size, share), ceil_div(tile.pitch, tiles))
+                lane = total(times(group, bias.shape[1]), column)
+                sums = part.start(k, b, lane)
+                part.multiply(k, sums, starts, depth, base, prefetch=ahead if prefetches else None)
+                if halves:
+                    halves.add(k, sums, starts, f"({lane}) / {dot.lanes.count}")
+                at = total(times(group, columns), column)
+                part.finish(k, sums, layer.output, layer.epilogue, row, at, tile.rows)
+    k.multiplies(dot.activations, layer.products)
+    return k.finish(layer.products)
+
+
+def _block_rows(machine: Machine, tile: Tile, rows: int, row_bytes: int, weight_bytes: int) -> int:
+    """Weights that stay in the first cache want short blocks, which stay there too. Other weights
+    are read again for each block, so blocks are then as long as the second cache allows."""
+    is_small = weight_bytes <= _FIRST_CACHE_BYTES // 2
+    budget = _FIRST_CACHE_BYTES // 8 if is_small else machine.target.cache_bytes // 2
+    longest = min(max(budget // row_bytes, tile.rows), 32 if is_small else 512)
+    blocks = ceil_div(rows, longest)
+    if blocks > 1:
+        blocks = round_up(blocks, machine.threads)
+    return round_up(ceil_div(rows, blocks), tile.rows)
+
+
+def _stage(
+    k: KernelBuilder,
+    dot: Dot,
+    x: View,
+    source: str,
+    staged: str,
+    first: Index,
+    stop: Index,
+    run: int,
+) -> None:
+    depth = x.shape[-1]
+    if x.is_dense and depth == run:
+        start = total(source, times(first, depth))
+        staging.convert(k, dot, x.element, staged, start, f"({stop} - {first}) * {depth}")
+        return
+    with k.loop("row", stop, first) as row:
+        start = total(source, offset(row, x.axes[:-1]))
+        staging.convert(k, dot, x.element, f"{staged} + ({row} - {first}) * {run}", start, depth)

@@ -1,0 +1,189 @@
+"""Products of two computed tensors: batched matrix products, and attention."""
+
+import math
+from dataclasses import dataclass
+
+from tinsmith.kernels.code import (
+    Index,
+    ceil_div,
+    offset,
+    quotient,
+    round_up,
+    times,
+    total,
+    unflatten,
+)
+from tinsmith.kernels.expression import Expression
+from tinsmith.kernels.kernel import Kernel, KernelBuilder
+from tinsmith.kernels.machine import Machine
+from tinsmith.kernels.map import transpose
+from tinsmith.kernels.simd.dot import Dot
+from tinsmith.kernels.simd.rows import FLOAT, Row
+from tinsmith.kernels.simd.tile import Tile
+from tinsmith.kernels.view import View
+
+
+def _pack_panel(
+    k: KernelBuilder, tile: Tile, b: View, start: Index, panel: Index, zero_point: int = 0
+) -> None:
+    """Packs the tile's columns of the matrix at pointer `start`, as `Dot.pack` would."""
+    dot, ((depth, down), (_, across)) = tile.dot, b.axes[-2:]
+    stored = dot.weights.stored
+    source, to = (
+        k.let(f"const {b.element.stored} *", "from", start),
+        k.let(f"{stored} *", "to", panel),
+    )
+    if tile.columns % dot.lanes.count or depth % dot.depth:
+        k.line(f"memset({to}, 0, {tile.pitch * ceil_div(depth, dot.depth) * dot.weights.size});")
+    if (
+        b.element is dot.weights is FLOAT
+        and down == 1
+        and min(depth, tile.columns) >= dot.lanes.count > 1
+    ):
+        transpose(k, dot.lanes.count, to, tile.pitch, source, across, (depth, tile.columns))
+        return
+    with k.loop("d", depth) as d, k.loop("j", tile.columns) as j:
+        value = f"{source}[{total(times(d, down), times(j, across))}]"
+        step = (
+            times(d, tile.pitch)
+            if dot.depth == 1
+            else f"{d} / {dot.depth} * {tile.pitch} + {d} % {dot.depth}"
+        )
+        shifted = f"({stored})({value} - {zero_point})" if zero_point else value
+        k.line(f"{to}[{total(step, times(j, dot.depth))}] = {shifted};")
+
+
+def matmul(
+    dot: Dot, a: View, b: View, output: View, epilogue: Expression, zero_point: int = 0
+) -> Kernel:
+    """`a @ (b - zero_point)` for equal batches. `a` is in the dot's form, and may be read to the
+    end of a step. An item is one panel of `b`, which is packed unless it can be read in place."""
+    *batches, rows, columns = output.shape
+    depth = round_up(b.shape[-2], dot.depth)
+    tile = Tile.best(dot, rows, columns)
+    in_place = b.element is dot.weights is FLOAT and b.has_dense_rows
+    panels = ceil_div(columns, tile.columns)
+    k = KernelBuilder("matmul")
+    left, right = k.reads(a, "a"), k.reads(b, "b")
+    with k.items(math.prod(batches) * panels) as item:
+        batch, panel = (k.index("at", at) for at in unflatten(item, [math.prod(batches), panels]))
+        column = k.index("column", times(panel, tile.columns))
+        weights = total(right, offset(batch, b.axes[:-2]), times(column, b.strides[-1]))
+        packed = (
+            "" if in_place else k.scratch(dot.weights, [depth // dot.depth, tile.pitch], "packed")
+        )
+        for wide in tile.across(k, panel, columns):
+            if packed:
+                _pack_panel(k, wide, b, weights, packed, zero_point)
+            for row, part in wide.down(k, 0, rows, rows):
+                matrix = total(left, offset(batch, a.axes[:-2]))
+                starts = [
+                    total(matrix, times(total(row, i), a.strides[-2])) for i in range(part.rows)
+                ]
+                sums = part.start(k)
+                pitch = b.strides[-2] if in_place else None
+                part.multiply(
+                    k, sums, starts, [(depth, a.strides[-1])], packed or weights, pitch=pitch
+                )
+                part.finish(k, sums, output, epilogue, total(times(batch, rows), row), column)
+    k.multiplies(dot.activations, output.size * depth)
+    return k.finish(output.size * depth)
+
+
+@dataclass(frozen=True)
+class Heads:
+    """Attention's operands, each `[batch, heads, tokens, depth]` with dense rows."""
+
+    queries: View
+    keys: View
+    values: View
+    mask: View | None
+    output: View
+
+
+def attention(machine: Machine, heads: Heads, scale: float) -> Kernel:
+    """An item is one tile's rows of queries: their scores, softmax, and mix of the values.
+
+    Scores never leave the first cache. A head's keys are packed as it is first needed.
+    """
+    q, keys, v = heads.queries, heads.keys, heads.values
+    batches, count, queries, depth = q.shape
+    tokens, lanes = keys.shape[2], machine.lanes
+    dot = Dot(lanes, FLOAT, FLOAT, FLOAT)
+    tile = Tile.best(dot, queries, min(tokens, v.shape[3]))
+    blocks = ceil_div(queries, tile.rows)
+    k = KernelBuilder("attention")
+    pitch = round_up(tokens, lanes.count)
+    packed = k.scratch(FLOAT, [pitch, depth], "packed")
+    scores = k.scratch(FLOAT, [tile.rows, pitch], "scores")
+    shares = k.scratch(FLOAT, [tile.rows], "shares")
+    panel = round_up(tile.columns, lanes.count)
+    # A shallow head makes a tile of one vector, which would spend its time on loads.
+    key_panel = panel * (2 if panel == lanes.count and 2 * tile.rows + 3 <= lanes.registers else 1)
+    current = k.let("int", "current", -1)
+
+    def block(rows: int) -> None:
+        query = total(k.reads(q, "q"), q.at(batch, head, first))
+        for column, width in k.pieces("column", tokens, key_panel):
+            part = Tile(dot, rows, width)
+            sums = part.start(k)
+            starts = [total(query, i * q.strides[2]) for i in range(rows)]
+            part.multiply(k, sums, starts, [(depth, 1)], total(packed, times(column, depth)))
+            for i, j, at, lanes_used in _cells(part, column):
+                score = f"{sums[i][j]} * {FLOAT.literal(scale)}"
+                if mask := heads.mask:
+                    place = total(mask.at(batch, head, total(first, i)), times(at, mask.strides[3]))
+                    score += f" + {lanes.read(k, mask, place, lanes_used)}"
+                k.line(lanes.store(FLOAT, scores, total(i * pitch, at), score))
+        row = Row(k, lanes, tokens)
+        with k.loop("r", rows) as r:
+            line = k.let("float *", "line", total(scores, times(r, pitch)))
+            best = row.fold("best", "max", row.reader(line))
+            k.line(f"{shares}[{r}] = {best} == -INFINITY ? 0 : {best};")
+        with k.loop("r", rows) as r:
+            line = k.let("float *", "line", total(scores, times(r, pitch)))
+            total_ = row.exponentials(line, f"{shares}[{r}]", line)
+            k.line(f"{shares}[{r}] = {total_} == 0 ? 0 : 1 / {total_};")
+        for column, width in k.pieces("column", v.shape[3], panel):
+            part = Tile(dot, rows, width)
+            sums = part.start(k)
+            values = total(k.reads(v, "v"), v.at(batch, shared, 0), column)
+            starts = [total(scores, i * pitch) for i in range(rows)]
+            part.multiply(k, sums, starts, [(tokens, 1)], values, pitch=v.strides[2])
+            for i, j, at, lanes_used in _cells(part, column):
+                place = total(heads.output.at(batch, head, total(first, i)), at)
+                mixed = f"{sums[i][j]} * {shares}[{i}]"
+                k.line(lanes.store(FLOAT, k.writes(heads.output), place, mixed, lanes_used))
+
+    with k.items(batches * count * blocks) as item:
+        batch, head, number = (
+            k.index("at", at) for at in unflatten(item, [batches, count, blocks])
+        )
+        shared = k.index("shared", quotient(head, count // keys.shape[1]))
+        first = k.index("first", times(number, tile.rows))
+        wanted = total(times(batch, keys.shape[1]), shared)
+        with k.block(f"if ({current} != {wanted})"):
+            k.line(f"{current} = {wanted};")
+            for column, width in k.pieces("column", tokens, key_panel):
+                start = total(k.reads(keys, "keys"), keys.at(batch, shared, column))
+                to = total(packed, times(column, depth))
+                _pack_panel(k, Tile(dot, 1, width), keys.transposed([0, 1, 3, 2]), start, to)
+        rest = queries % tile.rows
+        with k.block(f"if ({number} < {blocks - 1})" if rest else ""):
+            block(tile.rows)
+        if rest:
+            with k.block("else"):
+                block(rest)
+    pairs = batches * count * queries * tokens
+    k.multiplies(FLOAT, pairs * (depth + v.shape[3]))
+    return k.finish(pairs * (depth + v.shape[3] + 16))
+
+
+def _cells(tile: Tile, column: Index) -> list[tuple[int, int, Index, int]]:
+    """For each vector of a tile: its row, its number in the row, its column and its width."""
+    count = tile.dot.lanes.count
+    return [
+        (i, j, total(column, j * count), width)
+        for i in range(tile.rows)
+        for j, width in enumerate(tile.widths)
+    ]

@@ -1,0 +1,90 @@
+"""Exact sums from a `Dot` that saturates.
+
+Such a dot adds each two neighbouring products in 16 bits, which is safe for any activations while
+the two weights add up to 128 at the most. A vector of weights that holds a larger pair is halved,
+and its other half gets a step of its own after the main loop. That pays where they are few.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tinsmith.kernels.code import Axes, Index, total
+from tinsmith.kernels.element import Element
+from tinsmith.kernels.kernel import KernelBuilder
+from tinsmith.kernels.machine import Machine
+from tinsmith.kernels.simd.contraction import Contraction
+from tinsmith.kernels.simd.dot import Dot
+from tinsmith.kernels.view import Array
+
+_LARGEST_PAIR = 128
+_MOST_HALVED = 0.2
+"""The dot saves a quarter of the instructions, and a further step costs more than a main one."""
+
+
+def fastest_dot(machine: Machine, layer: Contraction) -> Dot:
+    """The layer's own dot, or a saturating one if few of its weights need halving."""
+    dot = layer.dot(machine)
+    saturating = Dot.saturating(dot.lanes)
+    has_bytes = layer.x.element is dot.weights is Element.INT8 and dot.sums is Element.INT32
+    if not (saturating and has_bytes) or layer.weights.shape[-1] % saturating.depth:
+        return dot
+    vectors = _as_vectors(saturating, layer.weights.reshape(1, len(layer.weights), -1))
+    return saturating if _is_unsafe(vectors).mean() <= _MOST_HALVED else dot
+
+
+def _as_vectors(dot: Dot, weights: Array) -> Array:
+    """`[groups, columns, depth]` as `[vectors of columns, steps, lanes, dot.depth]`."""
+    padded = np.pad(weights, [(0, 0), (0, -weights.shape[1] % dot.lanes.count), (0, 0)])
+    steps = weights.shape[2] // dot.depth
+    return padded.reshape(-1, dot.lanes.count, steps, dot.depth).swapaxes(1, 2)
+
+
+def _is_unsafe(vectors: Array) -> Array:
+    pairs = vectors[..., ::2].astype(np.int16) + vectors[..., 1::2]
+    return np.asarray((np.abs(pairs) > _LARGEST_PAIR).any((2, 3)))
+
+
+@dataclass(frozen=True, eq=False)
+class OtherHalves:
+    """The further steps. Those of vector `v` of the columns are `bounds[v]` to `bounds[v + 1]`."""
+
+    dot: Dot
+    weights: Array
+    places: Array
+    """Where each step's activations lie, from the start of a row."""
+    bounds: Array
+
+    @staticmethod
+    def split_off(dot: Dot, weights: Array, depth: Axes) -> tuple[Array, "OtherHalves | None"]:
+        """What stays of `[groups, columns, depth]`, and what was taken off, if anything."""
+        if not dot.saturates:
+            return weights, None
+        vectors = _as_vectors(dot, weights)
+        if not (unsafe := _is_unsafe(vectors)).any():
+            return weights, None
+        halves = vectors[unsafe] // 2
+        vectors[unsafe] -= halves
+        groups, columns, size = weights.shape
+        kept = vectors.swapaxes(1, 2).reshape(groups, -1, size)[:, :columns]
+        extents, strides = zip(*depth, strict=True)
+        places = np.dot(strides, np.unravel_index(unsafe.nonzero()[1] * dot.depth, extents))
+        bounds = np.cumsum([0, *unsafe.sum(1)])
+        return kept, OtherHalves(dot, halves, places.astype(np.int32), bounds.astype(np.int32))
+
+    def add(
+        self, k: KernelBuilder, sums: Sequence[Sequence[str]], rows: Sequence[Index], vector: Index
+    ) -> None:
+        """Adds them to a tile, whose columns start at this vector."""
+        dot = self.dot
+        weights, places = k.constant(self.weights, "halves"), k.constant(self.places, "places")
+        bounds = k.constant(self.bounds, "bounds")
+        for j, column in enumerate(zip(*sums, strict=True)):
+            first, stop = (f"{bounds}[{total(vector, j + i)}]" for i in range(2))
+            with k.loop("half", stop, first) as half:
+                size = dot.lanes.count * dot.depth
+                loaded = k.let("const vi", "b", dot.load(weights, f"{half} * {size}"))
+                place = k.index("at", f"{places}[{half}]")
+                for row, sum_ in zip(rows, column, strict=True):
+                    k.line(f"{sum_} = {dot.add(sum_, dot.broadcast(str(row), place), loaded)};")

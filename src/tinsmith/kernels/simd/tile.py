@@ -1,0 +1,227 @@
+"""The register tile of every matrix product: broadcast activations by vectors of weights."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from tinsmith.kernels.code import Axes, Index, ceil_div, coalesce, offset, times, total
+from tinsmith.kernels.expression import Apply, Expression, Literal, Load
+from tinsmith.kernels.kernel import KernelBuilder
+from tinsmith.kernels.simd.dot import Dot
+from tinsmith.kernels.view import View
+
+_MOST_ROWS = 8
+"""Each row may need a pointer, in a general register."""
+_LATENCY = 4
+_LONGEST_UNROLLED_RUN = 7
+_LONGEST_UNROLLED_EPILOGUE = 6
+_SHORT_FUNCTIONS = {"add", "sub", "mul", "at_least", "at_most", "cast", "saturate", "shift_right"}
+
+
+@dataclass(frozen=True)
+class Tile:
+    dot: Dot
+    rows: int
+    columns: int
+
+    @staticmethod
+    def best(dot: Dot, rows: int, columns: int) -> "Tile":
+        """The tile that covers such a matrix in the fewest cycles, its edges included."""
+        lanes = dot.lanes
+        if lanes.count == 1:
+            return Tile(dot, min(rows, 2), min(columns, 4))
+        budget = lanes.registers - dot.spare_registers
+        height, vectors = _best_shape(rows, ceil_div(columns, lanes.count), budget)
+        return Tile(dot, height, min(vectors * lanes.count, columns))
+
+    @property
+    def widths(self) -> list[int]:
+        """The lanes that each vector of a row uses."""
+        count = self.dot.lanes.count
+        return [min(count, self.columns - start) for start in range(0, self.columns, count)]
+
+    @property
+    def pitch(self) -> int:
+        """The packed weights of one step."""
+        return len(self.widths) * self.dot.lanes.count * self.dot.depth
+
+    def start(
+        self, k: KernelBuilder, bias: str | None = None, column: Index = 0
+    ) -> list[list[str]]:
+        """Declares the sums. A bias is padded to whole vectors."""
+        lanes, element = self.dot.lanes, self.dot.sums
+        first = [
+            lanes.load(element, bias, total(column, j * lanes.count))
+            if bias
+            else lanes.literal(element, 0)
+            for j in range(len(self.widths))
+        ]
+        top = [k.let(lanes.type(element), "sum", value) for value in first]
+        below = (
+            [k.let(lanes.type(element), "sum", name) for name in top] for _ in range(1, self.rows)
+        )
+        return [top, *below]
+
+    def resume(
+        self, k: KernelBuilder, pointer: str, places: Sequence[Sequence[int]]
+    ) -> list[list[str]]:
+        """Declares the sums, from where they were left."""
+        lanes, element = self.dot.lanes, self.dot.sums
+        return [
+            [k.let(lanes.type(element), "sum", lanes.load(element, pointer, at)) for at in row]
+            for row in places
+        ]
+
+    def multiply(
+        self,
+        k: KernelBuilder,
+        sums: Sequence[Sequence[str]],
+        rows: Sequence[Index],
+        depth: Axes,
+        weights: Index,
+        *,
+        pitch: int | None = None,
+        prefetch: tuple[Index, int] | None = None,
+    ) -> None:
+        """Adds the products along `depth`, whose last axis is whole steps, from each row's pointer.
+
+        With a `pitch`, the weights are a plain matrix, and are not read past the tile's edge.
+        `prefetch` is a pointer to later weights, and how far it moves in a step.
+        """
+        dot, lanes = self.dot, self.dot.lanes
+        vector, pointer = f"const {lanes.type(dot.sums)}", f"const {dot.weights.stored} *"
+        starts = [k.let(f"const {dot.activations.stored} *", "a", row) for row in rows]
+        w = k.let(pointer, "w", weights)
+        ahead = k.let(pointer, "ahead", prefetch[0]) if prefetch else ""
+        *outer, (run, stride) = depth
+        unrolled = (
+            run if run <= _LONGEST_UNROLLED_RUN * dot.depth and lanes.count > 1 else dot.depth
+        )
+        is_plain, pitch = pitch is not None, self.pitch if pitch is None else pitch
+        if outer and lanes.count > 1:
+            # Windows overlap. A compiler that sees it shares their loads, and spills the sums.
+            k.line("\n".join(f'__asm__("" : "+r"({start}));' for start in starts))
+        with ExitStack() as loops:
+            turns = [times(loops.enter_context(k.loop("d", extent)), by) for extent, by in outer]
+            turns.append(times(loops.enter_context(k.loop("d", run, step=unrolled)), stride))
+            steps = range(unrolled // dot.depth)
+            for step in steps:
+                loaded = [
+                    dot.load(
+                        w, step * pitch + j * lanes.count * dot.depth, width if is_plain else None
+                    )
+                    for j, width in enumerate(self.widths)
+                ]
+                if self.rows > 1:
+                    loaded = [k.let(vector, "b", value) for value in loaded]
+                for start, row in zip(starts, sums, strict=True):
+                    at = total(*turns, step * dot.depth * stride)
+                    activation = k.let(vector, "t", dot.broadcast(start, at))
+                    for sum_, value in zip(row, loaded, strict=True):
+                        k.line(f"{sum_} = {dot.add(sum_, activation, value)};")
+                if prefetch:
+                    k.line(f"__builtin_prefetch({ahead}, 0, 2);\n{ahead} += {prefetch[1]};")
+            k.line(f"{w} += {len(steps) * pitch};")
+
+    def finish(
+        self,
+        k: KernelBuilder,
+        sums: Sequence[Sequence[str]],
+        output: View,
+        epilogue: Expression,
+        row: Index,
+        column: Index,
+        aligned: int = 1,
+    ) -> None:
+        """Stores the epilogue. Rows count through all axes but the last, from a multiple of
+        `aligned`. A long epilogue is a loop over the rows, to keep the code small."""
+        lanes, views = self.dot.lanes, (output, *epilogue.views)
+
+        def store(values: Sequence[str], start: Callable[[View], Index]) -> None:
+            for j, (value, width) in enumerate(zip(values, self.widths, strict=True)):
+                at = total(column, j * lanes.count)
+                places = {view: total(start(view), times(at, view.strides[-1])) for view in views}
+                lanes.assign(k, output, epilogue, places.__getitem__, width, value)
+
+        if self.rows == 1 or _length(epilogue) <= _LONGEST_UNROLLED_EPILOGUE:
+            starts = {
+                view: row_offsets(k, view.axes[:-1], row, self.rows, aligned) for view in views
+            }
+            for i, values in enumerate(sums):
+                store(values, lambda view, i=i: starts[view][i])  # type: ignore[misc]
+            return
+        held = k.name("tile")
+        entries = ", ".join(f"{{{', '.join(values)}}}" for values in sums)
+        k.line(f"const {lanes.type(self.dot.sums)} {held}[][{len(self.widths)}] = {{{entries}}};")
+        with k.loop("r", self.rows) as r:
+            at = {view: k.index("at", offset(total(row, r), view.axes[:-1])) for view in views}
+            store([f"{held}[{r}][{j}]" for j in range(len(self.widths))], at.__getitem__)
+
+    def across(self, k: KernelBuilder, panel: Index, columns: int) -> Iterator["Tile"]:
+        """Inside a test of which panel this is: a whole tile, and then the matrix's last."""
+        whole, rest = divmod(columns, self.columns)
+        if not rest:
+            yield self
+            return
+        with k.block(f"if ({panel} < {whole})"):
+            yield self
+        with k.block("else"):
+            yield Tile(self.dot, self.rows, rest)
+
+    def down(
+        self, k: KernelBuilder, first: Index, stop: Index, rows: int
+    ) -> Iterator[tuple[Index, "Tile"]]:
+        """Covers rows from a multiple of the tile's, to another or to the matrix's last."""
+        whole = rows - rows % self.rows
+        last = (
+            stop
+            if whole == rows
+            else min(stop, whole)
+            if isinstance(stop, int)
+            else total(stop, 1 - self.rows)
+        )
+        with k.loop("row", last, first, self.rows) as row:
+            yield row, self
+        if whole < rows:
+            with k.block("" if isinstance(stop, int) else f"if ({stop} == {rows})"):
+                yield whole, Tile(self.dot, rows - whole, self.columns)
+
+
+def row_offsets(k: KernelBuilder, axes: Axes, row: Index, count: int, aligned: int) -> list[Index]:
+    """Where `count` consecutive rows start. The first is a multiple of `aligned`."""
+    merged = coalesce(axes) or [(1, 0)]
+    extent, stride = merged[-1]
+    if len(merged) == 1 or (extent % aligned == 0 and count <= aligned):
+        first = k.index("at", offset(row, merged))
+        return [total(first, i * stride) for i in range(count)]
+    return [k.index("at", offset(total(row, i), merged)) for i in range(count)]
+
+
+@functools.cache
+def _best_shape(rows: int, vectors: int, budget: int) -> tuple[int, int]:
+    def step(height: int, width: int) -> float:
+        """Two products or two loads in a cycle, and a little for each load, which may miss."""
+        loads = height + width
+        return max(height * width / 2, loads / 2, _LATENCY) + 0.1 * height + 0.15 * width
+
+    def cycles(shape: tuple[int, int]) -> float:
+        heights = [(shape[0], rows // shape[0]), (rows % shape[0], 1)]
+        widths = [(shape[1], vectors // shape[1]), (vectors % shape[1], 1)]
+        return sum(m * n * step(h, w) for h, m in heights for w, n in widths if h and w)
+
+    shapes = [
+        (height, width)
+        for height in range(1, min(rows, _MOST_ROWS) + 1)
+        for width in range(1, min(vectors, 8) + 1)
+        if height * width + (width if height > 1 else 1) <= budget
+    ]
+    return min(shapes, key=cycles)
+
+
+def _length(epilogue: Expression) -> int:
+    """About how many instructions it takes."""
+    parts = (part for part in epilogue.walk() if not isinstance(part, Literal | Load))
+    return sum(
+        6 if isinstance(p, Apply) and p.function not in _SHORT_FUNCTIONS else 1 for p in parts
+    )

@@ -1,1 +1,0 @@
-"""Shows reports as text, JSON and HTML."""

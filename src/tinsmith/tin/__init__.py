@@ -1,0 +1,1 @@
+"""The `.tin` file: a compiled model as data, its schema, and migrations from older versions."""

@@ -1,0 +1,174 @@
+"""The `.tin` file: a zip of `model.json` and `tensors.safetensors`. It holds no code.
+
+The JSON has a version and a list of named entry points, which share the tensors.
+"""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.numpy
+
+from tinsmith import files, formats
+from tinsmith.errors import InputError, UnsupportedError
+from tinsmith.ir import Array, Graph, InvalidGraphError, require
+from tinsmith.ir.runs import is_real
+from tinsmith.ir.signature import Signature
+from tinsmith.ir.structure import Group, Port, Tree
+from tinsmith.tin.codec import DecodeError, decode, encode
+from tinsmith.tin.graph_format import GraphRecord, Tensors, from_record, to_record
+from tinsmith.tin.model import Accuracy, Fingerprint, Model, Recipe, naming_fault
+
+VERSION = 1
+LARGEST_MANIFEST_BYTES = 64 << 20
+LARGEST_TENSORS_BYTES = 8 << 30
+
+_TENSORS = "tensors.safetensors"
+_MOST_INFLATION = 20
+_DAMAGE = (
+    DecodeError,
+    InvalidGraphError,
+    zipfile.BadZipFile,
+    zlib.error,
+    safetensors.SafetensorError,
+    EOFError,
+    KeyError,
+    NotImplementedError,
+    OSError,
+    RuntimeError,
+    ValueError,
+)
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    name: str
+    signature: Signature
+    graph: GraphRecord
+    example: tuple[str, ...]
+    accuracy: Accuracy
+    fingerprints: tuple[Fingerprint, ...]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    version: int
+    recipe: Recipe
+    entry_points: tuple[EntryPoint, ...]
+
+
+def write(path: files.PathLike, models: Sequence[Model]) -> None:
+    """Takes a program's entry points. The same ones give the same bytes."""
+    tensors = Tensors()
+    entry_points = tuple(_entry_point(model, tensors) for model in models)
+    manifest = encode(Manifest(VERSION, models[0].recipe, entry_points), Manifest)
+    with files.replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        text = json.dumps(manifest, allow_nan=False, separators=(",", ":"))
+        archive.writestr(zipfile.ZipInfo(formats.TIN_MANIFEST), text, zipfile.ZIP_DEFLATED)
+        archive.writestr(zipfile.ZipInfo(_TENSORS), safetensors.numpy.save(tensors.arrays))
+
+
+def _entry_point(model: Model, tensors: Tensors) -> EntryPoint:
+    try:
+        graph = to_record(model.graph, tensors)
+    except InvalidGraphError as error:
+        raise UnsupportedError(f"This model is beyond the limits of a .tin: {error}") from None
+    example = tuple(map(tensors.add, model.example))
+    return EntryPoint(
+        model.name, model.signature, graph, example, model.accuracy, model.fingerprints
+    )
+
+
+def read(path: files.PathLike) -> list[Model]:
+    """Raises `InputError` unless the file is whole, within the limits and well formed."""
+    formats.require(Path(path), formats.Format.TIN)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            document = json.loads(_member(archive, formats.TIN_MANIFEST, LARGEST_MANIFEST_BYTES))
+            _require_version(path, document)
+            manifest = decode(document, Manifest, "model")
+            # Weights hardly compress, so this refuses a zip bomb before it is unpacked.
+            room = max(LARGEST_MANIFEST_BYTES, _MOST_INFLATION * Path(path).stat().st_size)
+            content = _member(archive, _TENSORS, min(room, LARGEST_TENSORS_BYTES))
+        return _models(manifest, Tensors(safetensors.numpy.load(content)))
+    except _DAMAGE as error:
+        reason = str(error).partition("\n")[0][:300]
+        raise InputError(f"{path} is damaged: {reason}\n  Copy it, or compile it, again.") from None
+
+
+def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
+    require(name in archive.namelist(), f"it has no {name}")
+    info = archive.getinfo(name)
+    require(info.file_size <= limit, f"{name} has {info.file_size:,} bytes; the limit is {limit:,}")
+    plain = info.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+    require(plain, f"{name} is compressed in an unknown way")
+    with archive.open(info) as member:
+        return member.read(info.file_size + 1)
+
+
+def _require_version(path: files.PathLike, document: Any) -> None:
+    version = document.get("version") if isinstance(document, dict) else None
+    if type(version) is not int or version < 1:
+        raise DecodeError("it has no format version")
+    if version > VERSION:
+        raise InputError(
+            f"{path} comes from a newer Tinsmith: its format version is {version}, and this one"
+            f" reads up to {VERSION}.\n  Upgrade Tinsmith, or compile the model again."
+        )
+
+
+def _models(manifest: Manifest, tensors: Tensors) -> list[Model]:
+    require(manifest.entry_points, "it has no entry point")
+    require((manifest.recipe.max_ram_bytes or 0) >= 0, "the RAM budget is negative")
+    fault = naming_fault([entry.name for entry in manifest.entry_points])
+    require(not fault, str(fault))
+    models = [_model(entry, manifest.recipe, tensors) for entry in manifest.entry_points]
+    states = {tuple((s.name, s.value.type) for s in model.graph.states) for model in models}
+    require(len(states) == 1, "its entry points have different states")
+    return models
+
+
+def _model(entry: EntryPoint, recipe: Recipe, tensors: Tensors) -> Model:
+    graph = from_record(entry.graph, tensors)
+    example = tuple(tensors[name] for name in entry.example)
+    _check_signature(entry.signature, graph, example)
+    outputs = len(entry.accuracy.output_sqnr_db)
+    require(outputs in (0, len(graph.outputs)), "the accuracy is that of other outputs")
+    return Model(
+        graph, entry.signature, example, recipe, entry.accuracy, entry.fingerprints, entry.name
+    )
+
+
+def _check_signature(signature: Signature, graph: Graph, example: tuple[Array, ...]) -> None:
+    _check_tree(signature.arguments)
+    _check_tree(signature.result)
+    require(0 <= signature.positional <= len(signature.arguments.keys), "too many positions")
+    require(all(0 <= i < len(signature.inputs) for i in signature.written), "no such input")
+    counts = len(signature.inputs), len(example), len(signature.outputs)
+    fits = counts == (len(graph.inputs), len(graph.inputs), len(graph.outputs))
+    require(fits, "the signature does not fit the graph")
+    ports, values = (*signature.inputs, *signature.outputs), (*graph.inputs, *graph.outputs)
+    for port, value in zip(ports, values, strict=True):
+        typed = port.dtype.is_float if is_real(value) else port.dtype is value.dtype
+        require(typed and _graph_shape(port) == value.shape, f"{port.name} does not fit the graph")
+    for port, array in zip(signature.inputs, example, strict=True):
+        fits = (array.dtype, array.shape) == (port.dtype.numpy, _graph_shape(port))
+        require(fits, f"the example does not fit {port.name}")
+
+
+def _check_tree(tree: Tree) -> None:
+    if isinstance(tree, Port):
+        require(len(tree.shape) >= 3 or not tree.channels_last, f"{tree.name} has no channels")
+    elif isinstance(tree, Group):
+        require(len(set(tree.keys)) == len(tree.keys) == len(tree.children), "keys do not match")
+        for child in tree.children:
+            _check_tree(child)
+
+
+def _graph_shape(port: Port) -> tuple[int, ...]:
+    return tuple(port.shape[axis] for axis in port.permutation)

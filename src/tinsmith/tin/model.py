@@ -1,0 +1,155 @@
+"""A compiled model before any target's lowering: what a `.tin` file holds."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from tinsmith import targets
+from tinsmith.errors import InputError
+from tinsmith.ir import Array, Builder, Graph, Node, Value
+from tinsmith.ir.signature import Signature
+from tinsmith.quantize.precision import Precision
+from tinsmith.quantize.report import LayerReport
+
+FORWARD = "forward"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What the user asked for. `target` is as they named it, so `host` follows the machine."""
+
+    target: str
+    precision: Precision
+    min_sqnr_db: float | None = None
+    max_ram_bytes: int | None = None
+    strict: bool = False
+    cpu_modules: tuple[str, ...] = ()
+    target_options: tuple[tuple[str, str], ...] = ()
+
+    @staticmethod
+    def checked(
+        target: str,
+        precision: str,
+        min_sqnr_db: float | None,
+        max_ram_bytes: int | None,
+        strict: bool,
+        cpu_modules: Iterable[str],
+        target_options: Mapping[str, str] | None,
+    ) -> "Recipe":
+        """From the user's arguments. Raises `InputError` for one that makes no sense."""
+        targets.find(target)
+        known = [choice.value for choice in Precision]
+        if precision not in known:
+            raise InputError(
+                f"There is no precision {precision!r}.\n  The precisions are {', '.join(known)}."
+            )
+        if min_sqnr_db is not None and not (
+            isinstance(min_sqnr_db, Real) and math.isfinite(min_sqnr_db)
+        ):
+            raise InputError(f"min_sqnr_db is a number of decibels, not {min_sqnr_db!r}")
+        is_one = isinstance(cpu_modules, str) or not isinstance(cpu_modules, Iterable)
+        paths: tuple[Any, ...] = (cpu_modules,) if is_one else tuple(cpu_modules)
+        if not all(isinstance(path, str) for path in paths):
+            raise InputError(f"cpu_modules holds paths such as 'head.0', not {cpu_modules!r:.60}")
+        if not isinstance(target_options, Mapping | None):
+            raise InputError(f"target_options maps names to values, and is not {target_options!r}")
+        return Recipe(
+            target,
+            Precision(precision),
+            min_sqnr_db,
+            None if max_ram_bytes is None else positive("max_ram_bytes", max_ram_bytes),
+            bool(strict),
+            paths,
+            tuple((key, str(value)) for key, value in (target_options or {}).items()),
+        )
+
+    def moved_to(self, target: str | None) -> "Recipe":
+        """A RAM budget and an accelerator's options hold only for the target that they were for."""
+        if target is None or target == self.target:
+            return self
+        return Recipe(target, self.precision, self.min_sqnr_db)
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """What was measured at compile time, against the float model."""
+
+    output_sqnr_db: tuple[float | None, ...] = ()
+    """On the calibration inputs if there were any, and else on the example."""
+    layers: tuple[LayerReport, ...] = ()
+    example_sqnr_db: float | None = None
+    checked_on: str | None = None
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """A checksum of one module's operators and weights."""
+
+    module: str
+    checksum: int
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """One entry point. Those of one program have the same recipe and the same states."""
+
+    graph: Graph
+    signature: Signature
+    example: tuple[Array, ...]
+    recipe: Recipe
+    accuracy: Accuracy
+    fingerprints: tuple[Fingerprint, ...]
+    """Of the float graph."""
+    name: str = FORWARD
+
+
+def naming_fault(names: Sequence[str]) -> str | None:
+    """Why entry points cannot have these names, which go into C identifiers and macros."""
+    for name in names:
+        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
+            return (
+                f"{name!r:.80} cannot name an entry point: use a letter, then up to 63 letters,"
+                " digits and underscores"
+            )
+    if len({name.upper() for name in names}) < len(names):
+        return f"the entry points {', '.join(names)} must differ in more than case"
+    return None
+
+
+def worst(figures: Iterable[float | None]) -> float | None:
+    return min((figure for figure in figures if figure is not None), default=None)
+
+
+def positive(name: str, number: int) -> int:
+    if isinstance(number, bool) or not isinstance(number, Integral) or number < 1:
+        raise InputError(f"{name} is a whole number above 0, not {number!r}")
+    return int(number)
+
+
+def detached(graph: Graph) -> Graph:
+    """The graph with its own copy of each borrowed weight, so that training cannot change it."""
+    new = {
+        value: Value(value.type, value.data.copy())
+        for value in graph.constants
+        if value.data is not None and _is_borrowed(value.data)
+    }
+    b = Builder()
+    for node in graph.nodes:
+        copy = Node(node.op, [new.get(value, value) for value in node.inputs], node.origin)
+        new.update(zip(node.outputs, b.append(copy), strict=True))
+    states = [
+        replace(state, initial=state.initial.copy(), update=new.get(state.update, state.update))
+        for state in graph.states
+    ]
+    return b.finish(graph.inputs, [new.get(value, value) for value in graph.outputs], states)
+
+
+def _is_borrowed(array: Array) -> bool:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array.base is not None

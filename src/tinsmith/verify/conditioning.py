@@ -1,0 +1,188 @@
+"""How far rounding alone can move a graph's outputs, on given inputs.
+
+The graph runs several times with a little noise on every float, and with the ties of `TopK` in
+another order. What moves then, such as the winner of a near tie or a difference of large numbers,
+may move on a target too. Each noise is tried with both signs, so a near tie flips in one of them.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tinsmith.errors import InputError
+from tinsmith.ir import (
+    Array,
+    Builder,
+    DType,
+    Graph,
+    Interpreter,
+    Node,
+    Op,
+    Tensor,
+    TensorType,
+    Value,
+)
+from tinsmith.ir.runs import Steps, has_codes, is_real, run_steps
+from tinsmith.ops.elementwise import Binary, BinaryFunction, Cast, Compare, Unary, UnaryFunction
+from tinsmith.ops.quantized.primitives import Table
+from tinsmith.ops.reduction import ArgReduce, TopK
+
+_NOISES = 4
+_NOISES_WITH_DECISIONS = 12
+"""Two flips can cancel in a sum, and then hide each other in half of the trials."""
+_ROUNDING = {DType.FLOAT16: 2.0**-10, DType.FLOAT32: 2.0**-18, DType.FLOAT64: 2.0**-40}
+"""Well above one rounding in float32, since a sum of thousands of products rounds many times."""
+_JUMPING = {
+    *(Unary(UnaryFunction(name)) for name in ("sign", "floor", "ceil", "round", "trunc")),
+    *(Binary(BinaryFunction(name)) for name in ("floor_div", "fmod", "remainder")),
+}
+
+
+@dataclass(frozen=True)
+class _Rounding(Op):
+    """Scales each float by up to `amount`."""
+
+    amount: float
+    seed: tuple[int, int]
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x
+
+    def evaluate(self, x: Tensor) -> Array:
+        noise = np.random.default_rng(self.seed).uniform(-1, 1, x.type.shape)
+        largest = np.finfo(x.data.dtype).max
+        moved = np.clip(x.data * (1 + self.amount * noise), -largest, largest)
+        return np.where(np.isfinite(x.data), moved, x.data)
+
+
+@dataclass(frozen=True)
+class _Static(_Rounding):
+    """Adds noise of `amount` times the tensor's power, and of a code at least."""
+
+    def evaluate(self, x: Tensor) -> Array:
+        noise = np.random.default_rng(self.seed).standard_normal(x.type.shape)
+        real = x.type.decode(x.data).astype(np.float64)
+        level = abs(self.amount) * np.sqrt(np.square(real[np.isfinite(real)]).mean())
+        if x.type.quantization:
+            level = max(level, x.type.quantization.scale)
+        return x.type.encode(real + math.copysign(level, self.amount) * noise)
+
+
+@dataclass(frozen=True)
+class _ShuffledTopK(Op):
+    """PyTorch leaves the order of equal values open."""
+
+    op: TopK
+    seed: int
+    backwards: bool
+
+    def infer(self, x: TensorType) -> tuple[TensorType, TensorType]:
+        return self.op.infer(x)
+
+    def evaluate(self, x: Tensor) -> tuple[Array, Array]:
+        if not self.seed:
+            return self._neighbours(x)
+        order = np.random.default_rng(self.seed).permutation(x.type.shape[self.op.axis])
+        order = order[::-1] if self.backwards else order
+        values, indices = self.op.evaluate(Tensor(x.data.take(order, self.op.axis), x.type))
+        return values, order[indices]
+
+    def _neighbours(self, x: Tensor) -> tuple[Array, Array]:
+        """Each place takes the index of a tied neighbour. A shuffle leaves some alone by chance."""
+        axis, extent = self.op.axis, x.type.shape[self.op.axis]
+        values, indices = replace(self.op, k=extent).evaluate(x)
+        places = np.arange(self.op.k)
+        others = (places + (-1 if self.backwards else 1)).clip(0, extent - 1)
+        own, other = values.take(places, axis), values.take(others, axis)
+        tied = own == other
+        if x.type.dtype.is_float:
+            tied = np.isclose(own, other, 2 * _ROUNDING[x.type.dtype], 0, equal_nan=True)
+        return own, np.where(tied, indices.take(others, axis), indices.take(places, axis))
+
+
+def spreads(graph: Graph, steps: Steps, least_sqnr_db: float | None) -> Iterator[list[Array]]:
+    """For each output of the last step, how far each element has moved, after each trial.
+
+    With `least_sqnr_db`, that much noise also goes into every decision between two numbers.
+    """
+    plain = _real_outputs(graph, steps)[-1]
+    moved: list[Array] = [np.zeros(array.shape) for array in plain]
+    evens = least_sqnr_db is None and has_codes(graph)
+    # Seed 0 has no noise, which would part the ties that it is there to swap.
+    first = 0 if any(isinstance(node.op, TopK) for node in graph.nodes) else 1
+    last = _NOISES_WITH_DECISIONS if any(map(_decides, graph.nodes)) else _NOISES
+    for seed, sign in itertools.product(range(first, last + 1), (1, -1)):
+        try:
+            trial = _real_outputs(_noisy(graph, seed, sign, least_sqnr_db), steps)[-1]
+        except InputError:  # The noise pushed a computed index off its axis.
+            continue
+        moved = list(map(np.maximum, moved, map(_distance, plain, trial)))
+        yield list(map(_evened, moved, graph.outputs)) if evens else moved
+
+
+def _noisy(graph: Graph, seed: int, sign: int, least_sqnr_db: float | None) -> Graph:
+    b = Builder()
+    new: dict[Value, Value] = {}
+
+    def rounded(value: Value) -> Value:
+        if not (seed and value.dtype.is_float):
+            return value
+        return b.add(_Rounding(sign * _ROUNDING[value.dtype], (seed, len(b.nodes))), value)
+
+    def blurred(value: Value) -> Value:
+        if least_sqnr_db is None or value.data is not None or not is_real(value):
+            return value
+        return b.add(_Static(sign * 10 ** (-least_sqnr_db / 20), (seed, len(b.nodes))), value)
+
+    new.update((value, rounded(value)) for value in graph.sources)
+    for node in graph.nodes:
+        op, operands = node.op, [new.get(value, value) for value in node.inputs]
+        if seed and _decides(node):
+            operands = list(map(blurred, operands))
+        if isinstance(op, TopK) and not operands[0].type.quantization:
+            op = _ShuffledTopK(op, seed, sign < 0)
+        new.update(zip(node.outputs, map(rounded, b.add_multiple(op, *operands)), strict=True))
+    states = [replace(state, update=new.get(state.update, state.update)) for state in graph.states]
+    return b.finish(graph.inputs, [new.get(value, value) for value in graph.outputs], states)
+
+
+def _decides(node: Node[Op]) -> bool:
+    """Whether its result jumps as a real number moves, so that no SQNR can cover it."""
+    match node.op:
+        case Cast(dtype):
+            return not dtype.is_float
+        case Unary() | Binary():
+            return node.op in _JUMPING
+        case Table() if (entries := node.inputs[1].data) is not None:
+            levels = entries.astype(np.int32)
+            return bool(np.abs(np.diff(levels)).max() > np.ptp(levels) / 2)
+    return isinstance(node.op, TopK | ArgReduce | Compare)
+
+
+def _real_outputs(graph: Graph, steps: Steps) -> list[list[Array]]:
+    def real(outputs: Sequence[Array]) -> list[Array]:
+        return [v.type.decode(array) for v, array in zip(graph.outputs, outputs, strict=True)]
+
+    return [real(outputs) for outputs in run_steps(graph, Interpreter(graph), steps)]
+
+
+def _distance(before: Array, after: Array) -> Array:
+    """Infinite where only one is finite, and never 0 where integers differ."""
+    same = (before == after) | ((before != before) & (after != after))
+    if before.dtype.kind != "f":
+        return np.asarray(~same, np.float64)
+    with np.errstate(all="ignore"):
+        distance = np.abs(before.astype(np.float64) - after)
+    return np.where(same, 0, np.where(np.isnan(distance), math.inf, distance))
+
+
+def _evened(spread: Array, output: Value) -> Array:
+    """Rounding to codes turns a tiny change into a jump, which may land on any real element."""
+    if not is_real(output) or not spread.any():
+        return spread
+    step = max(output.type.quantization.scales) if output.type.quantization else 0.0
+    power = np.square(np.where(np.isfinite(spread), spread, 0)).mean()
+    return np.maximum(spread, max(step, math.sqrt(power)))

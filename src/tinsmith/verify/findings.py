@@ -1,0 +1,107 @@
+"""What a verification found."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from tinsmith.verify.locate import Culprit
+
+
+class Stage(Enum):
+    IMPORT = "import"
+    PASS = "pass"
+    MODEL = "model"
+    QUANTIZATION = "quantization"
+    TARGET = "target"
+    DEVICE = "device"
+
+
+_VERDICTS = {
+    Stage.IMPORT: (
+        "The import is at fault: the exported graph does not compute what the module does. Look"
+        " for Python state, randomness or a branch that torch.export does not see."
+    ),
+    Stage.PASS: "A pass is at fault: simplifying changed the result. This is a bug in Tinsmith.",
+    Stage.MODEL: "This is not the model that was compiled: that layer has changed. Compile again.",
+    Stage.QUANTIZATION: (
+        "Quantization is at fault. Calibrate on inputs like these, or widen layers with"
+        " min_sqnr_db (--min-sqnr-db)."
+    ),
+    Stage.TARGET: (
+        "The target is at fault: its result is not the interpreter's. This is a bug in Tinsmith"
+        " or in the target's tools."
+    ),
+    Stage.DEVICE: (
+        "The device's result is not the interpreter's. Check its input's layout and encoding, the"
+        " arena's size and alignment, and the stack."
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Fault:
+    stage: Stage
+    detail: str
+    layer: Culprit | None = None
+
+    def __str__(self) -> str:
+        role = "losing most" if self.stage is Stage.QUANTIZATION else "first"
+        place = f"\n  {role} in {self.layer}" if self.layer else ""
+        return f"{self.detail}{place}\n  {_VERDICTS[self.stage]}"
+
+
+@dataclass(frozen=True)
+class Saturation:
+    """The share of a tensor's elements that fell outside its calibrated range, at the worst
+    `sample`, and how many `samples` had any."""
+
+    place: str
+    share: float
+    sample: int
+    samples: int
+
+    def __str__(self) -> str:
+        others = f", the worst of {self.samples}," if self.samples > 1 else ""
+        return (
+            f"sample {self.sample}{others} saturates the calibrated range with {self.share:.0%} of"
+            f" the values in {self.place}"
+        )
+
+
+@dataclass(frozen=True)
+class Check:
+    """One set of inputs. `sqnr_db` is that of the worst float output against PyTorch."""
+
+    inputs: str
+    sqnr_db: float | None
+    fault: Fault | None
+    saturated: tuple[Saturation, ...] = ()
+
+    def __str__(self) -> str:
+        figure = "" if self.sqnr_db is None else f", {self.sqnr_db:.1f} dB"
+        lines = [f"{self.inputs}: {'FAILED' if self.fault else 'ok'}{figure}"]
+        lines += [f"  {entry}" for entry in self.saturated]
+        return "\n".join([*lines, f"  {self.fault}"] if self.fault else lines)
+
+
+@dataclass(frozen=True, repr=False)
+class Verification:
+    """Is true if every check passed."""
+
+    checked_on: str
+    checks: tuple[Check, ...]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def fault(self) -> Fault | None:
+        return next((check.fault for check in self.checks if check.fault), None)
+
+    @property
+    def passed(self) -> bool:
+        return self.fault is None
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        verdict = f"{'Passed' if self.passed else 'FAILED'} on {self.checked_on}."
+        return "\n".join([*map(str, self.checks), *self.notes, verdict])
