@@ -17,7 +17,7 @@ from tinsmith.quantize.joint import join, split
 from tinsmith.quantize.pipeline import quantize
 from tinsmith.tin import archive
 from tinsmith.tin.model import Accuracy, Model, Recipe, detached, positive
-from tinsmith.verify.checker import Checker, Source
+from tinsmith.verify.checker import Checker, FloatSource
 from tinsmith.verify.locate import fingerprints
 from tinsmith.verify.turns import checked_models
 
@@ -72,7 +72,9 @@ def compile(
         show("Importing")
         imported = import_entry_points(model, calls)
         show("Simplifying")
-        floats = {name: Source(entry, simplify(entry.graph)) for name, entry in imported.items()}
+        floats = {
+            name: FloatSource(entry, simplify(entry.graph)) for name, entry in imported.items()
+        }
         models = _quantized(floats, recipe, calibration, show)
         show(f"Building for {target}")
         executables = build_entry_points([m.graph for m in models], recipe, threads)
@@ -110,7 +112,7 @@ def load(
 
 
 def _quantized(
-    floats: Mapping[str, Source], recipe: Recipe, calibration: Any, show: Progress
+    floats: Mapping[str, FloatSource], recipe: Recipe, calibration: Any, show: Progress
 ) -> list[Model]:
     """The entry points are quantized as one graph, so that they agree on weights and states."""
     graphs = [source.simplified for source in floats.values()]

@@ -11,7 +11,7 @@ from tinsmith.cli.output import show
 from tinsmith.files import write_file
 
 if TYPE_CHECKING:
-    from tinsmith.sweep.search import Findings
+    from tinsmith.sweep.search import SweepResult
 
 
 def sweep(
@@ -41,9 +41,9 @@ def sweep(
     """
     from tinsmith.sweep import search
 
-    found: list[Findings] = []
+    found: list[SweepResult] = []
 
-    def keep(so_far: list["Findings"]) -> None:
+    def keep(so_far: list["SweepResult"]) -> None:
         found[:] = so_far
         for each in found:
             for index, failure in enumerate(each.failures):
@@ -58,11 +58,11 @@ def sweep(
         raise Exit(1)
 
 
-def _script_name(found: "Findings", seed: int, index: int) -> str:
+def _script_name(found: "SweepResult", seed: int, index: int) -> str:
     return f"{found.target}_{found.precision}_{seed}_{index}.py"
 
 
-def _text(found: "Findings", folder: Path, seed: int) -> str:
+def _text(found: "SweepResult", folder: Path, seed: int) -> str:
     lines = [
         f"{found.target}, {found.precision}: {found.right} right, {len(found.refusals)} refused,"
         f" {len(found.failures)} failed, on {found.checked_on}"

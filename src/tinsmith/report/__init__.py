@@ -1,1 +1,4 @@
-"""The report on a compiled program, and its renderings as text, JSON and HTML."""
+"""The report on a compiled program.
+
+`figures` gathers the data. `text` renders it for a terminal, and `page` and `charts` as HTML.
+"""

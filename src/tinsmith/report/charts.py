@@ -1,4 +1,8 @@
-"""The geometry of the report's pictures. Coordinates are percentages of the plot, from top left."""
+"""Lays out the charts of the HTML report: memory, error and cost by layer.
+
+Figures go in, and boxes, lines and labels come out for a template to draw. Coordinates are
+percentages of the plot, from its top left corner.
+"""
 
 import itertools
 import math
@@ -19,6 +23,8 @@ _HIGHEST_DB = 100
 
 @dataclass(frozen=True)
 class Box:
+    """A rectangle of a chart. `tip` is the text shown when the pointer rests on it."""
+
     x: float
     y: float
     width: float
@@ -29,13 +35,15 @@ class Box:
 
 @dataclass(frozen=True)
 class Tick:
+    """A label at a position along an axis."""
+
     place: float
     label: str
 
 
 @dataclass(frozen=True)
 class Band:
-    """Consecutive layers under one name."""
+    """A label under the chart that spans consecutive layers."""
 
     width: float
     label: str
@@ -43,7 +51,10 @@ class Band:
 
 @dataclass(frozen=True)
 class Chart:
-    """Boxes, a line over them, and one marked column."""
+    """A chart of boxes, with a line over them and one marked column.
+
+    `across` labels the horizontal axis, and `up` the vertical one.
+    """
 
     boxes: Sequence[Box]
     line: Sequence[tuple[float, float]]
@@ -53,7 +64,7 @@ class Chart:
 
 
 def arena(report: Figures) -> Chart | None:
-    """Each block over the steps that it lives for, and the line of bytes in use."""
+    """Draws each buffer over the steps that need it, and a line for the bytes in use."""
     steps, peak = report.steps, report.peak_step
     if peak is None:
         return None
@@ -73,8 +84,10 @@ def arena(report: Figures) -> Chart | None:
 
 
 def errors(layers: Sequence[LayerReport], least_db: float) -> Chart | None:
-    """Noise rises upwards, so the axis is upside down, and a tall bar is a lossy layer. The line
-    is the SQNR that is left after all the layers so far."""
+    """Draws each layer's own SQNR as a bar, and the SQNR after all layers so far as a line.
+
+    The axis is upside down, so that a tall bar is a lossy layer.
+    """
     own = {i: x.local_sqnr_db for i, x in enumerate(layers) if x.local_sqnr_db is not None}
     left = {i: x.sqnr_db for i, x in enumerate(layers) if x.sqnr_db is not None}
     finite = [figure for figure in (*own.values(), *left.values()) if math.isfinite(figure)]
@@ -103,7 +116,7 @@ def errors(layers: Sequence[LayerReport], least_db: float) -> Chart | None:
 
 
 def costs(layers: Sequence[LayerCost]) -> Chart | None:
-    """Each layer's share of a run, in the order of the run."""
+    """Draws each layer's share of a run's cost, in the order in which they run."""
     amounts = list(map(text.cost_of, layers))
     if not any(amounts):
         return None
@@ -123,7 +136,7 @@ def costs(layers: Sequence[LayerCost]) -> Chart | None:
 
 
 def _bands(origins: Sequence[Origin]) -> list[Band]:
-    """By module, as deep in the model as few bands allow. Otherwise in equal parts."""
+    """Labels layers by module, as deep as a few bands allow, or else in equal parts."""
     paths, width = [name_of(origin).split(".") for origin in origins], 100 / len(origins)
     for depth in range(_DEEPEST_BAND, 0, -1):
         runs = itertools.groupby(".".join(path[:depth]) for path in paths)

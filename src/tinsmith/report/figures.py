@@ -1,4 +1,7 @@
-"""What is known about a compiled program, as data."""
+"""Gathers what is known about a compiled program, as plain data.
+
+The accuracy comes from the saved model, and the memory and regions from its build for a target.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +18,7 @@ from tinsmith.verify.losses import LEAST_GOOD_SQNR_DB, Loss, losses
 
 @dataclass(frozen=True)
 class TensorReport:
-    """An input or output: as Python sees it, and as it is `stored` on the target."""
+    """Describes an input or output as Python sees it, and as it is `stored` on the target."""
 
     name: str
     dtype: str
@@ -25,7 +28,10 @@ class TensorReport:
 
 @dataclass(frozen=True, repr=False)
 class Figures:
-    """A figure is None where it was not measured, or where the target's tools cannot tell."""
+    """Holds the fields of a report, which are also the keys of its JSON.
+
+    A figure is None if it was not measured, or if the target's tools cannot tell it.
+    """
 
     target: str
     precision: str
@@ -47,10 +53,10 @@ class Figures:
     notes: tuple[str, ...]
     layers: tuple[LayerReport, ...]
     losses: tuple[Loss, ...]
-    """The few layers that lose most, the worst first."""
+    """These are the few layers that lose most accuracy, the worst first."""
     partitions: tuple[Partition, ...]
     steps: tuple[LayerCost, ...] = ()
-    """The kernels in the order in which they run. `blocks` count time in these."""
+    """These are the kernels in running order. The lifetimes of `blocks` are indices into them."""
     blocks: tuple[Block, ...] = ()
 
     @classmethod
@@ -86,7 +92,7 @@ class Figures:
 
     @property
     def live_bytes(self) -> list[int]:
-        """The extent of the arena that is in use at each step. Overlapping blocks count once."""
+        """Returns the bytes of the arena in use at each step, counting overlaps once."""
         used = [0] * len(self.steps)
         ends = [0] * len(self.steps)
         for block in sorted(self.blocks, key=lambda block: block.offset):
@@ -98,6 +104,7 @@ class Figures:
 
     @property
     def peak_step(self) -> int | None:
+        """Returns the index of the step that uses most of the arena, if any uses it."""
         used = self.live_bytes
         return used.index(max(used)) if any(used) else None
 

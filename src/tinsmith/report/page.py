@@ -1,4 +1,7 @@
-"""Reports as HTML: a fragment for notebooks, and a whole page that needs no network or script."""
+"""Renders a report as HTML: a fragment for notebooks, or a whole page.
+
+The page is one file that needs no network and no script. Templates escape all of the user's text.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -16,11 +19,12 @@ _TOP_ROWS = 10
 
 
 def fragment(report: Figures) -> str:
+    """Returns the summary as an HTML table."""
     return _render("summary.html", report=report, facts=text.facts(report))
 
 
 def document(title: str, report: Figures, measurement: Measurement | None) -> str:
-    """The verdict, then memory, error and cost by layer, then the regions."""
+    """Returns the whole page: the verdict, then memory, error and cost by layer, then regions."""
     costs = text.measured(measurement) if measurement else []
     least_db = LEAST_GOOD_SQNR_DB if report.min_sqnr_db is None else report.min_sqnr_db
     total = sum(map(text.cost_of, costs))
@@ -43,7 +47,7 @@ def document(title: str, report: Figures, measurement: Measurement | None) -> st
 
 
 def _at_peak(report: Figures) -> list[tuple[int, Origin, Origin]]:
-    """The buffers of the peak, the largest first, with the first and last layer that need each."""
+    """Lists the buffers in use at the peak, largest first, each with its first and last layer."""
     peak, origins = report.peak_step, [step.origin for step in report.steps]
     live = (b for b in report.blocks if peak is not None and b.first <= peak <= b.last)
     return [

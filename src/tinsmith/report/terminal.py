@@ -1,10 +1,10 @@
-"""Plain text that is safe on a terminal."""
+"""Formats plain text for a terminal: aligned tables, and names made safe to print."""
 
 from collections.abc import Sequence
 
 
 def table(rows: Sequence[Sequence[str]], right: Sequence[int] = (), indent: int = 0) -> str:
-    """Aligns columns; those in `right` at the right."""
+    """Aligns the rows in columns. The columns listed in `right` are aligned to the right."""
     cells = [[printable(cell).replace("\n", " ") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = (
@@ -18,5 +18,5 @@ def table(rows: Sequence[Sequence[str]], right: Sequence[int] = (), indent: int 
 
 
 def printable(text: str) -> str:
-    """Names may come from a file, and must not drive the terminal."""
+    """Escapes control characters, since names from a file must not drive the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)

@@ -1,4 +1,7 @@
-"""Reports as plain text, for a terminal."""
+"""Renders reports and profiles as plain text.
+
+The small formatters at the end, for sizes, times and names, also serve the HTML templates.
+"""
 
 import math
 from collections import Counter
@@ -14,12 +17,12 @@ _MOST_ROWS = 8
 
 
 def summary(report: Figures) -> str:
-    """The short form: the verdict, the memory, and what to look at first."""
+    """Returns the short form of a report: the verdict, the memory, and what to look at first."""
     return f"{report.target}, {report.precision}\n{table(facts(report), indent=2)}"
 
 
 def facts(report: Figures) -> list[tuple[str, str]]:
-    """The rows of the short form."""
+    """Returns the rows of the summary, each as a label and a value."""
     rows = [("checked on", report.checked_on or "nothing: verification was off")]
     if report.sqnr_db is not None:
         rows.append(("SQNR", decibels(report.sqnr_db)))
@@ -27,16 +30,19 @@ def facts(report: Figures) -> list[tuple[str, str]]:
     rows.append(("stack", size(report.stack_bytes)))
     if report.estimated_cycles is not None:
         rows.append(("cycles", f"{report.estimated_cycles:,}, as the vendor's compiler estimates"))
-    rows += _some("input", map(_tensor, report.inputs))
-    rows += _some("output", map(_tensor, report.outputs))
+    rows += _labelled_rows("input", map(_tensor, report.inputs))
+    rows += _labelled_rows("output", map(_tensor, report.outputs))
     if len(report.partitions) > 1 or any(part.reason for part in report.partitions):
-        rows += _some("regions", map(_region, report.partitions))
-    rows += _some("loses most", map(_loss, report.losses))
+        rows += _labelled_rows("regions", map(_region, report.partitions))
+    rows += _labelled_rows("loses most", map(_loss, report.losses))
     kept = (f"{place_of(layer.origin)}: {layer.note}" for layer in report.layers if layer.note)
-    return rows + _some("widened", dict.fromkeys(kept)) + _some("note", report.notes)
+    return (
+        rows + _labelled_rows("widened", dict.fromkeys(kept)) + _labelled_rows("note", report.notes)
+    )
 
 
 def layers(report: Figures) -> str:
+    """Returns a table of every layer's precision and SQNR."""
     header = ("layer", "operators", "precision", "own SQNR", "accumulated", "source")
     rows = [
         (
@@ -53,7 +59,10 @@ def layers(report: Figures) -> str:
 
 
 def profile(measurement: Measurement, most: int | None = None) -> str:
-    """The totals, then the layers. The furthest from its limit, or the costliest, comes first."""
+    """Returns a profile's totals, and then a table of its layers, or of the first `most`.
+
+    Layers are ordered by how far they are from their limit or, with no limit, by their cost.
+    """
     totals, costs = [], measured(measurement)
     if measurement.seconds is not None:
         totals.append(("time", duration(measurement.seconds)))
@@ -86,12 +95,13 @@ def profile(measurement: Measurement, most: int | None = None) -> str:
 
 
 def measured(measurement: Measurement) -> list[LayerCost]:
-    """The layers that have a cost in one unit: instructions if any has those, and else time."""
+    """Returns the layers with a cost in one unit: instructions if any has those, or else time."""
     counted = [layer for layer in measurement.layers if layer.instructions is not None]
     return counted or [layer for layer in measurement.layers if layer.seconds is not None]
 
 
 def left_out(measurement: Measurement) -> str | None:
+    """Says which layers `measured` leaves out, if there are any."""
     costs = measured(measurement)
     if len(costs) in (0, len(measurement.layers)):
         return None
@@ -101,6 +111,7 @@ def left_out(measurement: Measurement) -> str | None:
 
 
 def _excess(layer: LayerCost) -> float:
+    """Returns how much a layer costs beyond its limit."""
     return max(cost_of(layer) - (layer.limit.seconds if layer.limit else 0), 0)
 
 
@@ -185,7 +196,8 @@ def _region(part: Partition) -> str:
     return f"{part.target}: {operators(part.ops)}" + (f". {part.reason}" if part.reason else "")
 
 
-def _some(label: str, entries: Iterable[str]) -> list[tuple[str, str]]:
+def _labelled_rows(label: str, entries: Iterable[str]) -> list[tuple[str, str]]:
+    """Returns rows for the first few entries, with the label on the first row only."""
     lines = list(entries)
     if len(lines) > _MOST_ROWS:
         lines[_MOST_ROWS - 1 :] = [f"and {len(lines) - _MOST_ROWS + 1} more"]

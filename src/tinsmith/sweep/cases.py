@@ -1,4 +1,8 @@
-"""Random models as Python source. A case is only numbers, so that it can be made simpler."""
+"""Makes random models, as Python source.
+
+A case is described by numbers alone: the option that each of its steps took at each choice. A
+failing case is shrunk by dropping steps and lowering those numbers.
+"""
 
 import math
 import random
@@ -8,10 +12,10 @@ from typing import Any, TypeAlias
 
 from tinsmith.frontends.torch.scripts import Sample, instantiate
 from tinsmith.ir import Shape
-from tinsmith.sweep.steps import EXTENTS, ROUGH, STEPS, Line
+from tinsmith.sweep.steps import EXTENTS, ROUGH, STEPS, Snippet
 
 Choices: TypeAlias = tuple[int, ...]
-"""Which option each `pick` takes. The first, once they run out."""
+"""The index of the option that each `pick` takes. Once they run out, it takes the first."""
 
 HEADER = """\
 import torch
@@ -55,25 +59,30 @@ class _Replay:
 
 
 @dataclass(frozen=True)
-class Step:
+class ChosenStep:
+    """Names one step of `STEPS`, with the choices that give its settings."""
+
     name: str
     choices: Choices
 
 
 @dataclass(frozen=True)
 class Case:
-    """A model that PyTorch runs. `of` makes one."""
+    """A random model that PyTorch can run. Make one with `Case.of`."""
 
     seed: int
     input_choices: Choices
-    steps: tuple[Step, ...]
+    steps: tuple[ChosenStep, ...]
     shape: Shape
     channels_last: bool
-    lines: tuple[Line, ...]
+    lines: tuple[Snippet, ...]
 
     @staticmethod
-    def of(seed: int, input_choices: Choices, steps: Sequence[Step]) -> "Case":
-        """Leaves out the steps that PyTorch refuses, and those after one that gives no floats."""
+    def of(seed: int, input_choices: Choices, steps: Sequence[ChosenStep]) -> "Case":
+        """Builds a case from the steps that PyTorch accepts, leaving out the others.
+
+        It stops after a step whose result is not a float tensor of two axes or more.
+        """
         pick = _Replay(input_choices)
         spatial = pick(0, 1, 2, 2, 2, 2, 3)
         shape: Shape = (pick(1, 1, 1, 2), pick(*EXTENTS, 48, 64))
@@ -84,7 +93,7 @@ class Case:
             pick = _Replay(step.choices)
             lines = (*case.lines, STEPS[step.name](pick, shape))
             longer = replace(
-                case, steps=(*case.steps, Step(step.name, tuple(pick.taken))), lines=lines
+                case, steps=(*case.steps, ChosenStep(step.name, tuple(pick.taken))), lines=lines
             )
             sample = instantiate(HEADER + longer.source())
             if sample and 0 < sample.outputs[0].size <= _MOST_ELEMENTS and sample.is_ordinary:
@@ -99,11 +108,15 @@ class Case:
 
     @property
     def is_smooth(self) -> bool:
+        """Says whether no step jumps, so that small errors in the input stay small."""
         return ROUGH.isdisjoint(self.names)
 
     def source(self, bits: int | None = None) -> str:
-        """Defines `model` and `inputs`, after `HEADER`. With `bits`, each step works on numbers
-        rounded to that many, which shows how well quantization could do."""
+        """Returns the code that follows `HEADER`, which defines `model` and `inputs`.
+
+        With `bits`, each step's input gets the noise of rounding to that many bits, which shows how
+        well quantization could do.
+        """
         layers = []
         lines = ["first = x"] if any("first" in line.expression for line in self.lines) else []
         for index, (name, line) in enumerate(zip(self.names, self.lines, strict=True)):
@@ -121,19 +134,20 @@ class Case:
         )
 
     def sample(self, bits: int | None = None) -> Sample:
+        """Runs the source, and returns the model with its inputs and PyTorch's outputs."""
         sample = instantiate(HEADER + self.source(bits))
         assert sample is not None
         return sample
 
     def simpler(self) -> Iterator["Case"]:
-        """Cases like this one: with one step alone, without one, or with a simpler setting."""
+        """Yields simpler cases: each step alone, one step fewer, or a plainer setting."""
         steps, given = self.steps, self.input_choices
-        variants: list[tuple[Choices, Sequence[Step]]] = [(given, (step,)) for step in steps]
+        variants: list[tuple[Choices, Sequence[ChosenStep]]] = [(given, (step,)) for step in steps]
         variants += [(given, steps[:i] + steps[i + 1 :]) for i in reversed(range(len(steps)))]
         for index, step in enumerate(steps):
             for choices in _lowered(step.choices):
                 variants.append(
-                    (given, (*steps[:index], Step(step.name, choices), *steps[index + 1 :]))
+                    (given, (*steps[:index], ChosenStep(step.name, choices), *steps[index + 1 :]))
                 )
         variants += [(choices, steps) for choices in _lowered(given)]
         for variant in variants:
@@ -148,7 +162,7 @@ class Case:
 
 
 def random_cases(seed: int, names: Sequence[str]) -> Iterator[Case]:
-    """Half try the settings of one operator, and half are small graphs."""
+    """Yields cases without end. Half have one step, and half have several."""
     source = random.Random(seed)
 
     def choices() -> Choices:
@@ -156,13 +170,14 @@ def random_cases(seed: int, names: Sequence[str]) -> Iterator[Case]:
 
     while True:
         count = source.choice((1, source.randint(2, _MOST_STEPS)))
-        steps = [Step(source.choice(names), choices()) for _ in range(count)]
+        steps = [ChosenStep(source.choice(names), choices()) for _ in range(count)]
         case = Case.of(source.randrange(1 << 31), choices(), steps)
         if case.steps and math.prod(case.shape) <= _MOST_ELEMENTS:
             yield case
 
 
 def _lowered(choices: Choices) -> Iterator[Choices]:
+    """Yields the choices with all of them at 0, and then with each in turn at 0 or halved."""
     yield (0,) * len(choices)
     for index, choice in enumerate(choices):
         for lower in dict.fromkeys((0, choice // 2)) if choice else ():

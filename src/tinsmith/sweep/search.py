@@ -1,4 +1,8 @@
-"""Tries cases in batches, and narrows a failure down to one short script."""
+"""Runs a sweep: tries random cases in batches on each target, and counts the results.
+
+A batch that fails is split until the failing case stands alone. That case is then shrunk, and
+written as a short script that reproduces the failure.
+"""
 
 import contextlib
 import itertools
@@ -10,20 +14,20 @@ from typing import TypeAlias
 from tinsmith import targets
 from tinsmith.errors import BudgetError, InputError, ToolchainError, UnsupportedError
 from tinsmith.progress import progress
-from tinsmith.sweep.cases import Case, Step, random_cases
+from tinsmith.sweep.cases import Case, ChosenStep, random_cases
 from tinsmith.sweep.steps import STEPS
-from tinsmith.sweep.trial import Trial
+from tinsmith.sweep.trial import BatchTrial
 from tinsmith.verify.checker import ONLY_THE_INTERPRETER
 
-Outcome: TypeAlias = tuple[Sequence[Case], Exception | None]
+BatchOutcome: TypeAlias = tuple[Sequence[Case], Exception | None]
 
 _BATCH = 24
 _MOST_SHRINKING_TRIES = 30
-_PLAINEST = Case.of(0, (), [Step("linear", ())])
+_PLAINEST = Case.of(0, (), [ChosenStep("linear", ())])
 
 
 @dataclass(frozen=True)
-class Failure:
+class ShrunkFailure:
     """A case that went wrong, made as simple as it can be. `script` reproduces it."""
 
     steps: tuple[str, ...]
@@ -32,13 +36,15 @@ class Failure:
 
 
 @dataclass
-class Findings:
+class SweepResult:
+    """Holds the results of a sweep on one target. `right` counts the cases that passed."""
+
     target: str
     precision: str
     checked_on: str
     right: int = 0
     refusals: list[str] = field(default_factory=list)
-    failures: list[Failure] = field(default_factory=list)
+    failures: list[ShrunkFailure] = field(default_factory=list)
 
 
 def sweep(
@@ -49,8 +55,8 @@ def sweep(
     only: Sequence[str] = (),
     threads: int = 1,
     most_failures: int = 3,
-    so_far: Callable[[list[Findings]], None] = lambda found: None,
-) -> list[Findings]:
+    so_far: Callable[[list[SweepResult]], None] = lambda found: None,
+) -> list[SweepResult]:
     """Tries the same `count` random models on each target, until it has `most_failures`.
 
     `so_far` gets the findings after each batch, so that a long sweep can be cut short.
@@ -60,21 +66,24 @@ def sweep(
     for name in target_names:
         targets.find(name)
     cases = itertools.islice(random_cases(seed, list(only or STEPS)), count)
-    with contextlib.closing(Trial(precision, threads)) as trial, progress() as show:
-        found = [Findings(name, precision, _runs_on(trial, name)) for name in target_names]
+    with contextlib.closing(BatchTrial(precision, threads)) as trial, progress() as show:
+        found = [SweepResult(name, precision, _runs_on(trial, name)) for name in target_names]
         for done in range(0, count, _BATCH):
             batch = list(itertools.islice(cases, _BATCH))
             for findings in found:
                 if len(findings.failures) < most_failures:
                     show(f"Sweeping {findings.target}, case", done, count)
-                    failed = _Search(trial, findings.target).record(batch, findings, most_failures)
+                    failed = _TargetSweep(trial, findings.target).record(
+                        batch, findings, most_failures
+                    )
                     # One fault of the front end would otherwise be found again on every target.
                     batch = [case for case in batch if case not in failed]
                     so_far(found)
     return found
 
 
-def _runs_on(trial: Trial, target: str) -> str:
+def _runs_on(trial: BatchTrial, target: str) -> str:
+    """Says where the target's code runs, or raises if this machine cannot run it."""
     place = trial.run([_PLAINEST], target)
     if place == ONLY_THE_INTERPRETER:
         raise ToolchainError(f"This machine cannot run {target}. See: tinsmith targets")
@@ -82,11 +91,15 @@ def _runs_on(trial: Trial, target: str) -> str:
 
 
 @dataclass(frozen=True)
-class _Search:
-    trial: Trial
+class _TargetSweep:
+    """Tries batches on one target, and isolates and shrinks their failures."""
+
+    trial: BatchTrial
     target: str
 
-    def record(self, batch: Sequence[Case], findings: Findings, most_failures: int) -> list[Case]:
+    def record(
+        self, batch: Sequence[Case], findings: SweepResult, most_failures: int
+    ) -> list[Case]:
         """Adds the batch's outcomes to the findings, and gives the cases that failed."""
         failed: list[Case] = []
         for cases, error in self._outcomes(batch) if batch else ():
@@ -101,7 +114,7 @@ class _Search:
                     break
         return failed
 
-    def _outcomes(self, cases: Sequence[Case]) -> Iterator[Outcome]:
+    def _outcomes(self, cases: Sequence[Case]) -> Iterator[BatchOutcome]:
         """Splits a batch that fails until each failure stands alone, if it can."""
         error = self._error(cases)
         if error is None or len(cases) == 1:
@@ -122,7 +135,8 @@ class _Search:
             return error
         return None
 
-    def _shrunk(self, cases: Sequence[Case], error: Exception) -> Failure:
+    def _shrunk(self, cases: Sequence[Case], error: Exception) -> ShrunkFailure:
+        """Returns the simplest variant of the cases that fails with the same kind of error."""
         tried: set[Sequence[Case]] = set()
         candidates = _simpler(cases)
         while len(tried) < _MOST_SHRINKING_TRIES and (candidate := next(candidates, None)):
@@ -133,11 +147,11 @@ class _Search:
                     cases, error, candidates = candidate, again, _simpler(candidate)
         steps = tuple(name for case in cases for name in case.names)
         script = self.trial.script(cases, self.target, error)
-        return Failure(steps, f"{type(error).__name__}: {error}", script)
+        return ShrunkFailure(steps, f"{type(error).__name__}: {error}", script)
 
 
 def _split(cases: Sequence[Case], error: Exception) -> list[Sequence[Case]]:
-    """The cases that the error names, each alone, and the rest. If it names none, the halves."""
+    """Splits a failed batch into the cases that the error names and the rest, or else in halves."""
     named = {int(index) for index in re.findall(r"\bmodels\.(\d+)", str(error))}
     if not named:
         return [cases[: len(cases) // 2], cases[len(cases) // 2 :]]
@@ -146,6 +160,7 @@ def _split(cases: Sequence[Case], error: Exception) -> list[Sequence[Case]]:
 
 
 def _simpler(cases: Sequence[Case]) -> Iterator[tuple[Case, ...]]:
+    """Yields simpler variants of one case, or smaller subsets of several."""
     if len(cases) == 1:
         yield from ((case,) for case in cases[0].simpler())
         return

@@ -1,4 +1,7 @@
-"""Compiles cases side by side as one model, and judges what they give."""
+"""Compiles a batch of cases as one model, and judges its results.
+
+One compile for many cases is far cheaper than one for each, since tracing and building dominate.
+"""
 
 import tempfile
 import textwrap
@@ -51,16 +54,19 @@ class InaccurateError(Exception):
 
 
 @dataclass(frozen=True)
-class Trial:
-    """The first target to get some cases compiles them from PyTorch. The others load its `.tin`,
-    which is much cheaper, and puts the file to the test as well."""
+class BatchTrial:
+    """Runs batches at one precision, on any target.
+
+    The first target to get a batch compiles it from PyTorch. The others load the saved `.tin`,
+    which is much cheaper, and tests the file format as well.
+    """
 
     precision: str
     threads: int
     _folder: tempfile.TemporaryDirectory[str] = field(default_factory=tempfile.TemporaryDirectory)
 
     def run(self, cases: Sequence[Case], target: str) -> str:
-        """Where the cases ran. Raises if one is wrong."""
+        """Checks the cases on the target, and says where they ran. It raises if one is wrong."""
         runs = list(zip(*(case.sample().inputs for case in cases), strict=True))
         saved = Path(self._folder.name, f"{hash(tuple(cases))}.tin")
         with warnings.catch_warnings(action="ignore"):
@@ -81,7 +87,7 @@ class Trial:
         return verification.checked_on
 
     def script(self, cases: Sequence[Case], target: str, error: Exception) -> str:
-        """A program that needs only torch and tinsmith, and fails as the cases did."""
+        """Returns a script that needs only torch and Tinsmith, and fails as the cases did."""
         calibration = None if self.precision == "float32" else "runs"
         check = _CHECK.format(**vars(self), target=target, calibration=calibration)
         if len(cases) > 1:
@@ -106,7 +112,7 @@ class Trial:
                 raise InaccurateError(f"quantization leaves only {figure:.1f} dB of models.{index}")
 
     def _least_sqnr_db(self, case: Case) -> float:
-        """Well below what PyTorch gives with noise of the precision's size before each step."""
+        """Returns the SQNR to demand: well below PyTorch's with rounding noise at each step."""
         exact = case.sample().outputs
         if not case.is_smooth or np.abs(exact).max() < 1e-3:
             return -np.inf

@@ -27,7 +27,7 @@ _TIE_NOTE = "a near tie went another way than in PyTorch, and the SQNR leaves ou
 
 
 @dataclass(frozen=True)
-class Source:
+class FloatSource:
     """The model in PyTorch, with its graph as imported and as simplified."""
 
     imported: Imported
@@ -38,7 +38,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CheckOutcome:
     """`output_sqnr_db` is against PyTorch, and None for an output that is no float."""
 
     output_sqnr_db: tuple[float | None, ...]
@@ -52,7 +52,7 @@ class Checker:
 
     model: Model
     executable: Executable
-    source: Source | None = None
+    source: FloatSource | None = None
 
     @property
     def runs_on(self) -> str:
@@ -90,14 +90,14 @@ class Checker:
             return False
         return True
 
-    def check(self, steps: Steps, from_device: Steps | None = None) -> Outcome:
+    def check(self, steps: Steps, from_device: Steps | None = None) -> CheckOutcome:
         """Judges what the target gives or, if there are any, a device's outputs."""
         graph, source = self.model.graph, self.source
         runner = self.executable if self.executable.runs_on else Interpreter(graph)
         actual = from_device or run_steps(graph, runner, steps)
         stage = Stage.DEVICE if from_device else Stage.TARGET
         if source is None:
-            return Outcome((), self._target_fault(stage, steps, actual, None))
+            return CheckOutcome((), self._target_fault(stage, steps, actual, None))
         eager = source.eager(steps)
         figures = self._figures(eager, actual)
         overall = None
@@ -110,7 +110,7 @@ class Checker:
         if fault is None and overall:
             changed = self.changed_layer()
             fault = self._fault(Stage.MODEL if changed else stage, overall, steps, changed)
-        return Outcome(figures, fault)
+        return CheckOutcome(figures, fault)
 
     def changed_layer(self) -> locate.Culprit | None:
         """The first layer that is not as it was compiled: in the source, or in a float file."""
@@ -128,19 +128,21 @@ class Checker:
         pairs = zip(self.source.eager(steps), _interpreted(self.model.graph, steps), strict=True)
         return int(np.argmin([worst(self._figures([e], [a])) or 0 for e, a in pairs]))
 
-    def _passed(self, figures: tuple[float | None, ...], eager: Steps, actual: Steps) -> Outcome:
+    def _passed(
+        self, figures: tuple[float | None, ...], eager: Steps, actual: Steps
+    ) -> CheckOutcome:
         """Of a float model that is right. Rows that a near tie swapped are not noise."""
         graph, least = self.model.graph, worst(figures)
         decides = any(isinstance(node.op, TopK | ArgReduce) for node in graph.nodes)
         if not decides or least is None or least >= _UNFLIPPED_DB or self.executable.tolerance_db:
-            return Outcome(figures, None)
+            return CheckOutcome(figures, None)
         settled = [
             [without_jumps(*pair, tolerance_of(graph)) for pair in zip(*step, strict=True)]
             for step in zip(eager, actual, strict=True)
         ]
-        return Outcome(self._figures(eager, settled), None, (_TIE_NOTE,))
+        return CheckOutcome(self._figures(eager, settled), None, (_TIE_NOTE,))
 
-    def _float_fault(self, source: Source, steps: Steps, eager: Steps) -> Fault | None:
+    def _float_fault(self, source: FloatSource, steps: Steps, eager: Steps) -> Fault | None:
         simplified, graph = source.simplified, source.imported.graph
         found = first_difference(simplified, steps, eager, _interpreted(simplified, steps))
         if found is None:

@@ -1,4 +1,4 @@
-"""How far rounding alone can move a graph's outputs, on given inputs.
+"""Estimates how far rounding alone can move a graph's outputs, on given inputs.
 
 The graph runs several times with a little noise on every float, and with the ties of `TopK` in
 another order. What moves then, such as the winner of a near tie or a difference of large numbers,
@@ -42,7 +42,7 @@ _JUMPING = {
 
 
 @dataclass(frozen=True)
-class _Rounding(Op):
+class _RoundingNoise(Op):
     """Scales each float by up to `amount`."""
 
     amount: float
@@ -59,7 +59,7 @@ class _Rounding(Op):
 
 
 @dataclass(frozen=True)
-class _Static(_Rounding):
+class _AdditiveNoise(_RoundingNoise):
     """Adds noise of `amount` times the tensor's power, and of a code at least."""
 
     def evaluate(self, x: Tensor) -> Array:
@@ -73,7 +73,7 @@ class _Static(_Rounding):
 
 @dataclass(frozen=True)
 class _ShuffledTopK(Op):
-    """PyTorch leaves the order of equal values open."""
+    """Runs `TopK` with equal values in another order, which frameworks leave open."""
 
     op: TopK
     seed: int
@@ -91,7 +91,7 @@ class _ShuffledTopK(Op):
         return values, order[indices]
 
     def _neighbours(self, x: Tensor) -> tuple[Array, Array]:
-        """Each place takes the index of a tied neighbour. A shuffle leaves some alone by chance."""
+        """Gives each place the index of a tied neighbour, which a shuffle may miss by chance."""
         axis, extent = self.op.axis, x.type.shape[self.op.axis]
         values, indices = replace(self.op, k=extent).evaluate(x)
         places = np.arange(self.op.k)
@@ -104,13 +104,13 @@ class _ShuffledTopK(Op):
 
 
 def spreads(graph: Graph, steps: Steps, least_sqnr_db: float | None) -> Iterator[list[Array]]:
-    """For each output of the last step, how far each element has moved, after each trial.
+    """Yields, after each trial, how far each element of the last step's outputs has moved so far.
 
     With `least_sqnr_db`, that much noise also goes into every decision between two numbers.
     """
     plain = _real_outputs(graph, steps)[-1]
     moved: list[Array] = [np.zeros(array.shape) for array in plain]
-    evens = least_sqnr_db is None and has_codes(graph)
+    spreads_to_all = least_sqnr_db is None and has_codes(graph)
     # Seed 0 has no noise, which would part the ties that it is there to swap.
     first = 0 if any(isinstance(node.op, TopK) for node in graph.nodes) else 1
     last = _NOISES_WITH_DECISIONS if any(map(_decides, graph.nodes)) else _NOISES
@@ -120,22 +120,25 @@ def spreads(graph: Graph, steps: Steps, least_sqnr_db: float | None) -> Iterator
         except InputError:  # The noise pushed a computed index off its axis.
             continue
         moved = list(map(np.maximum, moved, map(_distance, plain, trial)))
-        yield list(map(_evened, moved, graph.outputs)) if evens else moved
+        yield list(map(_spread_to_all, moved, graph.outputs)) if spreads_to_all else moved
 
 
 def _noisy(graph: Graph, seed: int, sign: int, least_sqnr_db: float | None) -> Graph:
+    """Returns a copy of the graph with noise on its floats. Seed 0 only reorders ties."""
     b = Builder()
     new: dict[Value, Value] = {}
 
     def rounded(value: Value) -> Value:
         if not (seed and value.dtype.is_float):
             return value
-        return b.add(_Rounding(sign * _ROUNDING[value.dtype], (seed, len(b.nodes))), value)
+        return b.add(_RoundingNoise(sign * _ROUNDING[value.dtype], (seed, len(b.nodes))), value)
 
     def blurred(value: Value) -> Value:
         if least_sqnr_db is None or value.data is not None or not is_real(value):
             return value
-        return b.add(_Static(sign * 10 ** (-least_sqnr_db / 20), (seed, len(b.nodes))), value)
+        return b.add(
+            _AdditiveNoise(sign * 10 ** (-least_sqnr_db / 20), (seed, len(b.nodes))), value
+        )
 
     new.update((value, rounded(value)) for value in graph.sources)
     for node in graph.nodes:
@@ -150,7 +153,7 @@ def _noisy(graph: Graph, seed: int, sign: int, least_sqnr_db: float | None) -> G
 
 
 def _decides(node: Node[Op]) -> bool:
-    """Whether its result jumps as a real number moves, so that no SQNR can cover it."""
+    """Says whether the node's result can jump as a real input moves, which no SQNR covers."""
     match node.op:
         case Cast(dtype):
             return not dtype.is_float
@@ -170,7 +173,8 @@ def _real_outputs(graph: Graph, steps: Steps) -> list[list[Array]]:
 
 
 def _distance(before: Array, after: Array) -> Array:
-    """Infinite where only one is finite, and never 0 where integers differ."""
+    """Returns how far each element moved: 1 for integers that differ, and infinity for a new
+    NaN."""
     same = (before == after) | ((before != before) & (after != after))
     if before.dtype.kind != "f":
         return np.asarray(~same, np.float64)
@@ -179,8 +183,8 @@ def _distance(before: Array, after: Array) -> Array:
     return np.where(same, 0, np.where(np.isnan(distance), math.inf, distance))
 
 
-def _evened(spread: Array, output: Value) -> Array:
-    """Rounding to codes turns a tiny change into a jump, which may land on any real element."""
+def _spread_to_all(spread: Array, output: Value) -> Array:
+    """Gives every real element the RMS spread, since a code may flip at any of them."""
     if not is_real(output) or not spread.any():
         return spread
     step = max(output.type.quantization.scales) if output.type.quantization else 0.0

@@ -21,8 +21,8 @@ _LEAST_ROWS_FOR_GAINS = 8
 
 
 def steepest_fall(exact: Graph, quantized: Graph, steps: Steps) -> Culprit | None:
-    """The layer across which the SQNR of the last step falls most, unless that is at an input."""
-    figures = _lasting(quantized, _figures(exact, quantized, steps))
+    """Returns the layer across which the last step's SQNR falls most, or None for an input."""
+    figures = _error_that_lasts(quantized, _sqnr_by_value(exact, quantized, steps))
     falls: dict[Origin | None, float] = defaultdict(float)
     falls[None] = _GOOD_DB - min((figures.get(x, _GOOD_DB) for x in quantized.inputs), default=0)
     for node in quantized.nodes:
@@ -36,7 +36,8 @@ def steepest_fall(exact: Graph, quantized: Graph, steps: Steps) -> Culprit | Non
     return with_its_input(quantized, origin, tuple(ops))
 
 
-def _figures(exact: Graph, quantized: Graph, steps: Steps) -> dict[Value, float]:
+def _sqnr_by_value(exact: Graph, quantized: Graph, steps: Steps) -> dict[Value, float]:
+    """Returns the SQNR of each value of the quantized graph that has a float counterpart."""
     expected, actual = _values(exact, steps), _values(quantized, steps)
     matches: dict[Origin, list[Value]] = defaultdict(list)
     for node in exact.nodes:
@@ -55,7 +56,7 @@ def _figures(exact: Graph, quantized: Graph, steps: Steps) -> dict[Value, float]
 
 
 def _values(graph: Graph, steps: Steps) -> dict[Value, Array]:
-    """Every value of the last step, in real numbers."""
+    """Returns every value of the last step, as real numbers."""
     interpreter, seen = Interpreter(graph), {}
     for inputs in steps:
         seen = dict(zip(graph.inputs, encoded(graph, inputs), strict=True))
@@ -64,6 +65,7 @@ def _values(graph: Graph, steps: Steps) -> dict[Value, Array]:
 
 
 def _best_match(twins: Iterable[Array], actual: Array) -> float:
+    """Returns the SQNR against the nearest candidate, at the best gain for each channel."""
     given = np.atleast_1d(actual).astype(np.float64)
     rows = given.reshape(-1, given.shape[-1])
 
@@ -78,8 +80,8 @@ def _best_match(twins: Iterable[Array], actual: Array) -> float:
     return max(map(match, twins))
 
 
-def _lasting(graph: Graph, figures: Mapping[Value, float]) -> dict[Value, float]:
-    """No value counts as worse than the worst that it leads to."""
+def _error_that_lasts(graph: Graph, figures: Mapping[Value, float]) -> dict[Value, float]:
+    """Raises each value's SQNR to that of the worst value that it leads to."""
     ahead: dict[Value, float] = dict.fromkeys(graph.results, 0.0)
     for node in reversed(graph.nodes):
         worst = min(max(figures.get(v, 0), ahead.get(v, _GOOD_DB)) for v in node.outputs)

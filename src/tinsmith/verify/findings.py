@@ -1,4 +1,7 @@
-"""What a verification found."""
+"""Holds the results of a verification, and words them for the user.
+
+A `Verification` has a `Check` for each set of inputs, and a check that failed has a `Fault`.
+"""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -7,6 +10,8 @@ from tinsmith.verify.locate import Culprit
 
 
 class Stage(Enum):
+    """Names the stage of a compilation that a fault is blamed on."""
+
     IMPORT = "import"
     PASS = "pass"
     MODEL = "model"
@@ -39,6 +44,8 @@ _VERDICTS = {
 
 @dataclass(frozen=True)
 class Fault:
+    """Says what is wrong, which stage is to blame and, if it is known, in which layer."""
+
     stage: Stage
     detail: str
     layer: Culprit | None = None
@@ -51,8 +58,11 @@ class Fault:
 
 @dataclass(frozen=True)
 class Saturation:
-    """The share of a tensor's elements that fell outside its calibrated range, at the worst
-    `sample`, and how many `samples` had any."""
+    """Describes a tensor whose values left its calibrated range.
+
+    `share` is the fraction of its elements that did so in the worst `sample`, and `samples` counts
+    the samples in which it was noticeable.
+    """
 
     place: str
     share: float
@@ -69,7 +79,7 @@ class Saturation:
 
 @dataclass(frozen=True)
 class Check:
-    """One set of inputs. `sqnr_db` is that of the worst float output against PyTorch."""
+    """Holds the result for one set of inputs. `sqnr_db` is that of the worst float output."""
 
     inputs: str
     sqnr_db: float | None
@@ -85,7 +95,7 @@ class Check:
 
 @dataclass(frozen=True, repr=False)
 class Verification:
-    """Is true if every check passed."""
+    """The result of `Program.verify`. It is true if every check passed."""
 
     checked_on: str
     checks: tuple[Check, ...]

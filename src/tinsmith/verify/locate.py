@@ -1,4 +1,8 @@
-"""Finds the first layer at which a stage goes wrong."""
+"""Finds the first layer at which a stage of the compilation goes wrong.
+
+There is a search for each kind of fault: in a pass or a target, in the import, in the tracing of a
+module, and in a model that has changed since it was compiled.
+"""
 
 import bisect
 import zlib
@@ -18,12 +22,14 @@ from tinsmith.verify.judge import first_difference, tolerance_of
 
 @dataclass(frozen=True)
 class Culprit:
+    """Names a layer that is to blame, by its place in the user's model and its operators."""
+
     origin: Origin
     ops: tuple[str, ...]
     reads: Origin | None = None
-    """The layer before it, where that may share the blame."""
+    """This is the layer before it, where that may share the blame."""
     input_span: str = ""
-    """What the codes of its input cover, in words."""
+    """This says which real numbers the codes of its input cover."""
 
     def __str__(self) -> str:
         text = f"{self.origin} [{', '.join(self.ops) or 'no operator in the export'}]"
@@ -36,19 +42,22 @@ class Culprit:
 def in_stage(
     graph: Graph, steps: Steps, stage: Callable[[Graph], Runner], least_sqnr_db: float | None = None
 ) -> Culprit | None:
-    """Bisects: puts ever shorter beginnings of the graph through the stage, and checks each
-    against the interpreter. So it sees into fused kernels and accelerators' regions alike."""
+    """Returns the first layer that `stage` gets wrong, by bisection.
+
+    It puts prefixes of the graph through the stage, and checks each against the interpreter. So it
+    sees into fused kernels and accelerators' regions alike.
+    """
     interpreter = Interpreter(graph)
     cuts = [cut for cut in range(1, len(graph.nodes) + 1) if _can_end_at(graph, cut)]
     for inputs in steps:
         sources = [[*encoded(graph, inputs), *interpreter.state]]
 
         def is_wrong(cut: int, sources: Steps = sources) -> bool:
-            part = _beginning(graph, cut)
+            part = _prefix(graph, cut)
             expected = run_steps(part, Interpreter(part), sources)
             try:
                 actual = run_steps(part, stage(part), sources)
-            except Error:  # Not every beginning suits every target. A later one will tell.
+            except Error:  # Not every prefix suits every target. A later one will tell.
                 return False
             return first_difference(part, sources, expected, actual, least_sqnr_db) is not None
 
@@ -61,7 +70,7 @@ def in_stage(
 def in_import(
     graph: Graph, inputs: Sequence[Array], eager: Iterable[tuple[Value, Array]]
 ) -> Culprit | None:
-    """The first value of the imported graph that is not what PyTorch computes in its place."""
+    """Returns the first layer of the imported graph whose value is not the oracle's."""
     expected, tolerance = dict(eager), tolerance_of(graph)
     wrong: list[Node[Op]] = []
 
@@ -76,7 +85,7 @@ def in_import(
 def in_export(
     graph: Graph, inputs: Sequence[Array], eager: Iterable[tuple[str, Array]]
 ) -> Culprit | None:
-    """The first module whose eager result is none of the values that the graph has for it."""
+    """Returns the first module whose own result is none of the graph's values for it."""
     computed = dict(zip(graph.inputs, inputs, strict=True))
     Interpreter(graph).run(inputs, computed.__setitem__)
     tolerance = tolerance_of(graph)
@@ -96,7 +105,7 @@ def in_export(
 
 
 def with_its_input(graph: Graph, origin: Origin, ops: tuple[str, ...]) -> Culprit:
-    """The layer at `origin`, and the one that computes its first operand and so sets its range."""
+    """Describes the layer at `origin`, and the layer that sets its first operand's range."""
     node = next((node for node in graph.nodes if node.origin == origin), None)
     value = None
     while node and (node.origin == origin or isinstance(node.op, Reshape | Transpose)):
@@ -112,7 +121,7 @@ def with_its_input(graph: Graph, origin: Origin, ops: tuple[str, ...]) -> Culpri
 
 
 def fingerprints(graph: Graph) -> tuple[Fingerprint, ...]:
-    """They tell which layer changed, even after quantization has replaced the weights."""
+    """Returns a checksum of each module, by which a changed layer is found later."""
     checksums: dict[str, int] = {}
     for node in graph.nodes:
         checksum = zlib.crc32(node.op.name.encode(), checksums.get(node.origin.module, 0))
@@ -124,7 +133,7 @@ def fingerprints(graph: Graph) -> tuple[Fingerprint, ...]:
 
 
 def in_changed_model(graph: Graph, compiled: Sequence[Fingerprint]) -> Culprit | None:
-    """The first module of `graph` that is not as it was when those fingerprints were taken."""
+    """Returns the first module of `graph` that does not match the fingerprints."""
     changed = {entry.module for entry in set(fingerprints(graph)) - set(compiled)}
     return next((_culprit([node]) for node in graph.nodes if node.origin.module in changed), None)
 
@@ -134,13 +143,13 @@ def _culprit(nodes: Sequence[Node[Op]]) -> Culprit:
 
 
 def _can_end_at(graph: Graph, cut: int) -> bool:
-    """A quantized sum exists only inside a kernel, so it cannot be an output."""
+    """Says whether a prefix can end here. A quantized sum exists only inside a kernel."""
     results = graph.nodes[cut - 1].outputs
     return not any(value.type.quantization and value.dtype.itemsize > 2 for value in results)
 
 
-def _beginning(graph: Graph, cut: int) -> Graph:
-    """The first nodes, giving all that the rest would read. States become inputs."""
+def _prefix(graph: Graph, cut: int) -> Graph:
+    """Returns the first `cut` nodes, which output all that the rest read. States become inputs."""
     wanted = {*graph.results, *(value for node in graph.nodes[cut:] for value in node.inputs)}
     outputs = (value for node in graph.nodes[:cut] for value in node.outputs if value in wanted)
     return Graph(graph.sources, graph.nodes[:cut], tuple(outputs))

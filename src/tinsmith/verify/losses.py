@@ -15,8 +15,11 @@ _LOSS_MARGIN_DB = 12
 
 @dataclass(frozen=True)
 class Loss:
-    """A layer's own SQNR. It includes the rounding of its input, whose range the layer before it
-    sets, so both are named."""
+    """Holds a layer's own SQNR, which it keeps when all other layers are exact.
+
+    That includes the rounding of its input, whose range the layer before it sets, so both are
+    named.
+    """
 
     sqnr_db: float
     layer: Culprit
@@ -30,7 +33,7 @@ class Loss:
 
 
 def lossiest(layers: Sequence[LayerReport], count: int) -> list[LayerReport]:
-    """The layers that add most noise of their own, the worst first."""
+    """Returns the `count` layers that add most noise of their own, the worst first."""
 
     def local(layer: LayerReport) -> float:
         return math.inf if layer.local_sqnr_db is None else layer.local_sqnr_db
@@ -39,7 +42,7 @@ def lossiest(layers: Sequence[LayerReport], count: int) -> list[LayerReport]:
 
 
 def losses(model: Model) -> tuple[Loss, ...]:
-    """The layers that lose most, but none that hardly matters beside the worst."""
+    """Returns the layers that lose most, leaving out any that hardly matter beside the worst."""
     found = [
         Loss(layer.local_sqnr_db, with_its_input(model.graph, layer.origin, layer.ops))
         for layer in lossiest(model.accuracy.layers, _MOST_LOSSES)

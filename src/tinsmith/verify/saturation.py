@@ -1,4 +1,7 @@
-"""Finds where inputs leave the ranges that a model was calibrated for."""
+"""Finds where inputs leave the ranges that a model was calibrated for.
+
+The quantized graph runs on the interpreter, which counts the codes at the ends of their range.
+"""
 
 from collections.abc import Sequence
 
@@ -16,7 +19,7 @@ _MOST_LAYERS = 3
 
 
 def saturation(model: Model, steps: Steps) -> tuple[Saturation, ...]:
-    """The inputs that saturate, and then the first layers that do."""
+    """Returns the inputs that saturate, and then the first few layers that do."""
     found = []
     for index, value in enumerate(model.graph.inputs):
         if value.type.quantization:
@@ -34,11 +37,13 @@ def saturation(model: Model, steps: Steps) -> tuple[Saturation, ...]:
 
 
 def _outside(type_: TensorType, real: Array) -> float:
+    """Returns the share of the real values that lie beyond what the type's codes cover."""
     low, high = type_.decode(np.array(type_.dtype.limits) + np.array([-1, 1])).ravel()
     return np.count_nonzero((real <= low) | (real >= high)) / max(real.size, 1)
 
 
 def _at_limits(model: Model, steps: Steps) -> dict[Value, list[float]]:
+    """Returns, for each rescaled value and each step, the share of its codes at a limit."""
     shares: dict[Value, list[float]] = {}
 
     def observe(value: Value, codes: Array) -> None:
@@ -55,5 +60,6 @@ def _at_limits(model: Model, steps: Steps) -> dict[Value, list[float]]:
 
 
 def _noticed(place: str, shares: Sequence[float] | Array) -> list[Saturation]:
+    """Describes the saturation at `place`, unless it is negligible in every sample."""
     count = sum(bool(share > _NOTICED_SHARE) for share in shares)
     return [Saturation(place, float(max(shares)), int(np.argmax(shares)), count)] if count else []

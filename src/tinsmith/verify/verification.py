@@ -15,7 +15,7 @@ from tinsmith.ir.signature import Signature
 from tinsmith.passes.simplify import simplify
 from tinsmith.progress import progress
 from tinsmith.tin.model import Model, worst
-from tinsmith.verify.checker import Checker, Source
+from tinsmith.verify.checker import Checker, FloatSource
 from tinsmith.verify.drift import steepest_fall
 from tinsmith.verify.findings import Check, Fault, Stage, Verification
 from tinsmith.verify.losses import LEAST_GOOD_SQNR_DB, losses
@@ -27,7 +27,7 @@ SCALES = (0.01, 1, 10)
 _NOTICED_DB = 3
 
 
-def sources_of(models: Sequence[Model], against: Any) -> list[Source]:
+def sources_of(models: Sequence[Model], against: Any) -> list[FloatSource]:
     """Imports the PyTorch model again, on the inputs that its entry points were compiled for."""
     again = import_entry_points(against, {model.name: _example_call(model) for model in models})
     return [_source(model.signature, again[model.name]) for model in models]
@@ -38,7 +38,7 @@ def _example_call(model: Model) -> Example:
     return model.signature.call_with(port.from_graph(x.copy()) for port, x in pairs)
 
 
-def _source(signature: Signature, again: Imported) -> Source:
+def _source(signature: Signature, again: Imported) -> FloatSource:
     compiled, given = (
         [(port.dtype.value, port.shape, port.channels_last) for port in (*s.inputs, *s.outputs)]
         for s in (signature, again.signature)
@@ -49,7 +49,7 @@ def _source(signature: Signature, again: Imported) -> Source:
             f"  compiled: {[port[:2] for port in compiled]}\n"
             f"  given:    {[port[:2] for port in given]}"
         )
-    return Source(again, simplify(again.graph))
+    return FloatSource(again, simplify(again.graph))
 
 
 def verify(checker: Checker, samples: Steps | None, from_device: Steps | None) -> Verification:
