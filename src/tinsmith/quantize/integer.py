@@ -18,7 +18,7 @@ from tinsmith.ops.elementwise import Binary, BinaryFunction, Clamp
 from tinsmith.ops.movement import Pad
 from tinsmith.ops.normalization import LayerNorm, RmsNorm, Softmax
 from tinsmith.ops.pooling import AveragePool, Resize
-from tinsmith.ops.quantized.binary import QuantizedAdd, QuantizedMultiply
+from tinsmith.ops.quantized.binary import QuantizedMultiply, add_from_scales
 from tinsmith.ops.quantized.fixed_point import ONE
 from tinsmith.ops.quantized.normalization import (
     NORM_PARAMETER_BOUND,
@@ -199,7 +199,7 @@ class _IntegerConversion(Conversion):
         bound = max(step_bound(x.type), step_bound(y.type))
         out, quantization = self._target(node, max(first, second), bound)
         ratios = first / quantization.scale, sign * second / quantization.scale
-        return self.add(QuantizedAdd.by(*ratios, out, bound), x, y)
+        return self.add(add_from_scales(*ratios, x.type, y.type, out), x, y)
 
     def _curve(self, node: Node[Op], curve: Curve, x: Value) -> Value:
         if gain := curves.gain(curve):

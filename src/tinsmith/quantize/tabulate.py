@@ -5,8 +5,8 @@ import numpy as np
 from tinsmith.arithmetic import tables
 from tinsmith.ir import Array, Builder, DType, Quantization, TensorType, Value, constant
 from tinsmith.ops.elementwise import Clamp
-from tinsmith.ops.quantized.binary import QuantizedAdd
-from tinsmith.ops.quantized.primitives import Rescale, Table, scale_of, step_bound, step_limits
+from tinsmith.ops.quantized.binary import add_from_scales
+from tinsmith.ops.quantized.primitives import Rescale, Table, scale_of, step_limits
 from tinsmith.quantize.curves import trace
 from tinsmith.quantize.forms import Curve
 
@@ -56,7 +56,7 @@ def _interpolated(b: Builder, curve: Curve, x: Value, out: TensorType) -> Value:
     scale = float(np.float32(max(np.abs(rest).max() / 32767, scale_of(out) / 16)))
     bend = _word_table(b, near, tables.centered(rest), _words(scale))
     ratios = scale / scale_of(out), slope / scale_of(out)
-    return b.add(QuantizedAdd.by(*ratios, out, step_bound(x.type)), bend, b.add(Clamp(0), x))
+    return b.add(add_from_scales(*ratios, bend.type, x.type, out), bend, b.add(Clamp(0), x))
 
 
 def _bend(curve: Curve, x: TensorType, out: TensorType) -> tuple[int, float] | None:

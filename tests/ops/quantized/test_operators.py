@@ -15,7 +15,7 @@ from tinsmith.ir import (
 )
 from tinsmith.ops.normalization import LayerNorm, RmsNorm, Softmax
 from tinsmith.ops.pooling import Interpolation, Resize
-from tinsmith.ops.quantized.binary import QuantizedAdd
+from tinsmith.ops.quantized.binary import AnchoredAdd, QuantizedAdd, add_from_scales
 from tinsmith.ops.quantized.dynamic import DynamicLinear
 from tinsmith.ops.quantized.normalization import (
     QuantizedLayerNorm,
@@ -96,6 +96,23 @@ def test_add_is_its_formula_for_all_pairs_of_codes(multipliers):
     total = (codes[:, None] + 128) * multipliers[0] + (codes - 127) * multipliers[1]
     actual = real(QuantizedAdd(multipliers, 15, DType.INT8, Quantization((1.0,), 5)), x, y)
     assert np.array_equal(actual + 5, np.clip((total + 2**14 >> 15) + 5, -128, 127))
+
+
+@both_widths
+def test_an_add_from_scales_is_accurate_and_has_an_anchored_form_with_the_same_bits(element):
+    random = np.random.default_rng(0)
+    codes = np.linspace(*element.dtype.limits, 256).round()
+    x = constant(codes[:, None], element.dtype, element.quantization)
+    y = constant(codes[None], element.dtype, element.quantization)
+    weights = [(0.846, 0.486), (0.5, -0.25), (1e-6, 1.0), *random.uniform((0, -1), 1, (20, 2))]
+    for first, second in weights:
+        add = add_from_scales(first, second, x.type, y.type, element)
+        exact = first * decoded(x).data + second * decoded(y).data
+        steps = np.abs(real(add, x, y) - element.decode(element.encode(exact)))
+        assert steps.max() <= 2 * element.quantization.scale
+        anchored = add if isinstance(add, AnchoredAdd) else add.as_anchored(x.type, y.type)
+        assert np.array_equal(real(anchored, x, y), real(add, x, y))
+        assert isinstance(add, QuantizedAdd) or element is WORDS
 
 
 @both_widths

@@ -21,7 +21,7 @@ from tinsmith.kernels.expression import (
 )
 from tinsmith.kernels.view import Array, View
 from tinsmith.ops.elementwise import Binary, Cast, Clamp, Compare, Select, Unary
-from tinsmith.ops.quantized.binary import QuantizedAdd, QuantizedMultiply
+from tinsmith.ops.quantized.binary import AnchoredAdd, QuantizedAdd, QuantizedMultiply
 from tinsmith.ops.quantized.primitives import (
     Dequantize,
     Quantize,
@@ -34,7 +34,8 @@ from tinsmith.ops.quantized.primitives import (
 
 TRANSLATED = (
     *(Unary, Binary, Compare, Select, Clamp, Cast),
-    *(Quantize, Dequantize, Reinterpret, Rescale, Table, QuantizedAdd, QuantizedMultiply),
+    *(Quantize, Dequantize, Reinterpret, Rescale, Table),
+    *(QuantizedAdd, AnchoredAdd, QuantizedMultiply),
 )
 
 
@@ -130,6 +131,10 @@ class Translator:
             case QuantizedMultiply():
                 bound = step_bound(inputs[0].type) * step_bound(inputs[1].type)
                 return self.rescaled(apply("mul", *map(self._steps, inputs)), op.rescale, bound)
+            case AnchoredAdd():
+                bound = sum(map(step_bound, (value.type for value in inputs)))
+                total = apply("add", *map(_times, map(self._steps, inputs), op.multipliers))
+                return self.rescaled(total, op.rescale, bound * max(map(abs, op.multipliers)))
         assert isinstance(op, QuantizedAdd)
         terms = list(zip(inputs, op.multipliers, strict=True))
         products = (_times(cast(self.of(value), Element.INT32), by) for value, by in terms)

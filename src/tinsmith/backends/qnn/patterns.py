@@ -11,7 +11,7 @@ import numpy as np
 from tinsmith.ir import Array, DType, Shape, Tensor, TensorType, Value
 from tinsmith.ops.elementwise import Unary, UnaryFunction
 from tinsmith.ops.pooling import Interpolation, Resize
-from tinsmith.ops.quantized.binary import QuantizedAdd
+from tinsmith.ops.quantized.binary import AnchoredAdd, QuantizedAdd
 from tinsmith.ops.quantized.pooling import QuantizedResize
 from tinsmith.ops.quantized.primitives import Rescale, Table, scale_of
 
@@ -35,11 +35,11 @@ def real_steps(rescale: Rescale) -> Array:
     return np.asarray(factors * rescale.quantization.scale)
 
 
-def adds_reals(add: QuantizedAdd, operands: Sequence[Value]) -> bool:
-    """Whether the multipliers are those that the scales imply."""
-    unit = add.quantization.scale / 2**add.shift
+def adds_reals(add: QuantizedAdd | AnchoredAdd, operands: Sequence[Value]) -> bool:
+    """Tells whether the multipliers are those that the scales imply, to about 10 bits."""
+    unit = real_steps(add.rescale).item()
     implied = [scale_of(x.type) / unit for x in operands]
-    return np.allclose(np.abs(add.multipliers), implied, rtol=0, atol=1)
+    return np.allclose(np.abs(add.multipliers), implied, rtol=0, atol=1 + max(implied) / 1024)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from tinsmith.backends.qnn.translation import Spellings, Translation, data_of
 from tinsmith.backends.qnn.writer import Encoding, Term, widened
 from tinsmith.ir import Array, DType, Node, Op
 from tinsmith.ops.contraction import MatMul, Weighted
-from tinsmith.ops.quantized.binary import QuantizedAdd, QuantizedMultiply
+from tinsmith.ops.quantized.binary import AnchoredAdd, QuantizedAdd, QuantizedMultiply
 from tinsmith.ops.quantized.normalization import (
     QuantizedLayerNorm,
     QuantizedRmsNorm,
@@ -148,8 +148,8 @@ def _spanning(magnitude: float) -> Encoding:
     return Encoding.of(magnitude / 32767, 32768, np.uint16)
 
 
-@SPELLINGS.of(QuantizedAdd)
-def _add(t: Translation, node: Node[QuantizedAdd]) -> Term:
+@SPELLINGS.of(QuantizedAdd, AnchoredAdd)
+def _add(t: Translation, node: Node[QuantizedAdd | AnchoredAdd]) -> Term:
     return t.apply("Sub" if node.op.multipliers[1] < 0 else "Add", t.terms(node), _result(node))
 
 

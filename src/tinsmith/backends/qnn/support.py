@@ -22,7 +22,7 @@ from tinsmith.ops.indexing import Combine, Gather, Scatter, Take
 from tinsmith.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from tinsmith.ops.normalization import GroupNorm, LayerNorm, RmsNorm, Softmax
 from tinsmith.ops.pooling import AveragePool, MaxPool, Resize
-from tinsmith.ops.quantized.binary import QuantizedAdd, QuantizedMultiply
+from tinsmith.ops.quantized.binary import AnchoredAdd, QuantizedAdd, QuantizedMultiply
 from tinsmith.ops.quantized.normalization import (
     QuantizedLayerNorm,
     QuantizedRmsNorm,
@@ -170,11 +170,13 @@ def _of_codes(node: Node[Op]) -> str | None:
     match node.op:
         case Weighted() if node.inputs[1].dtype is not DType.INT8:
             return "QNN takes 8-bit weights"
-        case QuantizedAdd() if not patterns.adds_reals(node.op, node.inputs):
+        case QuantizedAdd() | AnchoredAdd() if not patterns.adds_reals(node.op, node.inputs):
             return "QNN's add has no multipliers"
         case Reinterpret() if result.type.zero_point != node.inputs[0].type.zero_point:
             return "QNN cannot move a zero point"
-        case Rescale() | Reinterpret() | Table() | QuantizedAdd() | QuantizedMultiply():
+        case Rescale() | Reinterpret() | Table():
+            return None
+        case QuantizedAdd() | AnchoredAdd() | QuantizedMultiply():
             return None
         case QuantizedSum() | QuantizedAveragePool() | QuantizedResize() | Reduce():
             return None
