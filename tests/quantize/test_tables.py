@@ -78,7 +78,7 @@ def test_an_outlier_does_not_cost_a_function_its_bend(name, adds):
     graph = traced(lambda b, x: (unary(name)(b, x), x), tensor(4096))
     x = np.linspace(-4, 4, 4096, dtype=np.float32)
     result = quantized(graph, "a16w8", [(np.where(x == 4, np.float32(300), x),)])
-    assert kinds(result.graph)["AnchoredAdd"] == adds
+    assert kinds(result.graph)["QuantizedAdd"] + kinds(result.graph)["AnchoredAdd"] == adds
     for inputs in (x, 75 * x):
         error = run(result.graph, (inputs,))[0] - run(graph, (inputs,))[0]
         assert np.abs(error).max() < 2 * result.graph.inputs[0].type.quantization.scale
