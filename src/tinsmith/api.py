@@ -10,7 +10,7 @@ from tinsmith.data.folders import ImageFolder
 from tinsmith.files import PathLike
 from tinsmith.frontends.dispatch import import_entry_points
 from tinsmith.passes.simplify import simplify
-from tinsmith.program.entry_points import calibration_calls, examples
+from tinsmith.program.entry_points import Calls, examples, with_calibration
 from tinsmith.program.program import Program
 from tinsmith.progress import Progress, progress
 from tinsmith.quantize.joint import join, split
@@ -41,13 +41,16 @@ def compile(
     target_options: Mapping[str, str] | None = None,
     entry_points: Mapping[str, Any] | None = None,
 ) -> Program:
-    """Compiles a model for a target, and checks the result against eager PyTorch.
+    """Compiles a model for a target, and checks the result against the model's own runtime.
 
     Args:
-        model: an `nn.Module` in eval mode, an `ExportedProgram`, or the path of a `.pt2`.
-        example_inputs: a tuple, as for `torch.export`. Optional if the export holds them.
+        model: an `nn.Module` in eval mode, an `ExportedProgram`, or the path of a `.pt2`, a
+            `.tflite` or a `.onnx`.
+        example_inputs: a tuple, as for `torch.export`. Optional if the export holds them, and for
+            a `.tflite` or a `.onnx` whose shapes are fixed.
         target: one of the names that `tinsmith targets` lists.
-        precision: float32, float16, int8, a16w8 or dynamic-int8.
+        precision: float32, float16, int8, a16w8 or dynamic-int8. A model that comes quantized
+            keeps its own.
         calibration: typical inputs, which int8 and a16w8 need: an iterable of input tuples or
             tensors, a `DataLoader`, the path of a data file, or an `ImageFolder`.
         min_sqnr_db: widen the fewest layers that reach this, or raise `BudgetError`.
@@ -71,15 +74,16 @@ def compile(
     with progress() as show:
         show("Importing")
         imported = import_entry_points(model, calls)
+        imported, data = with_calibration(imported, calibration)
         show("Simplifying")
         floats = {
             name: FloatSource(entry, simplify(entry.graph)) for name, entry in imported.items()
         }
-        models = _quantized(floats, recipe, calibration, show)
+        models = _quantized(floats, recipe, data, show)
         show(f"Building for {target}")
         executables = build_entry_points([m.graph for m in models], recipe, threads)
         if verify:
-            show("Checking against PyTorch")
+            show(f"Checking against {next(iter(imported.values())).oracle.name}")
             models = checked_models(list(map(Checker, models, executables, floats.values())))
     program = Program(models, executables)
     if warning := program.report.warning:
@@ -112,15 +116,14 @@ def load(
 
 
 def _quantized(
-    floats: Mapping[str, FloatSource], recipe: Recipe, calibration: Any, show: Progress
+    floats: Mapping[str, FloatSource], recipe: Recipe, calibration: Calls | None, show: Progress
 ) -> list[Model]:
     """The entry points are quantized as one graph, so that they agree on weights and states."""
     graphs = [source.simplified for source in floats.values()]
-    signatures = {name: source.imported.signature for name, source in floats.items()}
     quantized = quantize(
         join(graphs),
         recipe.precision,
-        None if calibration is None else calibration_calls(calibration, signatures),
+        calibration,
         min_sqnr_db=recipe.min_sqnr_db,
         example=[array for source in floats.values() for array in source.imported.example],
         progress=show,

@@ -51,11 +51,12 @@ _ADVICE = {
 }
 
 
-def require(path: Path, expected: Format) -> None:
-    """Raises `InputError`, saying what the file is instead and what to do."""
+def require(path: Path, *expected: Format) -> Format:
+    """Returns the file's format, or raises an `InputError` that says what it is and what to do."""
     found = recognise(path)
-    if found is not expected:
-        raise refusal(str(path), found, expected.value)
+    if found not in expected:
+        raise refusal(str(path), found, " or ".join(format_.value for format_ in expected))
+    return found
 
 
 def require_intact(path: Path) -> None:

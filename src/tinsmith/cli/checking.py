@@ -14,7 +14,10 @@ def verify(
     model: options.Saved,
     against: Annotated[
         str | None,
-        Option(help="The PyTorch model: a .pt2 or file.py:function. By default, the interpreter."),
+        Option(
+            help="The original model: a .tflite, a .onnx, a .pt2 or file.py:function. By default,"
+            " the interpreter."
+        ),
     ] = None,
     inputs: options.Inputs = None,
     outputs: Annotated[
@@ -28,7 +31,7 @@ def verify(
     target: options.OtherTarget = None,
     as_json: options.Json = False,
 ) -> None:
-    """Compare with PyTorch, and name the layer and the stage at fault.
+    """Compare with the original model, and name the layer and the stage at fault.
 
     \b
     Example:

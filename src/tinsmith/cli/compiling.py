@@ -17,12 +17,20 @@ def compile(
         str,
         Argument(
             metavar="MODEL",
-            help="A .pt2 from torch.export.save, or file.py:function, where the function returns"
-            " (module, example_inputs). Either can run code.",
+            help="A .tflite, a .onnx, a .pt2 from torch.export.save, or file.py:function, where the"
+            " function returns (module, example_inputs). The last two can run code.",
         ),
     ],
     output: Annotated[
         Path | None, Option("--output", "-o", help="By default, the model's name with .tin.")
+    ] = None,
+    example_inputs: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="A data file with the inputs of one call. They fix the sizes that a model file"
+            " leaves open.",
+        ),
     ] = None,
     target: options.Target = "host",
     precision: options.Precision = "float32",
@@ -58,27 +66,28 @@ def compile(
         list[str] | None, Option(help="NAME=VALUE, for the vendor's compiler. May be repeated.")
     ] = None,
     threads: options.Threads = 1,
-    verify: Annotated[bool, Option(help="Run the example, and compare with PyTorch.")] = True,
+    verify: Annotated[bool, Option(help="Run the example, and compare with the model.")] = True,
     as_json: options.Json = False,
 ) -> None:
-    """Compile a model, check it against PyTorch, and save it.
+    """Compile a model, check it against its own runtime, and save it.
 
     \b
     Example:
       tinsmith compile net.pt2 --target cortex-m4 --precision int8 --calibration data.npy -o net.tin
+      tinsmith compile net.tflite --target cortex-m4
     """
     source = options.model_file(model)
     output = output or source.parent / f"{source.stem}.tin"
     paths = _calibration_paths(calibration or [], entry or [])
     examples = (Path(text.partition("=")[2]) for text in entry or () if "=" in text)
-    options.check_output(output, source, *paths.values(), *examples)
+    options.check_output(output, source, example_inputs, *paths.values(), *examples)
     data = {name: options.data(path, mean, std, image_size) for name, path in paths.items()}
     settings = options.pairs("--target-option", target_option or [])
     with chatter_aside():
-        module, example_inputs = options.model(model)
+        module, example = options.model(model, example_inputs)
         program = tinsmith.compile(
             module,
-            None if entry else example_inputs,
+            None if entry and not example_inputs else example,
             target=target,
             precision=precision,
             calibration=data.get("", data),
@@ -89,7 +98,7 @@ def compile(
             strict=strict,
             cpu_modules=cpu_module or (),
             target_options=settings,
-            entry_points=options.entry_points(entry, example_inputs) if entry else None,
+            entry_points=options.entry_points(entry, example) if entry else None,
         )
     program.save(output)
     show(f"{program.report}\nSaved {output}", program.report, as_json)

@@ -63,16 +63,20 @@ def data(path: Path | None, mean: str | None, std: str | None, size: str | None)
     return tinsmith.ImageFolder(path, _numbers("--mean", mean), _numbers("--std", std), _size(size))
 
 
-def model(text: str) -> tuple[Any, Any]:
-    """The model and the example inputs that `MODEL.pt2` or `file.py:function` names."""
+def model(text: str, example_file: Path | None = None) -> tuple[Any, Any]:
+    """Returns the model that a path or `file.py:function` names, and its example inputs."""
+    from tinsmith.data.arrays import read_example
+
     path = model_file(text)
+    example = None if example_file is None else read_example(example_file)
     if path.suffix != ".py":
-        return path, None
+        return path, example
     if text.endswith(".py"):
         raise InputError(f"Name the function that returns (module, example_inputs): {text}:NAME")
     from tinsmith.frontends.torch.loading import call_factory
 
-    return call_factory(path, text.rpartition(":")[2])
+    module, own = call_factory(path, text.rpartition(":")[2])
+    return module, own if example is None else example
 
 
 def model_file(text: str) -> Path:

@@ -3,22 +3,59 @@
 A front end is imported only when its format turns up, since loading a framework takes seconds.
 """
 
+import importlib
+import importlib.util
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tinsmith import formats
+from tinsmith.errors import ToolchainError
+from tinsmith.formats import Format
 from tinsmith.frontends.interface import Example, Imported
+
+_Import = Callable[[Any, Mapping[str, Example]], dict[str, Imported]]
+
+
+@dataclass(frozen=True)
+class _FrontEnd:
+    """A package of `frontends/` that has an `import_entry_points` like the one below.
+
+    It needs the modules in `requires`, which the extra of the package's name installs.
+    """
+
+    package: str
+    requires: tuple[str, ...] = ()
+
+
+_FRONT_ENDS = {
+    Format.EXPORT: _FrontEnd("torch"),
+}
 
 
 def import_entry_points(model: Any, examples: Mapping[str, Example]) -> dict[str, Imported]:
     """Imports one entry point for each example. A wrong file is named before a framework loads."""
     if isinstance(model, str | os.PathLike):
-        formats.require(Path(model), formats.Format.EXPORT)
-        formats.require_intact(Path(model))
-    elif found := formats.recognise_object(model):
-        raise formats.refusal("The model", found, "a torch.nn.Module or an ExportedProgram")
-    from tinsmith.frontends import torch
+        model = Path(model)
+        found = formats.require(model, *_FRONT_ENDS)
+        if found is Format.EXPORT:
+            formats.require_intact(model)
+        return _load(found)(model, examples)
+    if mistaken := formats.recognise_object(model):
+        expected = "a torch.nn.Module, an ExportedProgram or the path of a model file"
+        raise formats.refusal("The model", mistaken, expected)
+    return _load(Format.EXPORT)(model, examples)
 
-    return torch.import_entry_points(model, examples)
+
+def _load(format_: Format) -> _Import:
+    front_end = _FRONT_ENDS[format_]
+    for module in front_end.requires:
+        if importlib.util.find_spec(module) is None:
+            raise ToolchainError(
+                f"Reading {format_.value} needs {module}.\n"
+                f"  Install it with: pip install 'tinsmith[{front_end.package}]'"
+            )
+    package = importlib.import_module(f"tinsmith.frontends.{front_end.package}")
+    return cast(_Import, package.import_entry_points)

@@ -45,9 +45,14 @@ class Imported:
     """One entry point of a model. `example` holds its example inputs in the graph's layouts.
 
     The graph's constants may share memory with the model's parameters.
+
+    `example_is_placeholder` means that the user gave no example, and the front end made one up.
+    `is_quantized` means that the oracle computes with integers, and rounds them in its own way.
     """
 
     graph: Graph
     signature: Signature
     example: list[Array]
     oracle: Oracle
+    example_is_placeholder: bool = False
+    is_quantized: bool = False

@@ -1,13 +1,16 @@
 """Several entry points of one model: what the user asks for, and what holds for all together."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from tinsmith.backends.interface import Footprint
 from tinsmith.data.samples import samples
 from tinsmith.errors import InputError
-from tinsmith.frontends.interface import Example
+from tinsmith.frontends.interface import Example, Imported
 from tinsmith.ir import Array
 from tinsmith.ir.signature import Signature
 from tinsmith.program.calling import EntryPoint
@@ -15,6 +18,9 @@ from tinsmith.quantize.joint import joint_calls
 from tinsmith.report.figures import TensorReport
 from tinsmith.report.report import Report
 from tinsmith.tin.model import FORWARD, naming_fault, worst
+
+Calls: TypeAlias = Iterator[Sequence[Array]]
+"""The inputs of one call after another, in the graph's layouts."""
 
 
 def examples(
@@ -38,9 +44,28 @@ def examples(
     return {name: (example, None) for name, example in entry_points.items()}
 
 
-def calibration_calls(
-    calibration: Any, signatures: Mapping[str, Signature]
-) -> Iterator[Sequence[Array]]:
+def with_calibration(
+    imported: Mapping[str, Imported], calibration: Any
+) -> tuple[dict[str, Imported], Calls | None]:
+    """Returns the entry points and the calibration's calls, which are read only once.
+
+    The first call replaces an example that a front end made up, since it is real data.
+    """
+    if calibration is None:
+        return dict(imported), None
+    calls = _calibration_calls(calibration, {name: x.signature for name, x in imported.items()})
+    if not any(entry.example_is_placeholder for entry in imported.values()):
+        return dict(imported), calls
+    first = [np.array(array) for array in next(calls)]
+    arrays, entries = iter(first), {}
+    for name, entry in imported.items():
+        example = list(itertools.islice(arrays, len(entry.example)))
+        real = replace(entry, example=example, example_is_placeholder=False)
+        entries[name] = real if entry.example_is_placeholder else entry
+    return entries, itertools.chain([first], calls)
+
+
+def _calibration_calls(calibration: Any, signatures: Mapping[str, Signature]) -> Calls:
     """Inputs of the joint graph. With several entry points, `calibration` has data by name."""
     if len(signatures) == 1:
         ((name, signature),) = signatures.items()
