@@ -1,4 +1,4 @@
-"""Has PyTorch itself compute what depends on no input and cannot be imported.
+"""Folds the constant parts of an exported graph that have no import rule, by running PyTorch.
 
 That covers the inverse of a fixed matrix, a table kept in bfloat16, and indexing by a fixed mask,
 whose shape export takes to depend on the data. What fails here is left for the importer to refuse.
@@ -22,14 +22,14 @@ _INDEXING = (aten.index.Tensor, aten.index_put.default, aten.index_put_.default)
 
 
 def computed_ahead(graph: fx.Graph, stored: Mapping[str, Tensor]) -> fx.Graph:
-    """The graph, or a copy in which such results are tensors and numbers among the arguments.
+    """Returns the graph, or a copy in which folded tensors and numbers are literal arguments.
 
     `stored` holds the placeholders that never change, by name.
     """
-    if all(_is_plain(node) and not _masks(node) for node in needed(graph)):
+    if all(_is_importable(node) and not _masks(node) for node in needed(graph)):
         return graph
     graph = copy.deepcopy(graph)
-    folder = _Folder(stored)
+    folder = _ConstantFolder(stored)
     for node in needed(graph):
         with contextlib.suppress(Exception):  # PyTorch's kernels raise errors of every kind.
             folder.visit(node)
@@ -37,7 +37,7 @@ def computed_ahead(graph: fx.Graph, stored: Mapping[str, Tensor]) -> fx.Graph:
 
 
 def needed(graph: fx.Graph) -> list[fx.Node]:
-    """The nodes that an output depends on. That leaves out export's own assertions."""
+    """Returns the nodes that an output depends on, which leaves out export's own assertions."""
     found = {graph.output_node()}
     for node in reversed(graph.nodes):
         if node in found:
@@ -45,7 +45,9 @@ def needed(graph: fx.Graph) -> list[fx.Node]:
     return [node for node in graph.nodes if node in found]
 
 
-class _Folder:
+class _ConstantFolder:
+    """Visits nodes in order, and replaces those that depend only on stored tensors."""
+
     def __init__(self, stored: Mapping[str, Tensor]) -> None:
         self._stored = stored
         self._fixed: set[fx.Node] = set()
@@ -59,7 +61,7 @@ class _Folder:
             return
         elif self._fixed.issuperset(operands) and _is_deterministic(node):
             self._fixed.add(node)
-            if not all(map(_is_plain, (node, *operands))):
+            if not all(map(_is_importable, (node, *operands))):
                 self._replace(node, self._value(node))
         else:
             if _masks(node) and self._fixed.issuperset(_masks(node)):
@@ -85,8 +87,8 @@ class _Folder:
         return indices
 
     def _infer(self, node: fx.Node) -> None:
-        """Gives a node its true shape. An operator that needs data for that fails on these."""
-        result = _call(node, _hollow)
+        """Gives a node its true shape. An operator that needs data for that raises an error."""
+        result = _call(node, _without_data)
         if isinstance(result, int):
             self._replace(node, result)
         node.meta["val"] = result
@@ -108,10 +110,10 @@ def _call(node: fx.Node, convert: Callable[[Any], Any]) -> Any:
     return node.target(*args, **kwargs)
 
 
-def _hollow(x: Any) -> Any:
-    """An argument with its shape and no data."""
+def _without_data(x: Any) -> Any:
+    """Returns an argument with each tensor replaced by one that has its shape and no data."""
     if isinstance(x, fx.Node):
-        return pytree.tree_map(_hollow, x.meta["val"])
+        return pytree.tree_map(_without_data, x.meta["val"])
     if isinstance(x, Tensor):
         return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
     return torch.device("meta") if isinstance(x, torch.device) else x
@@ -140,12 +142,12 @@ def _is_deterministic(node: fx.Node) -> bool:
     return Tag.nondeterministic_seeded not in getattr(node.target, "tags", ())
 
 
-def _is_plain(node: fx.Node) -> bool:
-    """Whether the node imports as it stands, and gives real tensors of fixed shapes."""
+def _is_importable(node: fx.Node) -> bool:
+    """Returns whether the node has a rule, and gives real tensors of fixed shapes."""
     if node.op == "output":
         return True
     if node.target is operator.getitem:
-        has_rule = _is_plain(node.all_input_nodes[0])
+        has_rule = _is_importable(node.all_input_nodes[0])
     else:
         has_rule = node.op != "call_function" or find_rule(node.target) is not None
     dtypes = TORCH_DTYPES.values()

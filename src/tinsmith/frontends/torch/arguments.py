@@ -1,4 +1,8 @@
-"""Reads a `Signature` off an exported program."""
+"""Describes how an exported program is called, and what it returns, as a `Signature`.
+
+The signature records the nesting, names, dtypes and layouts of the tensors, so that a compiled
+program can be called like the module without PyTorch.
+"""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -27,7 +31,7 @@ Layout = Callable[[torch.Tensor], bool]
 
 
 def read_arguments(program: ExportedProgram, example: Call) -> Signature:
-    """A signature with no result yet. The example decides which inputs are channels last."""
+    """Returns a signature with no result yet. The example says which inputs are channels last."""
     specs = [s for s in program.graph_signature.input_specs if s.kind is InputKind.USER_INPUT]
     args, kwargs = pytree.tree_unflatten(_leaves(program.graph, specs), program.call_spec.in_spec)
     named = {**dict(zip(_parameter_names(program, len(args)), args, strict=True)), **kwargs}
@@ -41,9 +45,10 @@ def read_arguments(program: ExportedProgram, example: Call) -> Signature:
 
 
 def with_result(signature: Signature, program: ExportedProgram, graph: torch.fx.Graph) -> Signature:
-    """An output is channels last only if PyTorch gives it so and an input is so too.
+    """Returns the signature with the program's result and the inputs that it changes.
 
-    A `permute` at the end of a plain model should mean what it says.
+    An output is channels last only if PyTorch gives it so and an input is so too, because a
+    `permute` at the end of a plain model should mean what it says.
     """
     described = program.graph_signature
     specs = [spec for spec in described.output_specs if spec.kind is OutputKind.USER_OUTPUT]

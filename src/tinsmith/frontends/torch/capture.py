@@ -1,4 +1,7 @@
-"""Gets an `ExportedProgram` of static shapes from whatever the user has."""
+"""Turns a module or a `.pt2` file into an `ExportedProgram`.
+
+When `torch.export` fails, the error is restated with its cause and the user's source line.
+"""
 
 import contextlib
 import inspect
@@ -28,12 +31,14 @@ _UNREGISTERED = re.compile(r"Deserializing (transformers\.[\w.]+)\.\w+ in pytree
 
 @dataclass(frozen=True)
 class Call:
+    """The positional and keyword arguments of one call of a model."""
+
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
     @staticmethod
     def of(inputs: Any, keywords: Mapping[str, Any] | None) -> "Call":
-        """A call on fresh tensors. Export would merge two inputs that are the same tensor."""
+        """Returns a call on copies of the tensors, as export merges inputs that are identical."""
         if isinstance(inputs, Mapping):
             inputs, keywords = (), {**inputs, **(keywords or {})}
         elif not isinstance(inputs, tuple | list):
@@ -62,6 +67,7 @@ def quietly() -> Iterator[None]:
 
 
 def summary(error: BaseException) -> str:
+    """Returns an exception's class and the first line of its message."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
 
@@ -79,7 +85,7 @@ def load(path: Path) -> ExportedProgram:
 
 
 def by_position(module: nn.Module, call: Call) -> Call:
-    """The same call with as many arguments by position as `forward` allows."""
+    """Returns the same call with as many arguments by position as `forward` allows."""
     try:
         bound = inspect.signature(module.forward).bind(*call.args, **call.kwargs)
     except TypeError as error:
@@ -131,7 +137,7 @@ def _why_not_exported(error: Exception) -> str:
 
 
 def dynamic_axes(program: ExportedProgram) -> list[tuple[int, int]]:
-    """Each symbolic extent of an input tensor, as the tensor's place and the axis."""
+    """Returns each symbolic extent of an input, as the tensor's index and the axis."""
     names = program.graph_signature.user_inputs
     values = (node.meta.get("val") for node in program.graph.nodes if node.name in names)
     tensors = [value for value in values if isinstance(value, torch.Tensor)]

@@ -1,4 +1,4 @@
-"""Leaves a program with only pure operators that have import rules, as far as PyTorch can.
+"""Decomposes an exported program until its operators are pure and have import rules.
 
 PyTorch's decomposition traces the whole model again, which costs more than the export did. Most
 models need none of it, so it runs only for those that do.
@@ -45,8 +45,11 @@ def decompose(program: ExportedProgram) -> ExportedProgram:
 
 
 def _with_aliases_merged(program: ExportedProgram) -> ExportedProgram:
-    """Export takes a buffer for a constant where the model reaches it through a plain object, as
-    with Transformers' static cache. PyTorch then cannot decompose a write to it."""
+    """Returns the program with each constant that is really a buffer replaced by that buffer.
+
+    Export takes a buffer for a constant where the model reaches it through a plain object, as with
+    Transformers' static cache. PyTorch then cannot decompose a write to it.
+    """
     stored = {**program.state_dict, **program.constants}
     graph = copy.deepcopy(program.graph)
     buffers: dict[object, fx.Node] = {}
@@ -86,7 +89,7 @@ def imports_as_it_is(node: fx.Node) -> bool:
 
 
 def _is_private(node: Any) -> bool:
-    """Whether nothing else can see this tensor, so that a change in place is a pure operation."""
+    """Returns whether nothing else can see this tensor, so that changing it in place is pure."""
     target = getattr(node, "target", None)
     if not isinstance(target, OpOverload) or len(node.users) != 1:
         return False

@@ -1,4 +1,4 @@
-"""The demo's model: a reader of seven-segment digits, trained on the spot on drawn ones."""
+"""Builds the demo's model: a reader of seven-segment digits, trained on synthetic pictures."""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -26,7 +26,7 @@ _LIT = ("abcdef", "bc", "abdeg", "abcdg", "bcfg", "acdfg", "acdefg", "abc", "abc
 
 
 def digits(count: int, seed: int) -> tuple[Array, Array]:
-    """Noisy pictures of `[count, 1, SIDE, SIDE]`, slanted, scaled and shifted; and their digits."""
+    """Returns noisy, distorted pictures of shape `[count, 1, SIDE, SIDE]`, and their labels."""
     random = torch.Generator().manual_seed(seed)
 
     def between(low: float, high: float, *shape: int) -> torch.Tensor:
@@ -74,7 +74,7 @@ def trained_reader(progress: Callable[[str, int, int], None]) -> nn.Module:
 
 
 def eager(model: nn.Module) -> Callable[[Array], Array]:
-    """The model as a function of arrays, at its fastest on one thread."""
+    """Returns the model as a function of arrays, set up to run at its fastest on one thread."""
     torch.set_num_threads(1)
 
     def run(pictures: Array) -> Array:

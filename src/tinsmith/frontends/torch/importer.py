@@ -1,4 +1,7 @@
-"""Translates an exported program into a graph: its inputs, weights, state and branches."""
+"""Translates an exported program into a graph: its inputs, weights, state and branches.
+
+This module walks the program's nodes in order. `operators.py` translates each call.
+"""
 
 import functools
 import operator
@@ -26,10 +29,11 @@ _STATE_UPDATES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
 
 @dataclass(frozen=True)
-class Translation:
-    """`values` holds what each of the program's tensors became, by the name of its node.
+class TranslatedProgram:
+    """A translated program, before its outputs are given their layouts.
 
-    `source` is the program's graph with every shape settled.
+    `values` holds what each of the program's tensors became, by the name of its node. `source` is
+    the program's graph with every shape settled.
     """
 
     builder: Builder
@@ -40,7 +44,7 @@ class Translation:
     source: fx.Graph
 
     def finish(self, ports: Sequence[Port]) -> Graph:
-        """The graph, with its outputs in the layouts of these ports."""
+        """Returns the graph, with its outputs in the layouts of these ports."""
         outputs = []
         for port, value in zip(ports, self.outputs, strict=True):
             self.builder.origin = value.producer.origin if value.producer else Origin()
@@ -50,8 +54,8 @@ class Translation:
 
 def translate(
     program: ExportedProgram, ports: Sequence[Port], shared: Mapping[str, torch.Tensor]
-) -> Translation:
-    """Raises one `UnsupportedError` that lists all that cannot be translated.
+) -> TranslatedProgram:
+    """Translates a program, or raises one `UnsupportedError` that lists all that it cannot.
 
     `shared` is the tensors that any entry point mutates. Each is a state, under its name there.
     """
@@ -82,7 +86,9 @@ def translate(
         if state.type.size
     ]
     tensors = {node.name: value for node, value in values.items() if isinstance(value, Value)}
-    return Translation(importer.builder, importer.inputs, outputs + written, states, tensors, graph)
+    return TranslatedProgram(
+        importer.builder, importer.inputs, outputs + written, states, tensors, graph
+    )
 
 
 class _Importer:
@@ -99,7 +105,7 @@ class _Importer:
         self._constants: dict[object, Value] = {}
 
     def unchanging(self, specs: Sequence[InputSpec]) -> dict[str, torch.Tensor]:
-        """The stored tensors that are no state, by the names of their nodes."""
+        """Returns the stored tensors that are not state, by the names of their nodes."""
         stored = {spec.arg.name: self._tensors.get(spec.target) for spec in specs}
         return {
             name: tensor
@@ -157,7 +163,7 @@ class _Importer:
             return Unknown()
 
     def _constant(self, tensor: torch.Tensor) -> Value:
-        """Tied weights become one constant."""
+        """Returns the constant for a tensor. Tied weights become one constant."""
         key = memory_of(tensor)
         if key not in self._constants:
             self._constants[key] = Value(type_of(tensor), to_array(tensor))

@@ -1,4 +1,4 @@
-"""Models from Python files, and tensors from `torch.save` files."""
+"""Loads models from Python files, and tensors from `torch.save` files, for the command line."""
 
 import importlib.util
 import pickle
@@ -17,7 +17,7 @@ from tinsmith.frontends.torch.capture import quietly, summary
 
 
 def load_tensors(path: Path) -> Any:
-    """Tensors, perhaps in tuples, lists and dicts. It runs no code."""
+    """Loads tensors, perhaps nested in tuples, lists and dicts, without running any code."""
     try:
         with quietly():
             return torch.load(path, map_location="cpu", weights_only=True)
@@ -31,7 +31,7 @@ def load_tensors(path: Path) -> Any:
 
 
 def call_factory(path: Path, function: str) -> tuple[nn.Module | ExportedProgram, Any]:
-    """The model and the example inputs that a function in a Python file gives."""
+    """Calls a function in a Python file, and returns the model and example inputs that it gives."""
     module = _run(path, lambda: _imported(path))
     factory = getattr(module, function, None)
     if not callable(factory) or isinstance(factory, nn.Module):
@@ -50,7 +50,7 @@ def call_factory(path: Path, function: str) -> tuple[nn.Module | ExportedProgram
 
 
 def _imported(path: Path) -> Any:
-    """As `python file.py` would, but for `__name__`: its neighbours can be imported."""
+    """Imports a file with its folder on the path, as `python file.py` would have it."""
     spec = importlib.util.spec_from_file_location(f"_tinsmith_user_{path.stem}", path.resolve())
     assert spec is not None and spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

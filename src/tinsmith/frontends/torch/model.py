@@ -1,4 +1,7 @@
-"""The way from a model to a graph: capture, decompose, translate."""
+"""Imports a PyTorch model: captures it with `torch.export`, decomposes it and translates it.
+
+Each entry point comes out as a graph, a signature, its example inputs and an eager oracle.
+"""
 
 import contextlib
 import gc
@@ -27,7 +30,7 @@ from tinsmith.frontends.torch.tensors import to_array
 from tinsmith.ir import verify
 from tinsmith.ir.signature import Signature
 
-Source: TypeAlias = nn.Module | ExportedProgram | str | os.PathLike[str]
+TorchModel: TypeAlias = nn.Module | ExportedProgram | str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -41,15 +44,18 @@ class _Captured:
 
 
 def import_model(
-    model: Source, example_inputs: Any = None, example_kwargs: Mapping[str, Any] | None = None
+    model: TorchModel, example_inputs: Any = None, example_kwargs: Mapping[str, Any] | None = None
 ) -> Imported:
-    """`example_inputs` is a tuple, one tensor, or a mapping of keywords. Arrays do for tensors."""
+    """Imports a model's `forward`.
+
+    `example_inputs` is a tuple, one tensor, or a mapping of keywords. Arrays may stand for tensors.
+    """
     return import_entry_points(model, {"forward": (example_inputs, example_kwargs)})["forward"]
 
 
 @contextlib.contextmanager
 def _tracing() -> Iterator[None]:
-    """Takes this thread's turn with modules, and puts off full garbage collections.
+    """Holds the lock on modules while this thread traces, and puts off full garbage collections.
 
     Tracing makes millions of objects that last, and each full collection visits them all.
     """
@@ -63,9 +69,12 @@ def _tracing() -> Iterator[None]:
 
 
 @_tracing()
-def import_entry_points(model: Source, examples: Mapping[str, Example]) -> dict[str, Imported]:
-    """Takes each name's example inputs and keywords. All graphs have the same states, in one
-    order, since what one entry point only reads another may write."""
+def import_entry_points(model: TorchModel, examples: Mapping[str, Example]) -> dict[str, Imported]:
+    """Imports one entry point for each example.
+
+    All graphs have the same states, in one order, since what one entry point only reads another may
+    write.
+    """
     if isinstance(model, str | os.PathLike):
         model = capture.load(Path(model))
     if not isinstance(model, nn.Module | ExportedProgram):
@@ -76,25 +85,25 @@ def import_entry_points(model: Source, examples: Mapping[str, Example]) -> dict[
     eager = Eager(model)
     calls, captured = {}, {}
     for name, example in examples.items():
-        with _naming(name, len(examples)):
+        with _naming_entry_point(name, len(examples)):
             own = eager.entry_point(name) if isinstance(model, nn.Module) else model
             calls[name] = _example(own, *example)
     carried = None
     if isinstance(model, nn.Module):
         carried = find_carried(model, [(eager.function(name), calls[name]) for name in calls])
     for name, call in calls.items():
-        with _naming(name, len(examples)):
+        with _naming_entry_point(name, len(examples)):
             captured[name] = _capture(eager, name, call, carried)
     states = eager.find_states(entry.program for entry in captured.values())
     imported = {}
     for name, entry in captured.items():
-        with _naming(name, len(examples)):
+        with _naming_entry_point(name, len(examples)):
             imported[name] = _import(eager, name, entry, states)
     return imported
 
 
 @contextlib.contextmanager
-def _naming(entry_point: str, count: int) -> Iterator[None]:
+def _naming_entry_point(entry_point: str, count: int) -> Iterator[None]:
     try:
         yield
     except Error as error:

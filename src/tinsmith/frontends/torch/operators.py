@@ -1,4 +1,8 @@
-"""Imports one call of an operator: finds its rule, and fits what goes in and what comes out."""
+"""Translates one call of a PyTorch operator by its import rule.
+
+The rule gets the arguments in the order of the operator's schema. Its results are then cast and
+reshaped to the types that PyTorch gives.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -30,7 +34,7 @@ class Unknown:
 
 
 def import_call(b: Builder, node: fx.Node, args: Any, kwargs: Any) -> Any:
-    """A value for the node, or a list of them. A number known at run time is a tensor of rank 0."""
+    """Returns the node's value, or a list of them. A run-time number is a tensor of rank 0."""
     target, examples = operator_of(node), _examples(node)
     rule = find_rule(target)
     operands = pytree.tree_leaves((args, kwargs))
@@ -56,7 +60,7 @@ def import_call(b: Builder, node: fx.Node, args: Any, kwargs: Any) -> Any:
 
 
 def stand_in(node: fx.Node) -> Any:
-    """Lets the import go on past a refusal, to find the others."""
+    """Returns placeholders for a refused node, so that the import can go on to find the others."""
 
     def one(example: Any) -> Value | Unknown:
         try:
@@ -69,7 +73,7 @@ def stand_in(node: fx.Node) -> Any:
 
 
 def empty(type_: TensorType) -> Value:
-    """Every tensor with no elements is a constant, so no back end meets one."""
+    """Returns a tensor with no elements. Each is a constant, so that no back end meets one."""
     return constant(np.zeros(type_.shape, type_.dtype.numpy))
 
 
@@ -134,7 +138,7 @@ def _is_complex(example: Any) -> bool:
 
 
 def _type(example: Any) -> TensorType:
-    """A complex tensor has the type of its parts."""
+    """Returns the type of one of PyTorch's examples. A complex tensor has the type of its parts."""
     if not isinstance(example, torch.Tensor):
         return TensorType(_NUMBERS[type(example)], ())
     if example.is_complex():

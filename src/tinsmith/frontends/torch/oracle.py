@@ -1,4 +1,4 @@
-"""Eager PyTorch as the judge of a compiled model."""
+"""Runs the user's module in eager PyTorch, as the reference that a compiled model must match."""
 
 import contextlib
 import functools
@@ -59,7 +59,7 @@ class EagerOracle:
         return [to_array(x).transpose(port.permutation).copy() for port, x in pairs]
 
     def layers(self, inputs: Sequence[Array]) -> list[tuple[Value, Array]]:
-        """What PyTorch computes for values of the imported graph, in order, in a first run."""
+        """Returns what PyTorch computes for values of the imported graph, in a first run."""
         program = self._program
         token = {str(None): torch.empty(0)}
         stored = {**token, **program.state_dict, **program.constants}
@@ -68,13 +68,13 @@ class EagerOracle:
             next(leaves) if spec.kind is InputKind.USER_INPUT else stored[str(spec.target)]
             for spec in program.graph_signature.input_specs
         ]
-        recorder = _Recorder(program.graph_module, self._values)
+        recorder = _ValueRecorder(program.graph_module, self._values)
         with TRACING, torch.no_grad():
             recorder.run(*sources)
         return recorder.seen
 
     def modules(self, inputs: Sequence[Array]) -> list[tuple[str, Array]]:
-        """Each tensor that a submodule returns in a first eager run, with the module's path."""
+        """Returns each tensor that a submodule gives in a first run, with the module's path."""
         if not isinstance(model := self._eager.model, nn.Module):
             return []
         seen: list[tuple[str, Array]] = []
@@ -98,7 +98,7 @@ class EagerOracle:
         return [copied_like(to_tensor(port.from_graph(x)), like) for port, x, like in triples]
 
     def _leaves(self, tensors: Sequence[torch.Tensor]) -> list[Any]:
-        """The tensors, among the inputs that are fixed."""
+        """Returns the program's flat inputs: these tensors, and the constants between them."""
         remaining = iter(tensors)
         return [
             spec.arg.value if isinstance(spec.arg, ConstantArgument) else next(remaining)
@@ -107,7 +107,7 @@ class EagerOracle:
         ]
 
 
-class _Recorder(fx.Interpreter):
+class _ValueRecorder(fx.Interpreter):
     def __init__(self, module: fx.GraphModule, values: Mapping[str, Value]) -> None:
         super().__init__(module)
         self.seen: list[tuple[Value, Array]] = []

@@ -22,7 +22,7 @@ def _is_users(file: str) -> bool:
 
 
 def origin_of(node: fx.Node) -> Origin:
-    """The innermost module, and the innermost line outside PyTorch."""
+    """Returns a node's innermost module, and its innermost source line outside PyTorch."""
     paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
     module = paths[-1] if paths and not paths[-1].startswith("_empty_nn_module") else ""
     for file, line, code in reversed(_FRAME.findall(node.meta.get("stack_trace") or "")):
@@ -32,6 +32,7 @@ def origin_of(node: fx.Node) -> Origin:
 
 
 def origin_of_failure(error: BaseException, model: nn.Module) -> Origin:
+    """Returns the innermost module and user's line in an exception's traceback."""
     paths = {id(module): path for path, module in model.named_modules()}
     module, file, line = "", "", 0
     for frame, number in traceback.walk_tb(error.__traceback__):

@@ -45,7 +45,7 @@ def _dequantize(
 
 
 def _just_quantized(b: Site, codes: Value) -> Value | None:
-    """What the codes were made from, if that was with the settings of the call at hand."""
+    """Returns the floats that the codes came from, if they were quantized with these settings."""
     source = b.node.args[0]
     if not isinstance(source, fx.Node) or str(source.target) != _QUANTIZE:
         return None
@@ -79,7 +79,7 @@ def _dequantize_channels(
 
 @imports("quantized_decomposed.choose_qparams")
 def _choose(b: Site, x: Value, low: int, high: int, least: float, *_: Any) -> tuple[Value, Value]:
-    """The scale and the zero point of dynamic quantization: the tensor's range, with 0 in it."""
+    """Returns the scale and zero point of dynamic quantization, which span the tensor and 0."""
     x = b.typed(x, DType.FLOAT32)
     bottom = b.add(Clamp(high=0.0), c.reduce(b, Reduction.MIN, x, range(x.rank)))
     top = b.add(Clamp(low=0.0), c.reduce(b, Reduction.MAX, x, range(x.rank)))

@@ -25,7 +25,7 @@ class Refusals:
 
 
 def explain(message: str, *places: Origin | str) -> str:
-    """The reason, then the places, then the advice."""
+    """Returns the message with the places between its first line, the reason, and its advice."""
     reason, *advice = message.splitlines()
     lines = [f"in {place}" for place in places[:_MOST_PLACES]]
     if len(places) > _MOST_PLACES:

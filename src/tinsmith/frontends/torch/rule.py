@@ -1,8 +1,8 @@
-"""The table of import rules, and what a rule has to work with.
+"""Holds the table of import rules, and the helpers that rules share.
 
 A rule takes a `Site`, then the operator's arguments in the order of its schema, with a `Value` for
-each tensor. It gives a value for each result. The importer casts and reshapes these to what
-PyTorch gives, so a rule can ignore `keepdim` and `dtype`, and can stay in float32.
+each tensor. It gives a value for each result. The importer casts and reshapes these to what PyTorch
+gives, so a rule can ignore `keepdim` and `dtype`, and can stay in float32.
 """
 
 import operator
@@ -45,6 +45,8 @@ _NUMBER_OPERATORS: dict[object, OpOverload] = {
 
 @dataclass(frozen=True)
 class Complex:
+    """A complex tensor, held as two real ones."""
+
     real: Value
     imaginary: Value
 
@@ -60,7 +62,7 @@ def imports(*names: str, table: dict[str, ImportRule] = RULES) -> Callable[[Rule
 
 
 def aten(names: str, table: dict[str, ImportRule] = RULES) -> Callable[[RuleT], RuleT]:
-    """`imports`, for ATen's names with spaces between them."""
+    """Makes a function the rule for ATen operators, whose names have spaces between them."""
     return imports(*(f"aten.{name}" for name in names.split()), table=table)
 
 
@@ -69,7 +71,7 @@ def operator_of(node: fx.Node) -> Any:
 
 
 def find_rule(target: object, table: Mapping[str, ImportRule] = RULES) -> ImportRule | None:
-    """The most specific rule. An operator that works in place has the rule of its pure twin."""
+    """Returns the most specific rule. An in-place operator has the rule of its pure version."""
     if not isinstance(target, OpOverload) or any(a.is_out for a in target._schema.arguments):
         return None
     if table is RULES and target._schema.name in ATTACHED and not target._schema.is_mutable:
@@ -106,7 +108,7 @@ class Site(Builder):
         return example
 
     def typed(self, x: Operand, dtype: DType | None = None) -> Value:
-        """A tensor or a number in this dtype, or else in the result's. Integers wrap."""
+        """Returns a tensor or a number in this dtype, or else in the result's. Integers wrap."""
         dtype = dtype or self.result.dtype
         if isinstance(x, Value):
             return c.cast(self, x, dtype)
@@ -114,7 +116,7 @@ class Site(Builder):
             return constant(np.array(x).astype(dtype.numpy))
 
     def wide(self, x: Operand) -> Value:
-        """An operand in the dtype that PyTorch computes the result in: float32 for float16."""
+        """Returns an operand in the dtype that PyTorch computes in: float32 for float16."""
         dtype = self.result.dtype
         return self.typed(x, DType.FLOAT32 if dtype is DType.FLOAT16 else dtype)
 
@@ -123,19 +125,19 @@ class Site(Builder):
 
 
 def along(b: Builder, x: Value, dim: int) -> tuple[Value, int]:
-    """A tensor and an axis of it, counted from the front. PyTorch gives rank 0 an axis too."""
+    """Returns a tensor and a non-negative axis of it. PyTorch gives rank 0 an axis too."""
     x = c.with_rank(b, x, max(x.rank, 1))
     return x, dim % x.rank
 
 
 def per_axis(setting: int | Sequence[int], rank: int) -> tuple[int, ...]:
-    """A setting that may be given once for all axes."""
+    """Returns a setting for each axis, from one that may be given once for all."""
     values = (setting,) if isinstance(setting, int) else tuple(setting)
     return values * rank if len(values) == 1 else values
 
 
 def to_channels_last(b: Builder, x: Value, spatial_rank: int) -> Value:
-    """`[batch, channels, *spatial]`, perhaps without a batch, as `[batch, *spatial, channels]`."""
+    """Moves the channels of `[batch, channels, *spatial]` last, and adds a missing batch."""
     return c.move_axis(b, c.with_rank(b, x, spatial_rank + 2), 1, -1)
 
 

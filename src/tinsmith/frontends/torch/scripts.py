@@ -1,4 +1,4 @@
-"""Runs the small scripts that the sweep writes."""
+"""Runs the small Python scripts that the sweep writes, and returns the models that they define."""
 
 import functools
 import linecache
@@ -45,7 +45,7 @@ class SideBySide(nn.Module):
 
 @functools.lru_cache(maxsize=256)
 def instantiate(source: str) -> Sample | None:
-    """The `model` and `inputs` that the source defines. None if PyTorch refuses them."""
+    """Runs a script that defines `model` and `inputs`. Returns None if PyTorch refuses them."""
     namespace: dict[str, Any] = {"__name__": "case"}
     name = f"case_{hash(source) & 0xFFFFFFFF:08x}.py"
     # So that a fault is reported with its line, though no file holds it.

@@ -1,4 +1,4 @@
-"""Conversions between PyTorch's tensors and NumPy's arrays. They share memory where they can."""
+"""Converts between PyTorch's tensors and NumPy's arrays, sharing memory where it can."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -33,7 +33,7 @@ def type_of(tensor: torch.Tensor) -> TensorType:
 
 
 def memory_of(tensor: torch.Tensor) -> Hashable:
-    """Equal for tensors that are the same elements in memory, whatever their names."""
+    """Returns a key that is equal for tensors that are the same elements in memory."""
     if tensor.layout is not torch.strided:
         return id(tensor)
     return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
@@ -44,7 +44,7 @@ def tensors_in(nest: object) -> list[torch.Tensor]:
 
 
 def is_channels_last(tensor: torch.Tensor) -> bool:
-    """Whether the channels are innermost in memory, and that differs from the plain order."""
+    """Returns whether the channels are innermost in memory, and that is not the plain order."""
     layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(tensor.ndim)
     if layout is None or tensor.is_contiguous():
         return False
@@ -52,7 +52,7 @@ def is_channels_last(tensor: torch.Tensor) -> bool:
 
 
 def copied_like(values: torch.Tensor, example: torch.Tensor) -> torch.Tensor:
-    """A copy with the example's order in memory and offset, which `view` and `as_strided` see."""
+    """Returns a copy with the example's strides and offset, which `view` and `as_strided` see."""
     hollow = torch.empty_strided(example.shape, example.stride(), device="meta")
     strides, offset = torch.empty_like(hollow).stride(), int(example.storage_offset())
     storage = values.new_empty(offset + values.numel())
@@ -60,7 +60,7 @@ def copied_like(values: torch.Tensor, example: torch.Tensor) -> torch.Tensor:
 
 
 def to_array(value: Any) -> Array:
-    """A tensor or an array, as an array."""
+    """Returns a tensor or an array as an array."""
     if not isinstance(value, torch.Tensor):
         return np.asarray(value)
     if value.dtype not in _DTYPES or value.layout is not torch.strided or value.is_meta:

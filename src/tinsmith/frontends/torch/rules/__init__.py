@@ -1,4 +1,4 @@
-"""The import rules, by family. Importing this package fills the table."""
+"""Holds the import rules, with a module for each family. Importing this package registers them."""
 
 from tinsmith.frontends.torch import prequantized
 from tinsmith.frontends.torch.rules import (

@@ -1,4 +1,4 @@
-"""Activations with parameters, and dropout. Those without are in `arithmetic`."""
+"""Imports dropout, and activations with parameters. Those without are in `arithmetic`."""
 
 from tinsmith.frontends.torch.refusals import training_mode
 from tinsmith.frontends.torch.rule import Site, aten

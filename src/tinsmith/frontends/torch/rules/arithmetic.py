@@ -1,4 +1,4 @@
-"""Elementwise arithmetic. Operands take the result's dtype, which settles promotion."""
+"""Imports elementwise arithmetic. Operands take the result's dtype, which settles promotion."""
 
 import math
 
@@ -117,7 +117,7 @@ def square(b: Site, x: Value) -> Value:
 
 @aten("pow")
 def power(b: Site, x: Operand, exponent: Operand) -> Value:
-    """PyTorch has the same special cases, and they differ from `pow` at -0.0 and -inf."""
+    """Imports a power with PyTorch's special cases, which differ from `pow` at -0.0 and -inf."""
     base = b.wide(x)
     match exponent:
         case 0:

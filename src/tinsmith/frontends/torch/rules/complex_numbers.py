@@ -1,6 +1,6 @@
-"""Complex tensors inside a model, as in a spectrogram or a rotary embedding.
+"""Imports operators on complex tensors inside a model, as in a spectrogram or a rotary embedding.
 
-Each is a pair of real tensors. A Fourier transform is a product with the matrix of its basis.
+Each tensor is a pair of real ones. A Fourier transform is a product with the matrix of its basis.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""Convolutions, matrix products and attention."""
+"""Imports convolutions, matrix products and attention."""
 
 import math
 from collections.abc import Sequence
@@ -121,7 +121,7 @@ def addmm(b: Site, bias: Value, x: Value, y: Value, *, beta: float = 1, alpha: f
 
 @aten("addbmm")
 def addbmm(b: Site, bias: Value, x: Value, y: Value, **factors: float) -> Value:
-    """The sum over the batch is part of one longer product."""
+    """Imports a sum of products over a batch as one longer product."""
     batch, rows, depth = x.shape
     x = c.reshape(b, c.move_axis(b, x, 0, 1), (rows, batch * depth))
     return addmm(b, bias, x, c.reshape(b, y, (batch * depth, y.shape[2])), **factors)
@@ -129,7 +129,7 @@ def addbmm(b: Site, bias: Value, x: Value, y: Value, **factors: float) -> Value:
 
 @aten("bilinear")
 def bilinear(b: Site, x: Value, y: Value, weight: Value, bias: Value | None) -> Value:
-    """A linear layer on the outer product."""
+    """Imports a bilinear layer as a linear layer on the outer product of its inputs."""
     *batch, _ = x.shape
     outputs, rows, columns = weight.shape
     pairs = c.mul(b, c.reshape(b, x, (*batch, rows, 1)), c.reshape(b, y, (*batch, 1, columns)))
@@ -138,7 +138,7 @@ def bilinear(b: Site, x: Value, y: Value, weight: Value, bias: Value | None) -> 
 
 
 def _as_heads(b: Builder, x: Value, batch: Sequence[int]) -> Value:
-    """`[*batch, heads, rows, columns]` with one batch axis."""
+    """Reshapes `[*batch, heads, rows, columns]` to have exactly one batch axis."""
     inner = c.with_rank(b, x, max(x.rank, 3)).shape[-3:]
     return c.reshape(b, c.broadcast(b, x, (*batch, *inner)), (math.prod(batch), *inner))
 

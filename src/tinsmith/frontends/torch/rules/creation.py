@@ -1,4 +1,4 @@
-"""Operators that make a tensor from numbers, or from another's shape alone."""
+"""Imports the operators that make a tensor from numbers, or from another's shape alone."""
 
 from typing import Any
 
@@ -30,14 +30,14 @@ def full(b: Site, *arguments: Operand) -> Value:
 @aten("arange eye linspace.default logspace.default tril_indices triu_indices")
 @aten("bartlett_window blackman_window hamming_window hann_window kaiser_window")
 def computed(b: Site, *arguments: Any, **_: object) -> Value:
-    """These take only numbers, so PyTorch itself can give the values, with its own rounding."""
+    """Has PyTorch compute an operator that takes only numbers, so that its rounding is kept."""
     keywords = {**b.node.kwargs, "device": torch.device("cpu")}
     return constant(to_array(b.target(*arguments, **keywords)))
 
 
 @aten("linspace")
-def between_tensors(b: Site, start: Operand, end: Operand, steps: int) -> Value:
-    """For integers, eager PyTorch truncates the ends first. Its decomposition does not."""
+def linspace_of_tensors(b: Site, start: Operand, end: Operand, steps: int) -> Value:
+    """Imports `linspace` between tensors. As in eager mode, integer ends are truncated first."""
     ends = [c.with_rank(b, b.typed(x), 1) for x in (start, end)]
     first, last = (b.wide(x) if x.dtype.is_float else b.typed(x, DType.FLOAT64) for x in ends)
     places = np.arange(steps)

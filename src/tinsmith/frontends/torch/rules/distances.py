@@ -1,4 +1,4 @@
-"""Distances between rows, and bags of embeddings."""
+"""Imports distances between rows, and bags of embeddings."""
 
 import numpy as np
 
@@ -45,7 +45,7 @@ def embedding_bag(
     _has_last_offset: bool,
     ignored: int,
 ) -> list[Value]:
-    """The results after the first are for training, and are zero here."""
+    """Imports `EmbeddingBag`. The results after the first are for training, and are zero here."""
     bags, width = b.result.shape
     rows = b.add(Take(0), weight, indices)
     if shares is not None:

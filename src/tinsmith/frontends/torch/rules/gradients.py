@@ -1,4 +1,4 @@
-"""The gradients that Core ATen lists, for models that compute a gradient as part of their work."""
+"""Imports the gradient operators of Core ATen, for models that compute a gradient as they run."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Reads and writes at indices. Every index that comes at run time is checked against its axis."""
+"""Imports reads and writes at indices. An index that comes at run time is checked then."""
 
 import math
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ def select(b: Site, x: Value, dim: int, index: int | Value) -> Value:
 
 
 def corner(b: Builder, x: Value, shape: Shape) -> Value:
-    """The first `shape` elements."""
+    """Returns the part of `x` that has this shape and starts at its first element."""
     for axis, extent in enumerate(shape):
         x = c.narrow(b, x, axis, 0, extent)
     return x
@@ -57,7 +57,7 @@ def gather(b: Site, x: Value, dim: int, indices: Value, *, sparse_grad: bool = F
 
 
 @dataclass(frozen=True)
-class _Advanced:
+class _AdvancedIndex:
     """Advanced indexing, as one index along one axis of a rearranged tensor.
 
     The indexed axes merge in place if they are neighbours, and in front otherwise.
@@ -69,7 +69,7 @@ class _Advanced:
     index: Value
 
     @staticmethod
-    def of(b: Builder, x: Value, indices: Indices) -> "_Advanced":
+    def of(b: Builder, x: Value, indices: Indices) -> "_AdvancedIndex":
         used = {axis: index for axis, index in enumerate(indices) if index is not None}
         axes, others = list(used), [axis for axis in range(x.rank) if axis not in used]
         first = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
@@ -78,7 +78,7 @@ class _Advanced:
         shape.insert(first, stride := math.prod(x.shape[axis] for axis in axes))
         merged = c.reshape(b, c.transpose(b, x, order), shape)
         if len(axes) == 1:
-            return _Advanced(order, merged, first, used[first])
+            return _AdvancedIndex(order, merged, first, used[first])
         # Looking each offset up in a table checks and wraps each index against its own axis.
         offsets = []
         for axis, index in used.items():
@@ -88,17 +88,17 @@ class _Advanced:
         total = offsets[0]
         for offset in offsets[1:]:
             total = c.add(b, total, offset)
-        return _Advanced(order, merged, first, total)
+        return _AdvancedIndex(order, merged, first, total)
 
 
 @aten("index _unsafe_index")
 def index(b: Site, x: Value, indices: Indices) -> Value:
-    place = _Advanced.of(b, x, indices)
+    place = _AdvancedIndex.of(b, x, indices)
     return b.add(Take(place.axis, wrap=True), place.merged, place.index)
 
 
 def _trimmed(b: Builder, values: Value, rank: int) -> Value:
-    """PyTorch lets written values have extra leading axes of extent 1."""
+    """Drops the extra leading axes of extent 1 that PyTorch lets written values have."""
     return c.reshape(b, values, values.shape[max(values.rank - rank, 0) :])
 
 
@@ -110,7 +110,7 @@ def index_put(b: Site, x: Value, indices: Indices, values: Value, accumulate: bo
         return x
     if any(index.dtype in (DType.BOOL, DType.UINT8) for index in used):
         return _masked_put(b, x, indices, values, accumulate)
-    place = _Advanced.of(b, x, indices)
+    place = _AdvancedIndex.of(b, x, indices)
     shape = replace_extent(place.merged.shape, place.axis, *place.index.shape)
     updates = c.broadcast(b, _trimmed(b, values, len(shape)), shape)
     put = Put(place.axis, True, Combine.ADD if accumulate else Combine.REPLACE)
@@ -133,6 +133,7 @@ def _masked_put(b: Site, x: Value, indices: Indices, values: Value, accumulate: 
 
 
 def overwritten(b: Builder, x: Value, axis: int, places: range, values: Value) -> Value:
+    """Returns `x` with these places along an axis replaced by `values`."""
     if not places:
         return x
     values = c.broadcast(b, values, replace_extent(x.shape, axis, len(places)))

@@ -1,4 +1,4 @@
-"""Comparisons, logic and choices."""
+"""Imports comparisons, logical operators and elementwise choices."""
 
 import math
 
@@ -22,6 +22,8 @@ _COMPARISONS = {
 
 
 def promoted(x: Operand, y: Operand) -> DType:
+    """Returns the dtype in which PyTorch compares two operands."""
+
     def example(operand: Operand) -> torch.Tensor | float:
         if not isinstance(operand, Value):
             return operand

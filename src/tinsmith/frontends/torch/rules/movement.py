@@ -1,4 +1,4 @@
-"""Views and copies. The IR has no memory formats and no aliases, so most of these vanish."""
+"""Imports views and copies. The IR has no memory formats and no aliases, so most vanish."""
 
 import itertools
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from tinsmith.ops.movement import replace_extent
 @aten("view.default view_copy.default _unsafe_view view_as reshape reshape_as flatten unflatten")
 @aten("squeeze squeeze_copy unsqueeze unsqueeze_copy ravel")
 def same_elements(b: Site, x: Value, *_: object) -> Value:
-    """Only the dtype or the shape changes, which the importer sees to."""
+    """Returns the operand, since the importer itself changes the dtype and the shape."""
     return x
 
 
@@ -30,7 +30,7 @@ def expand(b: Site, x: Value, *_: object, implicit: bool = False) -> Value:
 
 @aten("repeat")
 def repeat(b: Site, x: Value, counts: Sequence[int]) -> Value:
-    """A broadcast along new axes, which lie before each axis that has something to repeat."""
+    """Imports `repeat` as a broadcast along a new axis before each axis that is repeated."""
     x = c.with_rank(b, x, len(counts))
     before: list[int] = []
     after: list[int] = []

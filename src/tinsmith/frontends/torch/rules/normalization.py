@@ -1,4 +1,4 @@
-"""Norms and softmax."""
+"""Imports softmax, and the layer, RMS, group and batch norms."""
 
 import math
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ def _rows(b: Site, x: Value, normalized: Sequence[int]) -> Value:
 
 
 def _statistics(b: Site, x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value]:
-    """The mean, and the reciprocal of the standard deviation."""
+    """Returns the mean, and the reciprocal of the standard deviation."""
     variance, mean = moments(b, b.wide(x), axes, correction=0)
     return mean, c.unary(b, UnaryFunction.RSQRT, c.add(b, variance, epsilon))
 
@@ -109,7 +109,7 @@ def batch_norm(
     epsilon: float,
     *_: bool,
 ) -> Value:
-    """With running statistics, one product and one sum for each channel."""
+    """Imports a batch or instance norm. With running statistics it is a scale and a shift."""
     if measures and mean is not None:
         raise training_mode(b.operator.replace("_", " ") if len(b.results) == 1 else "batch norm")
     if measures and b.operator == "instance_norm":

@@ -1,4 +1,4 @@
-"""Python numbers that are only known at run time, such as the result of `item()`."""
+"""Imports Python numbers that are only known at run time, such as the result of `item()`."""
 
 from tinsmith.frontends.torch.rule import Site, aten
 from tinsmith.frontends.torch.rules import arithmetic, creation, indexing, logic

@@ -1,4 +1,4 @@
-"""Order statistics, searches in sorted rows, and running extremes. None is in Core ATen."""
+"""Imports order statistics, searches in sorted rows, and running extremes."""
 
 from collections.abc import Callable, Sequence
 
@@ -24,7 +24,7 @@ def kth_value(b: Site, x: Value, k: int, dim: int, _keepdim: bool = False) -> li
 
 @aten("median.dim")
 def median(b: Site, x: Value, dim: int, _keepdim: bool = False) -> list[Value]:
-    """The lower of two middle values, or else the first NaN."""
+    """Gives the lower of the two middle values, or the first NaN if there is one."""
     x, axis = along(b, x, dim)
     value, index = kth_value(b, x, (x.shape[axis] + 1) // 2, axis)
     if not x.dtype.is_float:
@@ -53,7 +53,7 @@ def search_sorted(
     side: str | None = None,
     sorter: Value | None = None,
 ) -> Value:
-    """A binary search, which settles one bit of every answer in each step."""
+    """Imports a binary search, which settles one bit of every answer in each step."""
     count, last = rows.shape[-1], rows.rank - 1
     dtype = promoted(rows, x)
     rows, x = b.typed(rows, dtype), b.typed(x, dtype)
@@ -74,13 +74,13 @@ def bucketize(b: Site, x: Operand, edges: Value, **options: bool) -> Value:
     return search_sorted(b, edges, x, right=options.get("right", False))
 
 
-def _scanned(
+def _parallel_scan(
     b: Site,
     parts: Sequence[Value],
     axis: int,
     join: Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]],
 ) -> list[Value]:
-    """A running `join(earlier, later)`, by steps that each double the span that it covers."""
+    """Returns a running `join(earlier, later)`, built by steps that each double their span."""
     extent, span = parts[0].shape[axis], 1
     while span < extent:
         earlier, later = (
@@ -94,7 +94,7 @@ def _scanned(
 
 @aten("cummax cummin")
 def running_extreme(b: Site, x: Value, dim: int) -> list[Value]:
-    """The last of equal values wins, and NaN wins over any number."""
+    """Imports `cummax` and `cummin`. The last of equal values wins, and NaN wins over numbers."""
 
     def join(earlier: Sequence[Value], later: Sequence[Value]) -> list[Value]:
         low, high = (earlier, later) if b.operator == "cummax" else (later, earlier)
@@ -105,10 +105,10 @@ def running_extreme(b: Site, x: Value, dim: int) -> list[Value]:
     x, axis = along(b, x, dim)
     upright = replace_extent((1,) * x.rank, axis, x.shape[axis])
     places = constant(np.arange(x.shape[axis]).reshape(upright), DType.INT32)
-    return _scanned(b, [x, c.broadcast(b, places, x.shape)], axis, join)
+    return _parallel_scan(b, [x, c.broadcast(b, places, x.shape)], axis, join)
 
 
 @aten("logcumsumexp")
 def running_logsumexp(b: Site, x: Value, dim: int) -> list[Value]:
     x, axis = along(b, b.wide(x), dim)
-    return _scanned(b, [x], axis, lambda earlier, later: [logaddexp(b, earlier[0], later[0])])
+    return _parallel_scan(b, [x], axis, lambda earlier, later: [logaddexp(b, earlier[0], later[0])])

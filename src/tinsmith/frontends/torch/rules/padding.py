@@ -1,4 +1,4 @@
-"""Padding. Amounts come in pairs from the last axis backwards, and a negative one crops."""
+"""Imports padding. Amounts come in pairs from the last axis backwards, and a negative one crops."""
 
 from collections.abc import Sequence
 

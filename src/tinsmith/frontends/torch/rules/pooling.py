@@ -1,4 +1,4 @@
-"""Pooling. `ceil_mode` becomes padding, and adaptive windows become plain ones where they can."""
+"""Imports pooling. `ceil_mode` becomes padding, and adaptive windows become plain if they can."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ Setting = Sequence[int]
 
 
 def _spatial(b: Site, x: Value) -> tuple[Shape, Shape]:
-    """The extents before and after. The operator's name holds its rank, as in `max_pool2d`."""
+    """Returns the spatial extents of the input and the result. The operator's name has the rank."""
     rank = int(b.operator.partition("pool")[2][0])
     return x.shape[-rank:], b.result.shape[-rank:]
 
@@ -25,7 +25,7 @@ def _spatial(b: Site, x: Value) -> tuple[Shape, Shape]:
 def pooling_window(
     before: Shape, after: Shape, size: Setting, stride: Setting, padding: Setting, dilation: Setting
 ) -> Window:
-    """The window that gives PyTorch's extents, with just the padding that it reaches."""
+    """Returns the window that gives PyTorch's extents, with just the padding that it reaches."""
     size, stride, padding, dilation = (
         per_axis(setting, len(before)) for setting in (size, stride or size, padding, dilation)
     )
@@ -39,7 +39,7 @@ def pooling_window(
 
 
 def average_op(window: Window, counts_padding: bool, divisor: int | None) -> AveragePool:
-    """The part of a window that hangs past the stated padding never counts."""
+    """Returns an average pool that never counts what hangs past the stated padding."""
     stated = tuple((before, min(before, after)) for before, after in window.padding)
     return AveragePool(window, stated if counts_padding else ((0, 0),) * window.rank, divisor)
 
@@ -80,11 +80,11 @@ def max_pool(
         inside = (places >= 0) & (places < inputs)
         first = np.take_along_axis(places, inside.argmax(1, keepdims=True), 1)
         taps.append(np.where(inside, places, first).clip(0, inputs - 1))
-    return [values, _search(b, x, taps)[1]]
+    return [values, _max_with_indices(b, x, taps)[1]]
 
 
-def _search(b: Builder, x: Value, taps: Sequence[Array]) -> tuple[Value, Value]:
-    """The largest element of each window, and its place in the flattened spatial axes.
+def _max_with_indices(b: Builder, x: Value, taps: Sequence[Array]) -> tuple[Value, Value]:
+    """Returns the largest element of each window, and its place in the flattened spatial axes.
 
     `taps` holds the `[outputs, taps]` places along each axis. A repeated place does no harm.
     """
@@ -106,7 +106,7 @@ def adaptive_spans(inputs: int, outputs: int) -> list[range]:
 
 
 def _even_window(before: Shape, after: Shape) -> Window | None:
-    """The plain window that an adaptive pool amounts to, if there is one."""
+    """Returns the plain window that an adaptive pool amounts to, or None if there is none."""
     sizes, strides = [], []
     for spans in map(adaptive_spans, before, after):
         stride = spans[1].start if len(spans) > 1 else len(spans[0])
@@ -140,6 +140,6 @@ def adaptive_max_pool(b: Site, x: Value, _size: Setting) -> list[Value]:
     for spans in map(adaptive_spans, before, after):
         steps = np.arange(max(map(len, spans)))
         taps.append(np.array([np.minimum(span.start + steps, span[-1]) for span in spans]))
-    values, indices = _search(b, x, taps)
+    values, indices = _max_with_indices(b, x, taps)
     window = _even_window(before, after)
     return [_pooled(b, MaxPool(window), x) if window else values, indices]

@@ -1,4 +1,8 @@
-"""LSTM, GRU and plain recurrent layers. The input's share of the gates is one `Linear`."""
+"""Imports LSTM, GRU and plain recurrent layers.
+
+The input's share of the gates is one `Linear` over the whole sequence, and the rest is a
+`Recurrent` node for each layer and direction.
+"""
 
 from collections.abc import Sequence
 
@@ -14,7 +18,7 @@ from tinsmith.ops.recurrent import Cell, Recurrent
 
 
 @aten("lstm.input gru.input rnn_tanh.input rnn_relu.input")
-def stacked(
+def recurrent_layers(
     b: Site,
     x: Value,
     first: Value | Sequence[Value],

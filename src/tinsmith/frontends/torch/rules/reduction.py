@@ -1,4 +1,4 @@
-"""Reductions, scans and sorting. No axes, or an empty list of them, means every axis."""
+"""Imports reductions, running sums and sorting. No axes, or an empty list, means every axis."""
 
 import math
 from collections.abc import Sequence
@@ -44,7 +44,7 @@ def reduce(b: Site, x: Value, dims: Dims = None, _keepdim: bool = False) -> Valu
 
 @aten("any all")
 def any_or_all(b: Site, x: Value, dims: Dims = None, _keepdim: bool = False) -> Value:
-    """Unlike the other reductions, these reduce nothing for an empty list of axes."""
+    """Imports `any` and `all`, which unlike the others reduce nothing for an empty list of axes."""
     x = c.cast(b, x, DType.BOOL)
     reduction = Reduction.SUM if b.operator == "any" else Reduction.PROD
     return x if isinstance(dims, Sequence) and not dims else _reduced(b, reduction, x, dims)
@@ -62,7 +62,7 @@ def extreme(b: Site, x: Value, dim: int, keepdim: bool) -> list[Value]:
 
 
 def moments(b: Builder, x: Value, axes: Sequence[int], correction: float) -> tuple[Value, Value]:
-    """The variance and the mean, in two passes, so that a large mean costs no precision."""
+    """Returns the variance and the mean, in two passes, so that a large mean costs no precision."""
     count = math.prod(x.shape[axis] for axis in axes)
     mean = c.reduce(b, Reduction.MEAN, x, axes)
     deviation = c.sub(b, x, mean)
@@ -74,7 +74,7 @@ def moments(b: Builder, x: Value, axes: Sequence[int], correction: float) -> tup
 
 
 @aten("var.correction std.correction var_mean.correction std_mean.correction")
-def spread(
+def variance_or_deviation(
     b: Site, x: Value, dims: Dims, *, correction: float | None = None, keepdim: bool = False
 ) -> list[Value]:
     if not x.type.size:

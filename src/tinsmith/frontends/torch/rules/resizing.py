@@ -1,4 +1,7 @@
-"""Interpolation to another size. A scale factor that the user gave counts, not the sizes' ratio."""
+"""Imports interpolation and grid sampling.
+
+Where the user gave a scale factor, that places the samples, and not the ratio of the sizes.
+"""
 
 import functools
 import math
@@ -19,7 +22,7 @@ Scales = float | Sequence[float] | None
 
 
 def _steps(b: Site, x: Value, scales: Sequence[Scales], corners: bool = False) -> list[float]:
-    """How far apart the samples of each axis lie. Scales come in one list, or one by one."""
+    """Returns how far apart the samples of each axis lie. Scales come in a list, or one by one."""
     listed = scales[0] if isinstance(scales[0], Sequence) else scales
     steps = []
     for axis, (inputs, outputs) in enumerate(zip(x.shape[2:], b.result.shape[2:], strict=True)):
@@ -43,7 +46,7 @@ def _resized(
 @aten("_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d")
 def nearest(b: Site, x: Value, _size: object, *scales: Scales) -> Value:
     steps, exact = _steps(b, x, scales), "exact" in b.operator
-    if not exact and _has_shortcuts(b, x):
+    if not exact and _ignores_scale_factor(b, x):
         axes = zip(steps, x.shape[2:], b.result.shape[2:], strict=True)
         steps = [
             {inputs: 1.0, 2 * inputs: 0.5}.get(outputs, step) for step, inputs, outputs in axes
@@ -51,8 +54,8 @@ def nearest(b: Site, x: Value, _size: object, *scales: Scales) -> Value:
     return _resized(b, x, Interpolation.NEAREST, steps, exact)
 
 
-def _has_shortcuts(b: Site, x: Value) -> bool:
-    """Whether PyTorch picks its kernel that ignores the scale of a kept or doubled extent."""
+def _ignores_scale_factor(b: Site, x: Value) -> bool:
+    """Returns whether PyTorch's kernel ignores the scale factor of a kept or doubled extent."""
     small = x.rank == 4 and sum(b.result.shape[2:]) <= 128
     return small or (is_channels_last(b.first_example) and x.shape[1] > 3)
 
@@ -101,17 +104,17 @@ def _triangle(distance: Array) -> Array:
     return np.asarray(np.maximum(1 - distance, 0))
 
 
-def _keys(distance: Array) -> Array:
-    """The cubic with a = -0.5, as in Pillow."""
+def _keys_cubic(distance: Array) -> Array:
+    """Returns Keys' cubic filter with a = -0.5, which is the one that Pillow uses."""
     near = np.polyval([1.5, -2.5, 0, 1], distance)
     return np.where(distance < 1, near, np.polyval([-0.5, 2.5, -4, 2], np.minimum(distance, 2)))
 
 
 @aten("_upsample_bilinear2d_aa _upsample_bicubic2d_aa")
 def antialiased(b: Site, x: Value, _size: object, corners: bool, *scales: Scales) -> Value:
-    """The filter widens with the step, and is renormalized where an edge cuts it."""
+    """Imports a resize whose filter widens with the step, and is renormalized at the edges."""
     x = _floats(b, x)
-    profile, radius = (_keys, 2) if "cubic" in b.operator else (_triangle, 1)
+    profile, radius = (_keys_cubic, 2) if "cubic" in b.operator else (_triangle, 1)
     for axis, step in enumerate(_steps(b, x, scales, corners), 2):
         if b.result.shape[axis] == x.shape[axis]:
             continue

@@ -1,4 +1,4 @@
-"""Scatters, with and without a reduction."""
+"""Imports scatters, with and without a reduction."""
 
 import math
 
@@ -31,7 +31,7 @@ def _combination(name: str | None, dtype: DType) -> Combine:
 
 
 def _scattered(b: Builder, op: Scatter, x: Value, indices: Value, values: Value) -> Value:
-    """The indices may be shorter than `x` on any axis. What they do not reach stays."""
+    """Scatters with indices that may be shorter than `x`. What they do not reach is unchanged."""
     for axis, extent in enumerate(indices.shape):
         if axis != op.axis and extent < x.shape[axis]:
             reached = _scattered(b, op, c.narrow(b, x, axis, 0, extent), indices, values)
@@ -56,7 +56,7 @@ def scatter(
 
 @aten("one_hot")
 def one_hot(b: Site, classes: Value, _count: int) -> Value:
-    """PyTorch's decomposition would give zeros for a class that is out of range."""
+    """Imports `one_hot` whole, since its decomposition gives zeros for a class out of range."""
     upright = c.reshape(b, classes, (*classes.shape, 1))
     return scatter(b, b.full(b.result.shape, 0), -1, upright, 1)
 

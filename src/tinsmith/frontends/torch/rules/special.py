@@ -1,4 +1,4 @@
-"""Elementwise functions that Core ATen lacks, written with those that it has."""
+"""Imports elementwise functions that the IR lacks, by writing them with those that it has."""
 
 import math
 
@@ -16,8 +16,8 @@ def exp2(b: Site, x: Value) -> Value:
 
 
 @aten("fmax fmin")
-def extreme_number(b: Site, x: Value, y: Value) -> Value:
-    """NaN only where both are."""
+def fmax_or_fmin(b: Site, x: Value, y: Value) -> Value:
+    """Imports `fmax` and `fmin`, which give NaN only where both operands are NaN."""
     x, y = b.typed(x), b.typed(y)
     extreme = combine(b, BinaryFunction(b.operator.removeprefix("f")), x, y)
     return c.select(b, isnan(b, x), y, c.select(b, isnan(b, y), x, extreme))
@@ -25,7 +25,7 @@ def extreme_number(b: Site, x: Value, y: Value) -> Value:
 
 @aten("signbit")
 def signbit(b: Site, x: Value) -> Value:
-    """The reciprocal tells the two zeros apart. NaN counts as positive."""
+    """Imports `signbit`. The reciprocal tells the two zeros apart, and NaN counts as positive."""
     negative = c.compare(b, Comparison.LESS, x, 0)
     if not x.dtype.is_float:
         return negative
@@ -42,7 +42,7 @@ def copysign(b: Site, x: Value, sign: Operand) -> Value:
 
 @aten("hypot")
 def hypot(b: Site, x: Value, y: Value) -> Value:
-    """Scaled by the longer side, so that no square overflows."""
+    """Imports `hypot`, scaled by the longer side so that no square overflows."""
     sides = [c.unary(b, UnaryFunction.ABS, b.wide(side)) for side in (x, y)]
     long, short = (c.binary(b, pick, *sides) for pick in (BinaryFunction.MAX, BinaryFunction.MIN))
     ratio = c.select(b, c.compare(b, Comparison.EQUAL, short, long), 1, c.div(b, short, long))

@@ -1,4 +1,4 @@
-"""Views that only strides can describe. Each becomes a table of the elements that it shows."""
+"""Imports views that only strides can describe. Each becomes a look-up at constant indices."""
 
 from collections.abc import Sequence
 
@@ -50,8 +50,8 @@ def unfold(b: Site, x: Value, dim: int, size: int, step: int) -> Value:
     return c.move_axis(b, b.add(Take(axis), x, constant(places, DType.INT32)), axis + 1, -1)
 
 
-def _shown(b: Site, shape: Setting, strides: Setting, offset: int | None) -> Array:
-    """Which element of the first operand each element of a view of its storage is."""
+def _source_indices(b: Site, shape: Setting, strides: Setting, offset: int | None) -> Array:
+    """Returns, for each element of a strided view, its flat index in the first operand."""
     example = b.first_example
 
     def addresses(extents: Setting, steps: Setting, start: int) -> Array:
@@ -72,7 +72,7 @@ def _shown(b: Site, shape: Setting, strides: Setting, offset: int | None) -> Arr
 
 @aten("as_strided as_strided_copy")
 def as_strided(b: Site, x: Value, shape: Setting, strides: Setting, offset: int | None) -> Value:
-    places = _shown(b, shape, strides, offset)
+    places = _source_indices(b, shape, strides, offset)
     if np.array_equal(places.ravel(), np.arange(x.type.size)):
         return x
     return b.add(Take(0), _flat(b, x), constant(places, DType.INT32))
@@ -82,7 +82,7 @@ def as_strided(b: Site, x: Value, shape: Setting, strides: Setting, offset: int 
 def as_strided_scatter(
     b: Site, x: Value, values: Value, shape: Setting, strides: Setting, offset: int | None
 ) -> Value:
-    return _written(b, x, _shown(b, shape, strides, offset), values)
+    return _written(b, x, _source_indices(b, shape, strides, offset), values)
 
 
 @aten("resize resize_as")
