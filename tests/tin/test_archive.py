@@ -22,7 +22,8 @@ from tinsmith.program.program import model_of
 from tinsmith.targets.cpu import PORTABLE
 from tinsmith.tin import archive
 from tinsmith.tin.codec import decode, encode
-from tinsmith.tin.graph_format import operators
+from tinsmith.tin.migrations import VERSION
+from tinsmith.tin.names import OPERATORS
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -74,9 +75,9 @@ def through_json(value):
     return decode(json.loads(text), type(value), "it")
 
 
-@pytest.mark.parametrize("name", operators())
+@pytest.mark.parametrize("name", OPERATORS)
 def test_every_operator_can_be_saved(name):
-    op = made_up(operators()[name])
+    op = made_up(OPERATORS[name].python_class)
     assert through_json(op) == op
 
 
@@ -92,7 +93,7 @@ def graph_of(document):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d, m: d.update(version=2, more=1), "newer Tinsmith"),
+        (lambda d, m: d.update(version=VERSION + 1, more=1), "newer Tinsmith"),
         (lambda d, m: d.update(version=True), "no format version"),
         (lambda d, m: d.update(entry_points=[]), "no entry point"),
         (lambda d, m: m.pop("tensors.safetensors"), "no tensors.safetensors"),
@@ -148,7 +149,7 @@ def places(node):
 def mutate(document, source):
     holder, key = source.choice(list(places(document)))
     numbers = (0, -1, 1, 2, 7, 63, 1 << 31, 1 << 62, 1 << 70, 0.5, math.nan)
-    others = (None, True, "", "x;", [], {}, [[1]], *operators())
+    others = (None, True, "", "x;", [], {}, [[1]], *OPERATORS)
     if source.random() < 0.1:
         del holder[key]
     else:
@@ -170,7 +171,7 @@ def test_a_mutated_manifest_is_refused_or_is_a_sound_model(original, tmp_path):
 
 
 @pytest.mark.parametrize("precision", ["float32", "int8"])
-def test_a_file_of_version_1_still_opens(precision):
+def test_an_early_file_of_version_1_still_opens(precision):
     with np.load(FIXTURES / "version1.npz") as recorded:
         x, expected = recorded["x"], recorded[precision]
     actual = tinsmith.load(FIXTURES / f"version1-{precision}.tin")(x)

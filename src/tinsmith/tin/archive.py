@@ -1,15 +1,14 @@
-"""The `.tin` file: a zip of `model.json` and `tensors.safetensors`. It holds no code.
+"""Reads and writes `.tin` files, which are zips of `model.json` and `tensors.safetensors`.
 
-The JSON has a version and a list of named entry points, which share the tensors.
+A file holds data and no code. Its JSON has a version and a list of named entry points, which share
+the tensors. Reading trusts nothing in it, since what it holds ends up in generated C.
 """
 
 import json
 import zipfile
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import safetensors
 import safetensors.numpy
@@ -21,10 +20,11 @@ from tinsmith.ir.runs import is_real
 from tinsmith.ir.signature import Signature
 from tinsmith.ir.structure import Group, Port, Tree
 from tinsmith.tin.codec import DecodeError, decode, encode
-from tinsmith.tin.graph_format import GraphRecord, Tensors, from_record, to_record
-from tinsmith.tin.model import Accuracy, Fingerprint, Model, Recipe, naming_fault
+from tinsmith.tin.graph_format import Tensors, from_record, to_record
+from tinsmith.tin.migrations import VERSION, migrated
+from tinsmith.tin.model import Model, Recipe, naming_fault
+from tinsmith.tin.records import EntryPointRecord, Manifest
 
-VERSION = 1
 LARGEST_MANIFEST_BYTES = 64 << 20
 LARGEST_TENSORS_BYTES = 8 << 30
 
@@ -45,25 +45,8 @@ _DAMAGE = (
 )
 
 
-@dataclass(frozen=True)
-class EntryPoint:
-    name: str
-    signature: Signature
-    graph: GraphRecord
-    example: tuple[str, ...]
-    accuracy: Accuracy
-    fingerprints: tuple[Fingerprint, ...]
-
-
-@dataclass(frozen=True)
-class Manifest:
-    version: int
-    recipe: Recipe
-    entry_points: tuple[EntryPoint, ...]
-
-
 def write(path: files.PathLike, models: Sequence[Model]) -> None:
-    """Takes a program's entry points. The same ones give the same bytes."""
+    """Saves a program's entry points atomically. The same program always gives the same bytes."""
     tensors = Tensors()
     entry_points = tuple(_entry_point(model, tensors) for model in models)
     manifest = encode(Manifest(VERSION, models[0].recipe, entry_points), Manifest)
@@ -73,13 +56,13 @@ def write(path: files.PathLike, models: Sequence[Model]) -> None:
         archive.writestr(zipfile.ZipInfo(_TENSORS), safetensors.numpy.save(tensors.arrays))
 
 
-def _entry_point(model: Model, tensors: Tensors) -> EntryPoint:
+def _entry_point(model: Model, tensors: Tensors) -> EntryPointRecord:
     try:
         graph = to_record(model.graph, tensors)
     except InvalidGraphError as error:
         raise UnsupportedError(f"This model is beyond the limits of a .tin: {error}") from None
     example = tuple(map(tensors.add, model.example))
-    return EntryPoint(
+    return EntryPointRecord(
         model.name, model.signature, graph, example, model.accuracy, model.fingerprints
     )
 
@@ -90,8 +73,7 @@ def read(path: files.PathLike) -> list[Model]:
     try:
         with zipfile.ZipFile(path) as archive:
             document = json.loads(_member(archive, formats.TIN_MANIFEST, LARGEST_MANIFEST_BYTES))
-            _require_version(path, document)
-            manifest = decode(document, Manifest, "model")
+            manifest = decode(migrated(document, str(path)), Manifest, "model")
             # Weights hardly compress, so this refuses a zip bomb before it is unpacked.
             room = max(LARGEST_MANIFEST_BYTES, _MOST_INFLATION * Path(path).stat().st_size)
             content = _member(archive, _TENSORS, min(room, LARGEST_TENSORS_BYTES))
@@ -111,17 +93,6 @@ def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
         return member.read(info.file_size + 1)
 
 
-def _require_version(path: files.PathLike, document: Any) -> None:
-    version = document.get("version") if isinstance(document, dict) else None
-    if type(version) is not int or version < 1:
-        raise DecodeError("it has no format version")
-    if version > VERSION:
-        raise InputError(
-            f"{path} comes from a newer Tinsmith: its format version is {version}, and this one"
-            f" reads up to {VERSION}.\n  Upgrade Tinsmith, or compile the model again."
-        )
-
-
 def _models(manifest: Manifest, tensors: Tensors) -> list[Model]:
     require(manifest.entry_points, "it has no entry point")
     require((manifest.recipe.max_ram_bytes or 0) >= 0, "the RAM budget is negative")
@@ -133,7 +104,7 @@ def _models(manifest: Manifest, tensors: Tensors) -> list[Model]:
     return models
 
 
-def _model(entry: EntryPoint, recipe: Recipe, tensors: Tensors) -> Model:
+def _model(entry: EntryPointRecord, recipe: Recipe, tensors: Tensors) -> Model:
     graph = from_record(entry.graph, tensors)
     example = tuple(tensors[name] for name in entry.example)
     _check_signature(entry.signature, graph, example)

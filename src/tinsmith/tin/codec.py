@@ -1,26 +1,25 @@
 """Turns frozen dataclasses into JSON values and back, led by their type annotations.
 
-Decoding trusts nothing: a value that does not fit its annotation is refused, with its place.
-A field that has a default may be missing, so classes can grow without breaking old files.
+The keys come from `names.py`, never from Python's own names. Decoding trusts nothing: a value that
+does not fit its annotation is refused, with its place. A field that has a default may be missing,
+so records can grow without breaking old files.
 """
 
 import dataclasses
-import functools
 import math
 import types
 import typing
 from collections.abc import Mapping, Sequence
 from enum import Enum
-from typing import Any, NewType, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tinsmith.errors import Error, UnsupportedError
+from tinsmith.tin.names import stored_form
+from tinsmith.tin.records import Json
 
 T = TypeVar("T")
-
-Json = NewType("Json", object)
-"""A field that holds JSON whose form depends on another field."""
 
 LONGEST_TEXT = 1 << 16
 
@@ -33,22 +32,22 @@ _SCALARS: Mapping[type, tuple[type, ...]] = {
 
 
 class DecodeError(Error):
-    """JSON that does not fit the type that it stands for."""
+    """Raised for JSON that does not fit the type that it stands for."""
 
 
 def encode(value: Any, kind: Any) -> Any:
-    """JSON for a value of the annotated type `kind`."""
+    """Returns the JSON for a value of the annotated type `kind`."""
     if kind is Json or value is None:
         return value
-    if options := _options(kind):
+    if options := union_members(kind):
         chosen = next((option for option in options if _holds(option, value)), options[0])
         encoded = encode(value, chosen)
-        return {chosen.__name__: encoded} if _is_tagged(chosen, options) else encoded
+        return {stored_form(chosen).name: encoded} if is_tagged(chosen, options) else encoded
     if typing.get_origin(kind) is tuple:
         return [encode(*pair) for pair in zip(value, _item_kinds(kind, len(value)), strict=True)]
     if dataclasses.is_dataclass(kind):
-        hints = _fields(typing.cast("type", kind))
-        return {name: encode(getattr(value, name), hint) for name, hint in hints.items()}
+        fields = stored_form(kind).fields.items()
+        return {key: encode(getattr(value, field.attribute), field.kind) for key, field in fields}
     if isinstance(value, Enum):
         return value.value
     if kind not in _SCALARS:
@@ -59,7 +58,7 @@ def encode(value: Any, kind: Any) -> Any:
 
 
 def decode(data: Any, kind: type[T], place: str) -> T:
-    """The value of type `kind` that JSON stands for. `place` names it in errors."""
+    """Returns the value of type `kind` that JSON stands for. `place` names it in errors."""
     return typing.cast("T", _decode(data, kind, place))
 
 
@@ -68,7 +67,7 @@ def _decode(data: Any, kind: Any, place: str) -> Any:
         return data
     if kind in _SCALARS or kind is types.NoneType:
         return _decode_scalar(data, kind, place)
-    if options := _options(kind):
+    if options := union_members(kind):
         return _decode_union(data, options, place)
     if typing.get_origin(kind) is tuple:
         kinds = _item_kinds(kind, len(data)) if isinstance(data, list) else None
@@ -103,9 +102,10 @@ def _decode_scalar(data: Any, kind: type, place: str) -> Any:
 def _decode_union(data: Any, options: Sequence[Any], place: str) -> Any:
     failure = DecodeError(f"{place} is of no known kind")
     for option in options:
-        if _is_tagged(option, options):
-            if isinstance(data, dict) and list(data) == [option.__name__]:
-                return _decode(data[option.__name__], option, place)
+        if is_tagged(option, options):
+            tag = stored_form(option).name
+            if isinstance(data, dict) and list(data) == [tag]:
+                return _decode(data[tag], option, place)
             continue
         try:
             return _decode(data, option, place)
@@ -117,24 +117,20 @@ def _decode_union(data: Any, options: Sequence[Any], place: str) -> Any:
 def _decode_record(data: Any, kind: Any, place: str) -> Any:
     if not isinstance(data, dict):
         raise DecodeError(f"{place} is not an object")
-    hints = _fields(kind)
-    if unknown := sorted(data.keys() - hints.keys()):
+    fields = stored_form(kind).fields
+    if unknown := sorted(data.keys() - fields.keys()):
         raise DecodeError(f"{place} has the unknown field {unknown[0][:40]!r}")
-    for field in dataclasses.fields(kind):
-        optional = (field.default, field.default_factory) != (dataclasses.MISSING,) * 2
-        if field.name not in data and not optional:
-            raise DecodeError(f"{place} has no {field.name}")
-    return kind(**{key: _decode(item, hints[key], f"{place}.{key}") for key, item in data.items()})
+    attributes = {}
+    for key, field in fields.items():
+        if key in data:
+            attributes[field.attribute] = _decode(data[key], field.kind, f"{place}.{key}")
+        elif field.is_required:
+            raise DecodeError(f"{place} has no {key}")
+    return kind(**attributes)
 
 
-@functools.cache
-def _fields(kind: Any) -> Mapping[str, Any]:
-    hints = typing.get_type_hints(kind)
-    return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
-
-
-def _options(kind: Any) -> Sequence[Any]:
-    """The members of a union, narrowest scalar first, so that True stays True and 1 stays 1."""
+def union_members(kind: Any) -> Sequence[Any]:
+    """Returns the members of a union, narrowest first, so that True stays True and 1 stays 1."""
     if typing.get_origin(kind) not in (typing.Union, types.UnionType):
         return ()
     return sorted(typing.get_args(kind), key=lambda option: (option is not bool, option is not int))
@@ -144,8 +140,8 @@ def _holds(kind: Any, value: Any) -> bool:
     return isinstance(value, _SCALARS.get(kind) or typing.get_origin(kind) or kind)
 
 
-def _is_tagged(kind: Any, options: Sequence[Any]) -> bool:
-    """A dataclass is named where a union has several."""
+def is_tagged(kind: Any, options: Sequence[Any]) -> bool:
+    """Tells whether a member of a union is stored under its name, as one of several records is."""
     return dataclasses.is_dataclass(kind) and sum(map(dataclasses.is_dataclass, options)) > 1
 
 

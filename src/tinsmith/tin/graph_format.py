@@ -1,22 +1,15 @@
-"""A graph as records and named tensors.
+"""Turns a graph into records and named tensors, and back.
 
 Values are numbered in this order: inputs, states, constants, then each node's results. The types
 of results are not stored: reading runs every operator's type rule again, and then the verifier.
 """
 
-import dataclasses
-import functools
-import importlib
-import inspect
 import math
-import pkgutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
-from tinsmith import ops
 from tinsmith.errors import UnsupportedError
 from tinsmith.ir import (
     Array,
@@ -25,7 +18,6 @@ from tinsmith.ir import (
     Node,
     Op,
     Origin,
-    Quantization,
     State,
     TensorType,
     Value,
@@ -34,9 +26,10 @@ from tinsmith.ir import (
     verify,
 )
 from tinsmith.ops.custom import Custom
-from tinsmith.ops.nested import Nested
 from tinsmith.ops.window import Window
-from tinsmith.tin.codec import Json, decode, encode
+from tinsmith.tin.codec import decode, encode
+from tinsmith.tin.names import OPERATORS, stored_form
+from tinsmith.tin.records import ConstantRecord, GraphRecord, NodeRecord, StateRecord
 
 T = TypeVar("T")
 
@@ -46,46 +39,15 @@ LARGEST_TENSOR_BYTES = (1 << 31) - 1
 LARGEST_WINDOW_SETTING = 1 << 20
 
 
-@dataclass(frozen=True)
-class ConstantRecord:
-    tensor: str
-    quantization: Quantization | None = None
-
-
-@dataclass(frozen=True)
-class StateRecord:
-    name: str
-    initial: ConstantRecord
-    update: int
-
-
-@dataclass(frozen=True)
-class NodeRecord:
-    op: str
-    attributes: Json
-    inputs: tuple[int, ...]
-    origin: int
-
-
-@dataclass(frozen=True)
-class GraphRecord:
-    inputs: tuple[TensorType, ...]
-    states: tuple[StateRecord, ...]
-    constants: tuple[ConstantRecord, ...]
-    origins: tuple[Origin, ...]
-    nodes: tuple[NodeRecord, ...]
-    outputs: tuple[int, ...]
-
-
 class Tensors:
-    """The arrays of a file, by name. All of its graphs share them."""
+    """Holds the arrays of a file by name. All of its graphs share them."""
 
     def __init__(self, arrays: Mapping[str, Array] | None = None) -> None:
         self.arrays = dict(arrays or {})
         self._added: dict[int, tuple[str, Array]] = {}
 
     def add(self, array: Array) -> str:
-        """An array that several entry points hold is stored once."""
+        """Returns the array's name. An array that several entry points hold is stored once."""
         if id(array) not in self._added:
             name = str(len(self.arrays))
             self.arrays[name] = np.asarray(array, order="C")
@@ -100,20 +62,8 @@ class Tensors:
         return array
 
 
-@functools.cache
-def operators() -> Mapping[str, type[Op]]:
-    """Every operator that a file may hold, by name."""
-    found: dict[str, type[Op]] = {}
-    for module in pkgutil.walk_packages(ops.__path__, f"{ops.__name__}."):
-        for name, kind in inspect.getmembers(importlib.import_module(module.name), inspect.isclass):
-            concrete = dataclasses.is_dataclass(kind) and not name.startswith("_")
-            if concrete and issubclass(kind, Op) and not issubclass(kind, Nested | Custom):
-                unique = found.setdefault(kind.__name__, kind) is kind
-                assert unique, f"two operators are named {kind.__name__}"
-    return found
-
-
 def to_record(graph: Graph, tensors: Tensors) -> GraphRecord:
+    """Describes the graph, and adds its constants and first states to `tensors`."""
     computed = (value for node in graph.nodes for value in node.outputs)
     number = {value: i for i, value in enumerate((*graph.sources, *graph.constants, *computed))}
     origins = {origin: i for i, origin in enumerate(dict.fromkeys(n.origin for n in graph.nodes))}
@@ -133,7 +83,7 @@ def to_record(graph: Graph, tensors: Tensors) -> GraphRecord:
             _check_limits(value.type)
         attributes = encode(node.op, type(node.op))
         inputs = tuple(number[value] for value in node.inputs)
-        return NodeRecord(node.op.name, attributes, inputs, origins[node.origin])
+        return NodeRecord(stored_form(type(node.op)).name, attributes, inputs, origins[node.origin])
 
     return GraphRecord(
         tuple(value.type for value in graph.inputs),
@@ -178,12 +128,11 @@ def from_record(record: GraphRecord, tensors: Tensors) -> Graph:
 def _node(
     record: NodeRecord, values: Sequence[Value], origins: Sequence[Origin], place: str
 ) -> Node[Op]:
-    kind = operators().get(record.op)
-    if kind is None:
+    if record.op not in OPERATORS:
         raise InvalidGraphError(
             f"{place} is a {record.op[:40]!r}, which this version does not know"
         )
-    op = decode(record.attributes, kind, place)
+    op: Op = decode(record.attributes, OPERATORS[record.op].python_class, place)
     try:
         for attribute in vars(op).values():
             if isinstance(attribute, Window):
@@ -194,8 +143,6 @@ def _node(
     # A type rule may assume its arity, and so fail in Python's own ways on a made-up node.
     except (InvalidGraphError, ArithmeticError, LookupError, TypeError, ValueError) as error:
         raise InvalidGraphError(f"{place} ({op.name}): {error}") from None
-    except NotImplementedError:
-        raise InvalidGraphError(f"{place}: {op.name} is abstract") from None
     return node
 
 

@@ -1,4 +1,7 @@
-"""A compiled model before any target's lowering: what a `.tin` file holds."""
+"""A compiled model as a `.tin` file holds it: quantized, but not yet lowered for any target.
+
+It comes with the recipe that the user asked for, and the accuracy that was measured.
+"""
 
 import math
 import re
@@ -41,7 +44,7 @@ class Recipe:
         cpu_modules: Iterable[str],
         target_options: Mapping[str, str] | None,
     ) -> "Recipe":
-        """From the user's arguments. Raises `InputError` for one that makes no sense."""
+        """Builds a recipe from the user's arguments, or raises `InputError` for a bad one."""
         targets.find(target)
         known = [choice.value for choice in Precision]
         if precision not in known:
@@ -69,7 +72,7 @@ class Recipe:
         )
 
     def moved_to(self, target: str | None) -> "Recipe":
-        """A RAM budget and an accelerator's options hold only for the target that they were for."""
+        """Returns the recipe for another target, without budgets and options for the old one."""
         if target is None or target == self.target:
             return self
         return Recipe(target, self.precision, self.min_sqnr_db)
@@ -104,12 +107,12 @@ class Model:
     recipe: Recipe
     accuracy: Accuracy
     fingerprints: tuple[Fingerprint, ...]
-    """Of the float graph."""
+    """These are taken of the float graph, before quantization replaces its weights."""
     name: str = FORWARD
 
 
 def naming_fault(names: Sequence[str]) -> str | None:
-    """Why entry points cannot have these names, which go into C identifiers and macros."""
+    """Returns why entry points cannot have these names, which go into C, or else None."""
     for name in names:
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
             return (
@@ -132,7 +135,7 @@ def positive(name: str, number: int) -> int:
 
 
 def detached(graph: Graph) -> Graph:
-    """The graph with its own copy of each borrowed weight, so that training cannot change it."""
+    """Copies each weight that is borrowed from a module, so that training cannot change it."""
     new = {
         value: Value(value.type, value.data.copy())
         for value in graph.constants
