@@ -1,6 +1,5 @@
 """Small models, and planted faults, for tests of the whole pipeline."""
 
-import dataclasses
 import functools
 from collections import OrderedDict
 
@@ -9,7 +8,7 @@ from torch import nn
 
 import tinsmith
 from tinsmith.backends import c
-from tinsmith.ir import Builder
+from tinsmith.ir import rebuilt
 
 
 def classifier():
@@ -66,14 +65,7 @@ class Accumulator(nn.Module):
 
 def spoiled(graph, spoil):
     """The graph with each node replaced by `spoil(builder, node, inputs)`, unless that is None."""
-    b, new = Builder(), {}
-    for node in graph.nodes:
-        b.origin = node.origin
-        inputs = [new.get(value, value) for value in node.inputs]
-        results = spoil(b, node, inputs) or b.add_multiple(node.op, *inputs)
-        new.update(zip(node.outputs, results, strict=True))
-    states = [dataclasses.replace(s, update=new.get(s.update, s.update)) for s in graph.states]
-    return b.finish(graph.inputs, [new.get(value, value) for value in graph.outputs], states)
+    return rebuilt(graph, spoil)[0]
 
 
 def spoil_the_c_back_end(monkeypatch, spoil):

@@ -1,6 +1,6 @@
 """The intermediate representation: immutable SSA graphs over tensors of static shape."""
 
-from tinsmith.ir.builder import Builder, subgraph
+from tinsmith.ir.builder import Builder, rebuilt, subgraph
 from tinsmith.ir.composite import Composite
 from tinsmith.ir.graph import Graph, Node, Op, Origin, State, Value, constant
 from tinsmith.ir.interpreter import Interpreter, evaluate
@@ -31,6 +31,7 @@ __all__ = [
     "Value",
     "constant",
     "evaluate",
+    "rebuilt",
     "require",
     "rewrite",
     "rule",

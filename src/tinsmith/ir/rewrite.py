@@ -1,4 +1,8 @@
-"""The one driver that runs rewrite rules to a fixed point."""
+"""Runs rewrite rules over a graph until none of them fires.
+
+A rule looks at one node, and may build other nodes that compute the same values. Every pass that
+simplifies or lowers a graph is a list of such rules, and this is the one driver for all of them.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -17,7 +21,7 @@ _MOST_SWEEPS = 64
 
 @dataclass(frozen=True)
 class Rule:
-    """Gives values of the same types to stand for a node's results, or None to leave it."""
+    """A function on nodes of some kinds. It returns values for the node's results, or None."""
 
     kinds: tuple[type[Op], ...]
     apply: RuleFunction
@@ -41,7 +45,7 @@ class Rewriter(Builder):
         self._uses: Counter[Value] = Counter()
 
     def has_one_use(self, value: Value) -> bool:
-        """Whether only the node at hand reads this value. In doubt no: the next sweep knows."""
+        """Tells whether only the node at hand reads this value. If unsure, it says no for now."""
         return self._uses[value] == 1
 
     def append(self, node: Node[Op]) -> tuple[Value, ...]:
@@ -58,18 +62,21 @@ class Rewriter(Builder):
         return super().append(node)
 
     def sweep(self, graph: Graph) -> Graph:
+        """Offers each node of the graph to the rules once. A node that nothing touches is kept."""
         uses = Counter(value for node in graph.nodes for value in node.inputs)
         uses.update(graph.results)
         self._uses.update(uses)
-        new: dict[Value, Value] = {}
-        for node in graph.nodes:
-            current = node
-            if any(value in new for value in node.inputs):
-                current = Node(node.op, [new.get(v, v) for v in node.inputs], node.origin)
-            for old, value in zip(node.outputs, self.append(current), strict=True):
+
+        def offer(_: Builder, node: Node[Op], operands: list[Value]) -> tuple[Value, ...]:
+            is_same = tuple(operands) == node.inputs
+            results = self.append(node if is_same else Node(node.op, operands, node.origin))
+            for old, value in zip(node.outputs, results, strict=True):
                 if value is not old:
-                    new[old] = value
                     self._uses[value] += uses[old]
+            return results
+
+        new: dict[Value, Value] = {}
+        self.copy(graph.nodes, new, offer)
         return self.finish_like(graph, new)
 
 

@@ -4,6 +4,7 @@ On float16 they compute in float32, and round once.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tinsmith.ir import Builder, Composite, DType, Value, require
@@ -118,19 +119,37 @@ class Attention(Composite):
         require(q.rank == k.rank == v.rank == 4, "attention takes tensors of rank 4")
         require(k.shape[:3] == v.shape[:3] and k.shape[0] == q.shape[0], "keys do not fit")
         require(k.shape[1] >= 1 and q.shape[1] % k.shape[1] == 0, "the heads do not group")
-        dtype = q.dtype
-        q, k, v, *masks = _widened(b, q, k, v, *([mask] if mask else []))
-        batch, heads, queries, depth = q.shape
-        shared, keys = k.shape[1:3]
-        stacked = (batch, shared, heads // shared * queries)
-        scores = b.add(MatMul(), c.reshape(b, q, (*stacked, depth)), c.move_axis(b, k, 2, 3))
-        scores = c.mul(b, c.reshape(b, scores, (batch, heads, queries, keys)), self.scale)
-        if masks:
-            require(masks[0].rank == 4, "the mask has rank 4")
-            scores = c.add(b, scores, masks[0])
-        weights = b.add(Softmax(3), scores)
-        if masks:
+        require(mask is None or mask.rank == 4, "the mask has rank 4")
+
+        def masked_queries(scores: Value) -> Value:
             best = c.reduce(b, Reduction.MAX, scores, [3])
-            weights = c.select(b, c.compare(b, Comparison.EQUAL, best, -math.inf), 0.0, weights)
+            return c.compare(b, Comparison.EQUAL, best, -math.inf)
+
+        operands = _widened(b, q, k, v, *([mask] if mask else []))
+        return c.cast(b, self.as_products(b, operands, masked_queries), q.dtype)
+
+    def as_products(
+        self,
+        b: Builder,
+        operands: Sequence[Value],
+        masked_queries: Callable[[Value], Value | None],
+        scales_first: bool = False,
+    ) -> Value:
+        """Adds the two matrix products and the softmax between them, in the operands' own dtype.
+
+        If there is a mask, `masked_queries` takes the scores, and returns which queries see no key,
+        or None if all see one. `scales_first` scales `q`, so that narrow scores cannot overflow.
+        """
+        q, k, v, *masks = operands
+        (batch, heads, queries, depth), (shared, keys) = q.shape, k.shape[1:3]
+        stacked = (batch, shared, heads // shared * queries)
+        rows = c.reshape(b, c.mul(b, q, self.scale) if scales_first else q, (*stacked, depth))
+        scores = b.add(MatMul(), rows, c.move_axis(b, k, 2, 3))
+        scores = c.reshape(b, scores, (batch, heads, queries, keys))
+        scores = scores if scales_first else c.mul(b, scores, self.scale)
+        scores = c.add(b, scores, masks[0]) if masks else scores
+        weights = b.add(Softmax(3), scores)
+        if masks and (masked := masked_queries(scores)):
+            weights = c.select(b, masked, 0.0, weights)
         mixed = b.add(MatMul(), c.reshape(b, weights, (*stacked, keys)), v)
-        return c.cast(b, c.reshape(b, mixed, (batch, heads, queries, v.shape[3])), dtype)
+        return c.reshape(b, mixed, (batch, heads, queries, v.shape[3]))

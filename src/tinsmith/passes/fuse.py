@@ -1,6 +1,6 @@
 """Groups elementwise operators into one kernel, with the operator whose epilogue they can be."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
 from tinsmith.ir import Builder, Graph, Node, Op, Shape, Value, subgraph, verify
@@ -77,25 +77,26 @@ def fuse(
         elif is_anchor(node) and (group := home(node)) and group.admits(node):
             group.nodes.append(node)
             group.anchors = [node]
-    return _rebuilt(graph, [group for group in dict.fromkeys(groups.values()) if group.nodes[1:]])
+    return _with_fused_nodes(
+        graph, [group for group in dict.fromkeys(groups.values()) if group.nodes[1:]]
+    )
 
 
-def _rebuilt(graph: Graph, groups: list[_Group]) -> Graph:
+def _with_fused_nodes(graph: Graph, groups: list[_Group]) -> Graph:
     by_root = {group.root: group for group in groups}
     inside = {node for group in groups for node in group.nodes}
-    builder = Builder()
-    nodes = [node for node in graph.nodes if node in by_root or node not in inside]
-    new: dict[Value, Value] = {}
-    for node in nodes:
-        op, inputs, builder.origin = node.op, node.inputs, node.origin
-        if node in by_root:
-            members = by_root[node].nodes[::-1]
-            operands, body = subgraph(members, node.outputs)
-            inputs = tuple(operands)
-            anchors = [member for member in members if not isinstance(member.op, Elementwise)]
-            op, builder.origin = Fused(body), (anchors or members)[0].origin
-        outputs = builder.add_multiple(op, *(new.get(value, value) for value in inputs))
-        new.update(zip(node.outputs, outputs, strict=True))
+
+    def grouped(b: Builder, node: Node[Op], operands: list[Value]) -> Sequence[Value] | None:
+        if node not in by_root:
+            return None
+        members = by_root[node].nodes[::-1]
+        taken, body = subgraph(members, node.outputs)
+        anchors = [member for member in members if not isinstance(member.op, Elementwise)]
+        b.origin = (anchors or members)[0].origin
+        return b.add_multiple(Fused(body), *(new.get(value, value) for value in taken))
+
+    builder, new = Builder(), dict[Value, Value]()
+    builder.copy((n for n in graph.nodes if n in by_root or n not in inside), new, grouped)
     fused = builder.finish_like(graph, new)
     verify(fused)
     return fused

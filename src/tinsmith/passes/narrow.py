@@ -70,18 +70,19 @@ def _with_checked_indices(graph: Graph) -> Graph:
     """Checks each source before its first use, so that its other uses gain the range too."""
     extents, ranges, b = _extents_indexed(graph), Ranges(), Builder()
     new: dict[Value, Value] = {}
-    for node in graph.nodes:
-        b.origin, op = node.origin, node.op
+
+    def checking(b: Builder, node: Node[Op], operands: list[Value]) -> tuple[Value, ...]:
         for value in node.inputs:
             if value in extents:
                 new[value] = _checked(b, new.get(value, value), extents.pop(value))
-        operands = [new.get(value, value) for value in node.inputs]
+        op, operands = node.op, [new.get(value, value) for value in node.inputs]
         if isinstance(op, Take | Put) and op.wrap:
             operands[1] = _unwrapped(b, ranges, operands[1], operands[0].shape[op.axis])
             op = replace(op, wrap=False)
-        new.update(zip(node.outputs, b.add_multiple(op, *operands), strict=True))
-    states = [replace(state, update=new.get(state.update, state.update)) for state in graph.states]
-    return b.finish(graph.inputs, [new.get(value, value) for value in graph.outputs], states)
+        return b.add_multiple(op, *operands)
+
+    b.copy(graph.nodes, new, checking)
+    return b.finish_like(graph, new)
 
 
 def _unwrapped(b: Builder, ranges: Ranges, indices: Value, extent: int) -> Value:

@@ -8,7 +8,7 @@ regions that have no cycle. A *piece* is a connected part of one stage.
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -228,10 +228,6 @@ def _outline(
         region = Region(body, target, _explain(nodes, reasons))
         results = builder.add_multiple(region, *(outer.get(value, value) for value in taken))
         outer.update(zip(given, results, strict=True))
-    plan = builder.finish(
-        graph.inputs,
-        [outer.get(value, value) for value in graph.outputs],
-        [replace(state, update=outer.get(state.update, state.update)) for state in graph.states],
-    )
+    plan = builder.finish_like(graph, outer)
     verify(plan)
     return plan

@@ -7,10 +7,10 @@ import math
 
 import numpy as np
 
-from tinsmith.ir import Array, Builder, Graph, Node, Op, Value, evaluate
+from tinsmith.ir import Array, Builder, Graph, Node, Op, Value, evaluate, rebuilt
 from tinsmith.ops.elementwise import Binary, BinaryFunction, Cast, Clamp, Compare, Select, Unary
 from tinsmith.quantize.forms import Curve, is_binary
-from tinsmith.quantize.graphs import between, rebuilt
+from tinsmith.quantize.graphs import between
 
 Interval = tuple[float, float]
 EVERYTHING: Interval = (-math.inf, math.inf)

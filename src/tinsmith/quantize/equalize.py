@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tinsmith.ir import Array, Builder, Graph, Node, Op, Value
+from tinsmith.ir import Array, Builder, Graph, Node, Op, Value, rebuilt
 from tinsmith.ops.contraction import Weighted
 from tinsmith.ops.elementwise import Binary, BinaryFunction, Clamp
 from tinsmith.ops.movement import Pad, Reshape
@@ -25,7 +25,7 @@ from tinsmith.quantize.channels import (
     scaled_parameters,
 )
 from tinsmith.quantize.forms import carried
-from tinsmith.quantize.graphs import connected, rebuilt
+from tinsmith.quantize.graphs import connected
 from tinsmith.quantize.samples import Sample
 
 _STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)

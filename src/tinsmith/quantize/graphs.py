@@ -1,25 +1,9 @@
 """Small graph tools for steps that act on what they measured of particular nodes and values."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from tinsmith.ir import Builder, Graph, Node, Op, Value
-
-
-def rebuilt(
-    graph: Graph, rebuild: Callable[[Builder, Node[Op], list[Value]], tuple[Value, ...]]
-) -> tuple[Graph, dict[Value, Value]]:
-    """Builds each node anew from its new operands. Also gives what became of each result.
-
-    Unlike a rewrite rule, `rebuild` sees the original node.
-    """
-    b = Builder()
-    new: dict[Value, Value] = {}
-    for node in graph.nodes:
-        b.origin = node.origin
-        results = rebuild(b, node, [new.get(value, value) for value in node.inputs])
-        new.update(zip(node.outputs, results, strict=True))
-    return b.finish_like(graph, new), new
+from tinsmith.ir import Graph, Node, Op, Value
 
 
 def between(inputs: tuple[Value, ...], output: Value) -> Graph:

@@ -4,12 +4,14 @@ The joint graph holds them side by side. Each has its own copy of every state, a
 to the next one's copy, so calibration meets the states that the entry points leave for each other.
 """
 
+import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from tinsmith.ir import Array, Builder, Graph, Node, Origin, State, TensorType, Value
+from tinsmith.ir.builder import Change
 from tinsmith.passes.simplify.sharing import share
 from tinsmith.quantize.conversion import Conversion
 from tinsmith.quantize.report import Quantized
@@ -29,10 +31,7 @@ def join(graphs: Sequence[Graph]) -> Graph:
     b = Builder()
     new: dict[Value, Value] = {}
     for index, graph in enumerate(graphs):
-        for node in graph.nodes:
-            origin = _JointOrigin(**vars(node.origin), entry_point=index)
-            copy = Node(node.op, [new.get(value, value) for value in node.inputs], origin)
-            new.update(zip(node.outputs, b.append(copy), strict=True))
+        b.copy(graph.nodes, new, _with_origin(functools.partial(_joint, entry_point=index)))
     states = [
         replace(state, update=new.get(left.update, left.update))
         for index, graph in enumerate(graphs)
@@ -96,14 +95,20 @@ def _extracted(
     b = Conversion(joint, {})
     held = [Value(state.value.type) for state in agreed]
     new = {s.value: b.changed(value, s.value.type) for s, value in zip(states, held, strict=True)}
-    for node in joint.nodes:
-        copy = Node(node.op, [new.get(value, value) for value in node.inputs], _plain(node.origin))
-        new.update(zip(node.outputs, b.append(copy), strict=True))
+    b.copy(joint.nodes, new, _with_origin(_plain))
     kept = [
         replace(common, value=value, update=b.changed(new.get(own.update, own.update), value.type))
         for common, own, value in zip(agreed, states, held, strict=True)
     ]
     return b.finish(inputs, [new.get(value, value) for value in outputs], kept)
+
+
+def _with_origin(convert: Callable[[Origin], Origin]) -> Change:
+    return lambda b, node, operands: b.append(Node(node.op, operands, convert(node.origin)))
+
+
+def _joint(origin: Origin, entry_point: int) -> Origin:
+    return _JointOrigin(**vars(origin), entry_point=entry_point)
 
 
 def _plain(origin: Origin) -> Origin:

@@ -9,13 +9,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tinsmith.ir import Array, Builder, Graph, Node, Op, Value, constant
+from tinsmith.ir import Array, Builder, Graph, Node, Op, Value, constant, rebuilt
 from tinsmith.ops.elementwise import BinaryFunction, Cast, Select
 from tinsmith.ops.movement import Reshape, Transpose
 from tinsmith.ops.normalization import Softmax
 from tinsmith.ops.quantized.normalization import SOFTMAX_DEPTH
 from tinsmith.quantize.forms import Floor, MaskFloor, is_binary
-from tinsmith.quantize.graphs import rebuilt
 from tinsmith.quantize.samples import Sample, run
 
 _LEAST_DEPTH = 64.0

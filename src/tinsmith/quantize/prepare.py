@@ -6,9 +6,8 @@ import numpy as np
 
 from tinsmith.ir import Graph, Node, Op, Replacement, Rewriter, Value, constant, rewrite, rule
 from tinsmith.ops import compose as c
-from tinsmith.ops.contraction import MatMul
 from tinsmith.ops.elementwise import Binary, BinaryFunction, Comparison
-from tinsmith.ops.normalization import Attention, Softmax
+from tinsmith.ops.normalization import Attention
 from tinsmith.ops.reduction import Reduction
 from tinsmith.quantize.forms import is_binary
 
@@ -19,19 +18,8 @@ def respell(graph: Graph) -> Graph:
 
 @rule(Attention)
 def _open_attention(b: Rewriter, node: Node[Attention]) -> Replacement:
-    """Unlike the operator's own expansion, this finds dead queries in the mask, since quantized
-    scores cannot be -inf."""
-    q, k, v, *masks = node.inputs
-    batch, heads, queries, depth = q.shape
-    shared, keys = k.shape[1:3]
-    stacked = (batch, shared, heads // shared * queries)
-    scores = b.add(MatMul(), c.reshape(b, q, (*stacked, depth)), c.move_axis(b, k, 2, 3))
-    scores = c.mul(b, c.reshape(b, scores, (batch, heads, queries, keys)), node.op.scale)
-    weights = b.add(Softmax(3), c.add(b, scores, masks[0]) if masks else scores)
-    if masks and (dead := _dead_queries(b, masks[0])):
-        weights = c.select(b, dead, 0.0, weights)
-    mixed = b.add(MatMul(), c.reshape(b, weights, (*stacked, keys)), v)
-    return c.reshape(b, mixed, node.output.shape)
+    """Expands attention. Fully masked queries are found in the mask, since codes hold no -inf."""
+    return node.op.as_products(b, node.inputs, lambda _: _dead_queries(b, node.inputs[3]))
 
 
 def _dead_queries(b: Rewriter, mask: Value) -> Value | None:

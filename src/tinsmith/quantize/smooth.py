@@ -11,12 +11,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tinsmith.ir import Array, Builder, Graph, Node, Op, Value, constant
+from tinsmith.ir import Array, Builder, Graph, Node, Op, Value, constant, rebuilt
 from tinsmith.ops.contraction import Linear
 from tinsmith.ops.normalization import LayerNorm, RmsNorm
 from tinsmith.quantize.channels import Channels, absorbs_gains, profile, scaled_parameters
 from tinsmith.quantize.forms import Gains, refusal
-from tinsmith.quantize.graphs import rebuilt
 from tinsmith.quantize.samples import Sample
 
 # Gains that differ by less than this do not pay for their multiplication.

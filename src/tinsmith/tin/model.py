@@ -14,7 +14,7 @@ import numpy as np
 
 from tinsmith import targets
 from tinsmith.errors import InputError
-from tinsmith.ir import Array, Builder, Graph, Node, Value
+from tinsmith.ir import Array, Builder, Graph, Value
 from tinsmith.ir.signature import Signature
 from tinsmith.quantize.precision import Precision
 from tinsmith.quantize.report import LayerReport
@@ -142,14 +142,11 @@ def detached(graph: Graph) -> Graph:
         if value.data is not None and _is_borrowed(value.data)
     }
     b = Builder()
-    for node in graph.nodes:
-        copy = Node(node.op, [new.get(value, value) for value in node.inputs], node.origin)
-        new.update(zip(node.outputs, b.append(copy), strict=True))
-    states = [
-        replace(state, initial=state.initial.copy(), update=new.get(state.update, state.update))
-        for state in graph.states
-    ]
-    return b.finish(graph.inputs, [new.get(value, value) for value in graph.outputs], states)
+    b.copy(graph.nodes, new)
+    copied = b.finish_like(graph, new)
+    return replace(
+        copied, states=tuple(replace(s, initial=s.initial.copy()) for s in copied.states)
+    )
 
 
 def _is_borrowed(array: Array) -> bool:

@@ -140,16 +140,17 @@ def _noisy(graph: Graph, seed: int, sign: int, least_sqnr_db: float | None) -> G
             _AdditiveNoise(sign * 10 ** (-least_sqnr_db / 20), (seed, len(b.nodes))), value
         )
 
-    new.update((value, rounded(value)) for value in graph.sources)
-    for node in graph.nodes:
-        op, operands = node.op, [new.get(value, value) for value in node.inputs]
+    def disturbed(b: Builder, node: Node[Op], operands: list[Value]) -> list[Value]:
+        op = node.op
         if seed and _decides(node):
             operands = list(map(blurred, operands))
         if isinstance(op, TopK) and not operands[0].type.quantization:
             op = _ShuffledTopK(op, seed, sign < 0)
-        new.update(zip(node.outputs, map(rounded, b.add_multiple(op, *operands)), strict=True))
-    states = [replace(state, update=new.get(state.update, state.update)) for state in graph.states]
-    return b.finish(graph.inputs, [new.get(value, value) for value in graph.outputs], states)
+        return list(map(rounded, b.add_multiple(op, *operands)))
+
+    new.update((value, rounded(value)) for value in graph.sources)
+    b.copy(graph.nodes, new, disturbed)
+    return b.finish_like(graph, new)
 
 
 def _decides(node: Node[Op]) -> bool:

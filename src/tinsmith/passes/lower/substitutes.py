@@ -6,11 +6,10 @@ import numpy as np
 
 from tinsmith.ir import DType, Node, Replacement, Rewriter, Value, constant, rule
 from tinsmith.ops import compose as c
-from tinsmith.ops.contraction import MatMul
 from tinsmith.ops.elementwise import Cast, Clamp, Comparison, Unary, UnaryFunction
 from tinsmith.ops.indexing import Put, Scatter
 from tinsmith.ops.movement import replace_extent
-from tinsmith.ops.normalization import Attention, GroupNorm, LayerNorm, Softmax
+from tinsmith.ops.normalization import Attention, GroupNorm, LayerNorm
 from tinsmith.ops.reduction import Reduction
 
 
@@ -49,22 +48,17 @@ def group_norm_as_layer_norm(b: Rewriter, node: Node[GroupNorm]) -> Replacement:
 def attention_in_float16(b: Rewriter, node: Node[Attention]) -> Replacement:
     """Attention(q, k, v, mask) -> softmax((scale * q) @ k.T + mask) @ v, without widening.
 
-    Blind queries are found in the mask, as such targets' maxima lose infinities.
+    Fully masked queries are found in the mask, since such targets' maxima lose infinities.
     """
-    q, k, v, *masks = node.inputs
-    if q.dtype is not DType.FLOAT16:
+    if node.output.dtype is not DType.FLOAT16:
         return None
-    (batch, heads, queries, depth), (shared, keys) = q.shape, k.shape[1:3]
-    stacked = (batch, shared, heads // shared * queries)
-    scaled = c.reshape(b, c.mul(b, q, node.op.scale), (*stacked, depth))
-    scores = c.reshape(b, b.add(MatMul(), scaled, c.move_axis(b, k, 2, 3)), (*q.shape[:3], keys))
-    weights = b.add(Softmax(3), c.add(b, scores, masks[0]) if masks else scores)
-    if masks:
-        seen = c.cast(b, c.compare(b, Comparison.NOT_EQUAL, masks[0], -math.inf), q.dtype)
-        blind = c.compare(b, Comparison.EQUAL, c.reduce(b, Reduction.MAX, seen, [3]), 0)
-        weights = c.select(b, blind, 0.0, weights)
-    mixed = b.add(MatMul(), c.reshape(b, weights, (*stacked, keys)), v)
-    return c.reshape(b, mixed, node.output.shape)
+
+    def masked_queries(scores: Value) -> Value:
+        is_visible = c.compare(b, Comparison.NOT_EQUAL, node.inputs[3], -math.inf)
+        any_visible = c.reduce(b, Reduction.MAX, c.cast(b, is_visible, scores.dtype), [3])
+        return c.compare(b, Comparison.EQUAL, any_visible, 0)
+
+    return node.op.as_products(b, node.inputs, masked_queries, scales_first=True)
 
 
 @rule(Unary)

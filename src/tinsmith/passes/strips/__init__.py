@@ -74,10 +74,7 @@ def in_stages(graph: Graph, stages: Sequence[Stage]) -> Graph:
     new: dict[Value, Value] = {}
     for stage in stages:
         if stage.height is None:
-            for node in stage.nodes:
-                b.origin = node.origin
-                outputs = b.add_multiple(node.op, *(new.get(x, x) for x in node.inputs))
-                new.update(zip(node.outputs, outputs, strict=True))
+            b.copy(stage.nodes, new)
             continue
         (result,) = stage.layers[-1].outputs
         rows = range(result.shape[1])
