@@ -1,10 +1,13 @@
-"""Atomic writes: an interrupt or a full disk leaves what was there before."""
+"""Writes files and folders atomically, so that an interrupt or a full disk loses nothing.
+
+Each file is written in a scratch folder beside its destination, and renamed into place when whole.
+"""
 
 import fcntl
 import os
 import secrets
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
@@ -26,7 +29,7 @@ def require_writable(path: PathLike) -> None:
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """Gives a path to write a file at. The file moves to `path` only if the block succeeds."""
+    """Yields a path to write a file at. The file moves to `path` only if the block succeeds."""
     require_writable(path)
     destination = Path(path).resolve()
     with _staging(destination.parent, path) as stage:
@@ -37,13 +40,19 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 
 def write_file(path: PathLike, content: bytes | str) -> None:
-    """Text is written as UTF-8, which a file's name within it may not be."""
+    """Writes text as UTF-8, with `?` for what cannot be encoded, as in some file names."""
     with replacing(path) as draft:
         draft.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
 
 
-def write_folder(path: PathLike, files: Mapping[str, bytes]) -> None:
-    """Writes files into a folder, and keeps its other files. None moves in until all are whole."""
+def write_folder(
+    path: PathLike, files: Mapping[str, bytes], inspect: Callable[[], Iterable[str]] = tuple
+) -> None:
+    """Writes files into a folder, and keeps its other files. None moves in until all are whole.
+
+    `inspect` is called before anything changes, while no other writer is at work. It returns the
+    files to remove, or raises to leave the folder as it is.
+    """
     folder = Path(path).resolve()
     exists = folder.exists()
     if exists and not folder.is_dir():
@@ -56,14 +65,17 @@ def write_folder(path: PathLike, files: Mapping[str, bytes]) -> None:
             _flush(stage / name)
         folder.mkdir(exist_ok=True)
         with _locked(folder):
+            obsolete = list(inspect())
             try:
-                _move_in(stage, folder, files)
+                _move_in(stage, folder, files, obsolete)
             except KeyboardInterrupt:  # Half of each version would be worse than either.
-                _move_in(stage, folder, files)
+                _move_in(stage, folder, files, obsolete)
                 raise
 
 
-def _move_in(stage: Path, folder: Path, names: Collection[str]) -> None:
+def _move_in(stage: Path, folder: Path, names: Collection[str], obsolete: Collection[str]) -> None:
+    for name in obsolete:
+        (folder / name).unlink(missing_ok=True)
     for name in names:
         if (stage / name).exists():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -84,7 +96,7 @@ def _locked(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def _staging(parent: Path, shown: PathLike) -> Iterator[Path]:
-    """A scratch folder beside the destination, since a rename is atomic only within one disk."""
+    """Yields a scratch folder in `parent`, since a rename is atomic only within one disk."""
     stage = parent / f".tinsmith-{secrets.token_hex(8)}"
     try:
         stage.mkdir(parents=True)

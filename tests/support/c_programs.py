@@ -66,7 +66,7 @@ def shell(command, folder, stdin=b""):
 def _without_avx512(code):
     """The same kernels, over a model of each instruction."""
     code = code.replace("<immintrin.h>", '"avx512_model.h"')
-    code = re.sub(r"#define TUNED .*", "#define TUNED unused", code)
+    code = re.sub(r"#define MODEL_TUNED .*", "#define MODEL_TUNED unused", code)
     assembly = r'__asm__\("(\w+) %2, %1, %0" : "\+v"\(sum\) : "v"\((\w+)\), "v"\((\w+)\)\);'
     return re.sub(assembly, r"sum = \1(sum, \2, \3);", code)
 

@@ -1,9 +1,11 @@
 """What every back end offers to the layers above it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from tinsmith.errors import InputError
 from tinsmith.ir import Array, Origin
 from tinsmith.ir.signature import Signature
 
@@ -83,6 +85,31 @@ class Measurement:
     layers: tuple[LayerCost, ...] = ()
 
 
+@dataclass(frozen=True)
+class ExportOptions:
+    """Where exported C keeps its memory. `Program.export` describes each option."""
+
+    separate_state: bool = False
+    weights_section: str | None = None
+    arena_section: str | None = None
+
+    def __post_init__(self) -> None:
+        for section in (self.weights_section, self.arena_section):
+            is_name = isinstance(section, str) and re.fullmatch(_SECTION, section, re.ASCII)
+            if section is not None and not is_name:
+                raise InputError(
+                    f"{section!r:.80} cannot name a linker section: use up to 64 letters, digits,"
+                    " dots and underscores, as in '.external_flash'"
+                )
+        if self.arena_section is not None and self.arena_section == self.weights_section:
+            raise InputError("the weights are constant and the arena is not: give each a section")
+
+
+_SECTION = r"[A-Za-z_.][\w.]{0,63}(,\w{1,16})?"
+"""On Apple's systems, a section's name follows that of its segment and a comma."""
+DEFAULT_EXPORT = ExportOptions()
+
+
 class Executable(Protocol):
     """A graph compiled for one target. It keeps the graph's state, and is for one thread at a time.
 
@@ -109,11 +136,22 @@ class Executable(Protocol):
 
     def reset(self) -> None: ...
 
+    @property
+    def state(self) -> list[Array]:
+        """A copy of each state as the graph stores it, in the graph's order."""
+
+    @state.setter
+    def state(self, arrays: Sequence[Array]) -> None: ...
+
     def measure(self, inputs: Sequence[Array]) -> Measurement:
         """Profiles a run, and leaves the state as it was."""
 
     def export(
-        self, name: str, sample: Sequence[Array] | None = None, signature: Signature | None = None
+        self,
+        name: str,
+        sample: Sequence[Array] | None = None,
+        signature: Signature | None = None,
+        options: ExportOptions = DEFAULT_EXPORT,
     ) -> Mapping[str, bytes]:
         """The files of a flat export folder, by name.
 

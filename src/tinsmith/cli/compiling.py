@@ -110,6 +110,14 @@ def export(
     name: Annotated[str, Option(help="What C identifiers and files start with.")] = "model",
     target: options.OtherTarget = None,
     threads: options.Threads = 1,
+    separate_state: Annotated[
+        bool,
+        Option("--separate-state", help="Keep the state out of the arena, which models may share."),
+    ] = False,
+    weights_section: Annotated[str | None, Option(help="The weights' linker section.")] = None,
+    arena_section: Annotated[
+        str | None, Option(help="Define an arena in this linker section.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Write all that a firmware or an app needs.
@@ -119,7 +127,13 @@ def export(
       tinsmith export net.tin -o firmware/net --name net
     """
     program = tinsmith.load(model, target, threads)
-    program.export(folder, name)
+    program.export(
+        folder,
+        name,
+        separate_state=separate_state,
+        weights_section=weights_section,
+        arena_section=arena_section,
+    )
     show(f"{program.report}\nExported to {folder}", program.report, as_json)
 
 

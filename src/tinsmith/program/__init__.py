@@ -1,1 +1,1 @@
-"""Compiled programs: calling, checking, reporting, saving and loading them."""
+"""The `Program` that users hold, with what it needs to be called, copied, exported and loaded."""

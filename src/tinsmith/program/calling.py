@@ -14,8 +14,9 @@ from tinsmith.ir.runs import encoded
 from tinsmith.tin.model import FORWARD, Model
 
 
-class Arguments(NamedTuple):
-    """The user's arrays, their views for the graph, and whether any came as a tensor."""
+class CallArrays(NamedTuple):
+    """The inputs of one call: the user's arrays, their views in the graph's layouts, and whether
+    any came as a tensor."""
 
     arrays: list[Array]
     views: list[Array]
@@ -23,7 +24,7 @@ class Arguments(NamedTuple):
 
 
 class EntryPoint:
-    """One way into a program, on the target and on the interpreter."""
+    """One function of a program, which runs on the target or on the interpreter."""
 
     def __init__(self, model: Model, executable: Executable) -> None:
         self.model = model
@@ -42,8 +43,8 @@ class EntryPoint:
             if graph.outputs[index].dtype is not port.dtype
         ]
 
-    def take(self, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Arguments:
-        """Raises `InputError` unless the call is like the example."""
+    def prepare(self, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> CallArrays:
+        """Returns the arrays of a call. Raises `InputError` unless the call is like the example."""
         signature = self.model.signature
         arrays = signature.flatten(inputs, keywords)
         # With no inputs to go by, a caller who has PyTorch gets what the module gives.
@@ -52,13 +53,14 @@ class EntryPoint:
             if not isinstance(leaf, np.ndarray):
                 has_tensors |= not isinstance(leaf, np.generic)
                 arrays[index] = as_array(leaf)
-        return Arguments(arrays, signature.to_graph(arrays), has_tensors)
+        return CallArrays(arrays, signature.to_graph(arrays), has_tensors)
 
     def run(self, views: Sequence[Array]) -> list[Array]:
         stored = encoded(self.model.graph, views) if self._converts_inputs else views
         return self.executable.run(stored)
 
-    def give(self, outputs: list[Array], arguments: Arguments) -> Any:
+    def result(self, outputs: list[Array], arguments: CallArrays) -> Any:
+        """Returns the graph's outputs as the module would: decoded, nested, perhaps as tensors."""
         for index, type_, dtype in self._decoded_outputs:
             outputs[index] = type_.decode(outputs[index]).astype(dtype, copy=False)
         signature = self.model.signature
@@ -70,16 +72,16 @@ class EntryPoint:
         return signature.unflatten([to_tensor(array) for array in arrays])
 
 
-def fitting(
+def select_entry_point(
     entries: Sequence[EntryPoint], inputs: Sequence[Any], keywords: Mapping[str, Any]
-) -> tuple[EntryPoint, Arguments]:
-    """The one entry point that takes this call. Among several that do, `forward` wins."""
+) -> tuple[EntryPoint, CallArrays]:
+    """Returns the entry point whose signature matches the call. Among several, `forward` wins."""
     if len(entries) == 1:
-        return entries[0], entries[0].take(inputs, keywords)
+        return entries[0], entries[0].prepare(inputs, keywords)
     fits, misfits = {}, []
     for entry in entries:
         try:
-            fits[entry.model.name] = entry, entry.take(inputs, keywords)
+            fits[entry.model.name] = entry, entry.prepare(inputs, keywords)
         except InputError as error:
             misfits.append(f"\n  {entry.model.name}: {error}")
     if not fits:

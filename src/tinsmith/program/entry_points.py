@@ -1,4 +1,4 @@
-"""Several entry points of one model: what the user asks for, and what holds for all together."""
+"""Handles a model with several entry points: their examples, calibration and joint report."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -26,7 +26,7 @@ Calls: TypeAlias = Iterator[Sequence[Array]]
 def examples(
     inputs: Any, keywords: Mapping[str, Any] | None, entry_points: Any
 ) -> dict[str, Example]:
-    """The example of each entry point, from the arguments of `compile`."""
+    """Returns the example of each entry point, from the arguments of `compile`."""
     if not isinstance(keywords, Mapping | None):
         raise InputError(f"example_kwargs maps names to inputs, and is not {keywords!r:.60}")
     if entry_points is None:
@@ -66,7 +66,7 @@ def with_calibration(
 
 
 def _calibration_calls(calibration: Any, signatures: Mapping[str, Signature]) -> Calls:
-    """Inputs of the joint graph. With several entry points, `calibration` has data by name."""
+    """Returns inputs for the joint graph. With several entry points, `calibration` is by name."""
     if len(signatures) == 1:
         ((name, signature),) = signatures.items()
         is_named = isinstance(calibration, Mapping) and set(calibration) == {name}
@@ -76,11 +76,11 @@ def _calibration_calls(calibration: Any, signatures: Mapping[str, Signature]) ->
         expected = ", ".join(f"{name!r}: ..." for name in signatures)
         raise InputError(f"each entry point needs its own data: pass calibration={{{expected}}}")
     return joint_calls(
-        [_named(name, samples(calibration[name], s)) for name, s in signatures.items()]
+        [_naming_errors(name, samples(calibration[name], s)) for name, s in signatures.items()]
     )
 
 
-def _named(name: str, calls: Iterable[Sequence[Array]]) -> Iterator[Sequence[Array]]:
+def _naming_errors(name: str, calls: Iterable[Sequence[Array]]) -> Iterator[Sequence[Array]]:
     try:
         yield from calls
     except InputError as error:
@@ -88,7 +88,7 @@ def _named(name: str, calls: Iterable[Sequence[Array]]) -> Iterator[Sequence[Arr
 
 
 def overview(entries: Sequence[EntryPoint]) -> Report:
-    """The whole model's figures. The arena is drawn for the entry point that fills it most."""
+    """Returns one report for all entry points. It draws the arena of the one that fills it most."""
     reports = {entry.model.name: Report.of(entry.model, entry.executable) for entry in entries}
     parts = list(reports.values())
     if len(parts) == 1:

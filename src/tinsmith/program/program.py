@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from tinsmith import files
-from tinsmith.backends.c.source import check_name
-from tinsmith.backends.interface import Executable, Measurement
+from tinsmith.backends.c.names import check_name
+from tinsmith.backends.interface import Executable, ExportOptions, Measurement
 from tinsmith.build import build_entry_points
 from tinsmith.data.outputs import device_outputs
 from tinsmith.data.samples import samples
 from tinsmith.errors import InputError
 from tinsmith.ir.runs import encoded
 from tinsmith.program import export
-from tinsmith.program.calling import EntryPoint, fitting
+from tinsmith.program.calling import EntryPoint, select_entry_point
 from tinsmith.program.entry_points import overview
 from tinsmith.report.report import Report
 from tinsmith.tin import archive
@@ -54,19 +54,19 @@ class Program:
 
         Tensors give tensors, and NumPy arrays give arrays. Their shapes pick the entry point.
         """
-        entry, arguments = fitting(self._chosen, inputs, keywords)
+        entry, arguments = select_entry_point(self._chosen, inputs, keywords)
         with self._lock:
             outputs = entry.run(arguments.views)
-        return entry.give(outputs, arguments)
+        return entry.result(outputs, arguments)
 
     def reference(self, /, *inputs: Any, **keywords: Any) -> Any:
         """The same as a call, on the NumPy interpreter, which has its own copy of the state."""
-        entry, arguments = fitting(self._chosen, inputs, keywords)
+        entry, arguments = select_entry_point(self._chosen, inputs, keywords)
         with self._lock:
             outputs = entry.interpreter.run(encoded(entry.model.graph, arguments.views))
             for other in self._all:
                 other.interpreter.state = entry.interpreter.state
-        return entry.give(outputs, arguments)
+        return entry.result(outputs, arguments)
 
     def reset(self) -> None:
         """Puts the state back to its first value."""
@@ -83,7 +83,7 @@ class Program:
         """Measures a run, layer by layer, and leaves the state alone. With no inputs, it runs
         the example."""
         if inputs or keywords:
-            entry, (_, views, _) = fitting(self._chosen, inputs, keywords)
+            entry, (_, views, _) = select_entry_point(self._chosen, inputs, keywords)
         else:
             entry = self._only()
             views = list(entry.model.example)
@@ -108,11 +108,28 @@ class Program:
         with self._lock:
             return verification.verify(checker, steps, from_device)
 
-    def export(self, folder: files.PathLike, name: str = "model") -> Path:
-        """Writes all that a firmware or an app needs. C identifiers start with `name`."""
+    def export(
+        self,
+        folder: files.PathLike,
+        name: str = "model",
+        *,
+        separate_state: bool = False,
+        weights_section: str | None = None,
+        arena_section: str | None = None,
+    ) -> Path:
+        """Writes all that a firmware or an app needs. It never replaces a file of the user's.
+
+        Args:
+            name: what the files and all C identifiers start with.
+            separate_state: keep the state in a buffer of its own, so that several models can share
+                one arena. The C functions then take that buffer too.
+            weights_section: the linker section to put the weights in.
+            arena_section: define an arena, `name_arena`, in this linker section.
+        """
         check_name(name)
+        options = ExportOptions(bool(separate_state), weights_section, arena_section)
         with self._lock:
-            contents = export.contents(self._all, name)
+            contents = export.contents(self._all, name, options)
         export.write(Path(folder), name, contents)
         return Path(folder)
 

@@ -1,4 +1,4 @@
-"""Runs a program over a whole set of data, and writes what it gives."""
+"""Runs a program over a whole set of data and writes the outputs, for `tinsmith run`."""
 
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ from tinsmith.progress import progress
 
 
 def calls(program: Program, data: Any) -> Iterator[tuple[tuple[Any, ...], dict[str, Any], int]]:
-    """The arguments and keywords of each call, and how many of its rows are only filling."""
+    """Yields the arguments and keywords of each call, and how many rows only fill its batch."""
     model = model_of(program)
     signature = model.signature
     if data is None:
@@ -29,7 +29,7 @@ def calls(program: Program, data: Any) -> Iterator[tuple[tuple[Any, ...], dict[s
 
 
 def run_all(program: Program, data: Any, reference: bool) -> dict[str, Array]:
-    """Each output by name, for all the samples."""
+    """Returns each output by name, joined over all the samples."""
     signature, filling = model_of(program).signature, 0
     runs: list[list[Array]] = []
     with progress() as show:
@@ -45,6 +45,7 @@ def run_all(program: Program, data: Any, reference: bool) -> dict[str, Array]:
 
 
 def check_destination(path: Path, program: Program) -> None:
+    """Raises `InputError` unless a file of this suffix can hold the program's outputs."""
     count, suffix = len(list(ports(model_of(program).signature.result))), path.suffix.lower()
     if suffix not in (".npy", ".npz", ".safetensors") or (suffix == ".npy" and count != 1):
         raise InputError(f"cannot write {path}: use .npz, .safetensors or, for one output, .npy")
@@ -75,7 +76,7 @@ def preview(outputs: Mapping[str, Array]) -> str:
 
 
 def _joined(arrays: Sequence[Array], batch: tuple[int, ...], filling: int) -> Array:
-    """Along the batch axis if the output has one, and else along a new one."""
+    """Joins an output of several runs along its batch axis, or along a new one if it has none."""
     if batch and arrays[0].shape[:1] == batch:
         return np.concatenate(arrays)[: len(arrays) * batch[0] - filling]
     if filling:

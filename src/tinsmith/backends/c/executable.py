@@ -1,11 +1,11 @@
-"""What every way of running generated C shares."""
+"""The base of the executables that run generated C, in this process or on a simulator."""
 
 from collections.abc import Mapping, Sequence
 
 from tinsmith.backends.c.plan import Plan
 from tinsmith.backends.c.project import export_entry_points
-from tinsmith.backends.c.source import EntryPoint
-from tinsmith.backends.interface import Measurement
+from tinsmith.backends.c.source import EntryPlan
+from tinsmith.backends.interface import DEFAULT_EXPORT, ExportOptions, Measurement
 from tinsmith.errors import Error, InputError, ToolchainError
 from tinsmith.ir import Array
 from tinsmith.ir.signature import Signature
@@ -18,7 +18,7 @@ _CAUSES = {
 
 
 class CExecutable:
-    """By itself, an executable that can be exported and not run."""
+    """A plan that can be exported. It does not run, since this machine cannot run its target."""
 
     tolerance_db = None
 
@@ -29,7 +29,7 @@ class CExecutable:
         self.runs_on: str | None = None
 
     def sibling(self, plan: Plan) -> "CExecutable":
-        """The executable of a plan that is linked with this one's. They share their state."""
+        """Returns the executable of another entry point, which shares this one's state."""
         return CExecutable(plan)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -37,22 +37,33 @@ class CExecutable:
         raise ToolchainError(f"this machine cannot run code for {name}; see `tinsmith targets`")
 
     def reset(self) -> None:
-        """There is no state until something runs."""
+        """Does nothing, because nothing has run."""
+
+    @property
+    def state(self) -> list[Array]:
+        return [state.initial for state in self.plan.graph.states]
+
+    @state.setter
+    def state(self, arrays: Sequence[Array]) -> None:
+        """Does nothing, because nothing will run."""
 
     def measure(self, inputs: Sequence[Array]) -> Measurement:
         self.run(inputs)
         return Measurement()
 
     def export(
-        self, name: str, sample: Sequence[Array] | None = None, signature: Signature | None = None
+        self,
+        name: str,
+        sample: Sequence[Array] | None = None,
+        signature: Signature | None = None,
+        options: ExportOptions = DEFAULT_EXPORT,
     ) -> Mapping[str, bytes]:
-        return export_entry_points(
-            [EntryPoint("", self.plan, signature, sample)], name, self.footprint
-        )
+        entry = EntryPlan("", self.plan, signature, sample)
+        return export_entry_points([entry], name, self.footprint, options)
 
     def failure(self, status: int, layer: int) -> Error:
-        """The error for a status that a run returned after finishing this many layers."""
-        where = f"\n  in {self.plan.layers[layer].origin}"
+        """Returns the error for a status that a run gave after finishing this many layers."""
+        where = f"\n  in {self.footprint.layers[layer].origin}"
         if Failure(status) in _CAUSES:
             return InputError(_CAUSES[Failure(status)] + where)
         return ToolchainError("the accelerator failed" + where)

@@ -1,13 +1,22 @@
-"""What an export holds beside the model's sources: a README, build files and a self-test."""
+"""Gathers the files of a C export: the model's sources, a README, build files and a self-test."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tinsmith.backends.c.plan import Plan, Slot
-from tinsmith.backends.c.source import TEMPLATES, EntryPoint, joint_sources, weight_files
-from tinsmith.backends.interface import Footprint
+from tinsmith.backends.c.regions import RamRegions
+from tinsmith.backends.c.rendering import render
+from tinsmith.backends.c.source import (
+    EntryPlan,
+    has_thread_pool,
+    joint_sources,
+    pool_files,
+    weight_files,
+)
+from tinsmith.backends.interface import DEFAULT_EXPORT, ExportOptions, Footprint
 from tinsmith.ir import Array, Interpreter
 from tinsmith.kernels.element import Element
 from tinsmith.toolchain.boards import BOARDS
@@ -15,12 +24,16 @@ from tinsmith.toolchain.boards import BOARDS
 _LARGEST_SELF_TEST = 4 << 20
 """Beyond this many bytes, the arrays would take a compiler minutes."""
 _FLOAT_TOLERANCE = 2.0**-6
-"""Of an output's largest magnitude. The self-test looks for a broken build, not for rounding."""
+"""A share of an output's largest magnitude. It shows a broken build, and not rounding."""
+_TOLERANCE_AT_ZERO = 1e-6
+"""The tolerance of an output that is all zeros, and so has no magnitude."""
+_SOMETIMES_RESERVED = ("test", "package", "package_source")
+"""CMake takes these names for itself in a project that uses CTest or CPack."""
 
 
 @dataclass(frozen=True)
 class _Sample:
-    """One input or output of the self-test, named as its accessor is."""
+    """One input or expected output of the self-test, named as its accessor is."""
 
     name: str
     c_type: str
@@ -28,6 +41,11 @@ class _Sample:
     is_half: bool = False
     tolerance: str | None = None
     """None if the bytes must be equal."""
+
+    @property
+    def array(self) -> str:
+        """The name of the C array that holds the values."""
+        return re.sub(r"(in|out)put_\d+$", r"sample_\g<0>", self.name)
 
 
 @dataclass(frozen=True)
@@ -40,45 +58,50 @@ class _SelfTest:
 
 
 def export_entry_points(
-    entries: Sequence[EntryPoint], name: str, footprint: Footprint
+    entries: Sequence[EntryPlan],
+    name: str,
+    footprint: Footprint,
+    options: ExportOptions = DEFAULT_EXPORT,
 ) -> dict[str, bytes]:
-    """All the files for one plan, or for several that are linked."""
-    sources = joint_sources(entries, name) | weight_files(entries[0].plan, name)
-    target = entries[0].plan.machine.target
+    """Returns the files of an export by name, for one plan or for several that are linked."""
+    plan = entries[0].plan
+    target = plan.machine.target
+    sources = joint_sources(entries, name, options) | pool_files(plan, name)
+    sources |= weight_files(plan, name, section=options.weights_section)
     family = BOARDS[target].family if target in BOARDS else None
     self_tests = _self_tests(entries, name)
+    context = {
+        "target": target,
+        "options": options,
+        "ram": RamRegions(plan, options.separate_state),
+        "footprint": footprint,
+        "entries": entries,
+        "compiler": [family.compiler.name, *target.flags, *family.flags] if family else ["cc"],
+        "c_files": sorted(file for file in sources if file.endswith(".c")),
+        "assembly": next((file for file in sources if file.endswith(".S")), None),
+        "library": f"{name}_model" if name in _SOMETIMES_RESERVED else name,
+        "needs_libm": b"#include <math.h>" in sources[f"{name}.c"],
+        "has_pool": has_thread_pool(plan),
+        "self_tests": self_tests,
+    }
     templates = {
         "README.md": "README.md",
         "CMakeLists.txt": "CMakeLists.txt",
         "zephyr/module.yml": "module.yml",
+        **({f"{name}_self_test.c": "self_test.c"} if self_tests else {}),
     }
-    context = {
-        "name": name,
-        "NAME": name.upper(),
-        "target": target,
-        "footprint": footprint,
-        "entries": entries,
-        "compiler": [family.compiler.name, *target.flags, *family.flags] if family else ["cc"],
-        "sources": sorted(file for file in sources if file.endswith((".c", ".S"))),
-        "needs_libm": any(b"<math.h>" in sources[file] for file in sources if file.endswith(".c")),
-        "self_tests": self_tests,
+    return sources | {
+        file: render(f"project/{template}", name, **context) for file, template in templates.items()
     }
-    if self_tests:
-        templates[f"{name}_self_test.c"] = "self_test.c"
-    rendered = {
-        file: TEMPLATES.get_template(f"project/{template}.jinja").render(context).encode()
-        for file, template in templates.items()
-    }
-    return {**sources, **rendered}
 
 
 def stored(slot: Slot, array: Array) -> Array:
-    """An input as the arena holds it."""
+    """Returns an input as the arena holds it, which for a quantized one is as codes."""
     is_real = array.dtype.kind == "f"
     return slot.type.encode(array) if is_real else np.asarray(array, slot.type.dtype.numpy)
 
 
-def _self_tests(entries: Sequence[EntryPoint], name: str) -> list[_SelfTest]:
+def _self_tests(entries: Sequence[EntryPlan], name: str) -> list[_SelfTest]:
     slots = (slot for entry in entries for slot in (*entry.plan.inputs, *entry.plan.outputs))
     if sum(slot.type.nbytes for slot in slots) > _LARGEST_SELF_TEST:
         return []
@@ -104,6 +127,6 @@ def _expected(name: str, data: Array) -> _Sample:
         return _as_bytes(name, data)
     element = Element.FLOAT64 if data.itemsize == 8 else Element.FLOAT32
     largest = float(np.abs(data[np.isfinite(data)]).max(initial=0))
-    tolerance = element.literal(max(largest * _FLOAT_TOLERANCE, 1e-6))
+    tolerance = element.literal(largest * _FLOAT_TOLERANCE or _TOLERANCE_AT_ZERO)
     values = [element.literal(value) for value in data.reshape(-1).tolist()]
     return _Sample(name, element.held, values, data.itemsize == 2, tolerance)

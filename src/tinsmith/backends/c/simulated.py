@@ -1,4 +1,7 @@
-"""Runs generated C under QEMU. Each run boots afresh, and is handed the state of the last."""
+"""Runs generated C under QEMU, for a target that this CPU cannot run.
+
+Each run boots the simulator afresh, and hands it the inputs and the state that the last run left.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,12 +22,12 @@ _SAFE_COUNT = 500_000_000
 
 
 class SimulatedExecutable(CExecutable):
-    """Without the cross compiler it can only be exported. Without QEMU it still knows its sizes."""
+    """A plan on a simulator. It needs the cross compiler to know its sizes, and QEMU to run."""
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self._target = target = plan.machine.target
-        self._state: list[tuple[int, bytes]] = []
+        self._state = [state.initial for state in plan.graph.states]
         if simulators.compiler_for(target).is_present:
             image = self._image
             in_flash = image.flash_bytes and image.flash_bytes - plan.weights.size
@@ -39,14 +42,22 @@ class SimulatedExecutable(CExecutable):
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         arena = self._simulate(inputs).arena
-        self._state[:] = [(slot.offset, _read(arena, slot).tobytes()) for slot in self.plan.states]
+        self._state[:] = [_read(arena, slot).copy() for slot in self.plan.states]
         return [_read(arena, slot).copy() for slot in self.plan.outputs]
 
     def reset(self) -> None:
-        self._state.clear()
+        self._state[:] = [state.initial for state in self.plan.graph.states]
+
+    @property
+    def state(self) -> list[Array]:
+        return [array.copy() for array in self._state]
+
+    @state.setter
+    def state(self, arrays: Sequence[Array]) -> None:
+        self._state[:] = [array.copy() for array in arrays]
 
     def measure(self, inputs: Sequence[Array]) -> Measurement:
-        """The totals are those of the image without hooks, whose stack bound is reported."""
+        """Counts layers in an image with hooks, and takes the totals from the image without."""
         whole = self._simulate(inputs)
         if whole.instructions is None:
             return Measurement(None, None, whole.stack_bytes, self.footprint.layers)
@@ -78,9 +89,15 @@ class SimulatedExecutable(CExecutable):
         return simulators.run(image, self.plan.arena_bytes, self._patches(inputs)).layers
 
     def _patches(self, inputs: Sequence[Array]) -> list[tuple[int, bytes]]:
+        """Returns the bytes to write into the arena, by offset. A first state is left to `init`."""
         pairs = zip(self.plan.inputs, inputs, strict=True)
+        states = zip(self.plan.states, self._state, self.plan.graph.states, strict=True)
         return [
-            *self._state,
+            *(
+                (slot.offset, now.tobytes())
+                for slot, now, first in states
+                if now is not first.initial
+            ),
             *((slot.offset, stored(slot, array).tobytes()) for slot, array in pairs),
         ]
 

@@ -1,55 +1,41 @@
-"""Writes a plan as C files."""
+"""Writes plans as C: a header with the interface, the code, and the weights.
 
+The code holds each distinct kernel once, then a function for each layer that calls its kernel with
+addresses in the arena and the weights, and then a run function for each entry point.
+"""
+
+import hashlib
 import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
-import jinja2
-
+from tinsmith.backends.c.names import check_name, prefixer
 from tinsmith.backends.c.plan import Plan, Slot, worker_pitch
+from tinsmith.backends.c.regions import RamRegions
+from tinsmith.backends.c.rendering import render
 from tinsmith.backends.c.schedule import Step
 from tinsmith.backends.c.tensors import element_of
-from tinsmith.errors import InputError
+from tinsmith.backends.interface import DEFAULT_EXPORT, ExportOptions
 from tinsmith.ir import Array, DType
 from tinsmith.ir.signature import Signature
 from tinsmith.ir.structure import Port
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.kernel import Argument, Failure, Kernel
 from tinsmith.kernels.library import distinct, needed
+from tinsmith.targets.cpu import InstructionSet
 
 _LARGEST_ARRAY = 1 << 20
 """Larger weights go through `.incbin`, as a compiler needs minutes for a large array."""
-_KEYWORDS = frozenset(
-    re.findall(
-        r"\w+",
-        """auto break case char const continue default do double else enum extern float for goto if
-        inline int long register restrict return short signed sizeof static struct switch typedef
-        union unsigned void volatile while""",
-    )
-)
-_STANDARD_HEADERS = ("limits", "math", "stdbool", "stddef", "stdint", "stdio", "stdlib", "string")
-
-
-def comment(text: str) -> str:
-    """Any text, made harmless inside a C comment."""
-    printable = re.sub(r"[^ -~]|\\", "_", text)
-    return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", printable)
-
-
-TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__),
-    trim_blocks=True,
-    keep_trailing_newline=True,
-    undefined=jinja2.StrictUndefined,
-)
-TEMPLATES.filters["comment"] = comment
+_LARGEST_PLAIN_ARRAY = 16 << 20
+"""Up to this size, plain C also gets an array, for the compilers that have no `.incbin`."""
+_TEMPLATE_MACROS = ("HELPER", "KERNEL", "ARENA_AT", "STATE_AT", "WEIGHTS_AT")
 
 
 @dataclass(frozen=True)
 class Accessor:
-    """The function that gives a pointer to one input or output."""
+    """The C function that returns a pointer to one input or output."""
 
     name: str
     pointer: str
@@ -59,10 +45,11 @@ class Accessor:
 
 
 @dataclass(frozen=True)
-class EntryPoint:
-    """One run function. `name` is empty for a model that has no other.
+class EntryPlan:
+    """The plan of one entry point, with what an export says about it.
 
-    `sample` is the graph's inputs for the self-test.
+    `name` is empty if the model has no other entry point. `sample` holds the graph's inputs for
+    the self-test.
     """
 
     name: str
@@ -71,6 +58,7 @@ class EntryPoint:
     sample: Sequence[Array] | None = None
 
     def prefix(self, model: str) -> str:
+        """Returns what the names of this entry point's C functions start with."""
         return f"{model}_{self.name}" if self.name else model
 
     @property
@@ -79,72 +67,96 @@ class EntryPoint:
 
 
 @dataclass(frozen=True)
-class _Call:
+class _LayerFunction:
+    """The C function that runs one step of a plan. `call` is its call of the kernel."""
+
     name: str
     layer: int
     description: str
-    text: str
+    call: str
     is_parallel: bool
     can_fail: bool
 
 
-def check_name(name: str) -> None:
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
-        raise InputError(
-            f"the name {name!r} is no C identifier: use a letter, then up to 63 letters, digits"
-            " and underscores"
-        )
-    if name in _KEYWORDS:
-        raise InputError(f"the name {name!r} is no C identifier, but a keyword")
-    if name.lower() in _STANDARD_HEADERS:
-        raise InputError(f"the name {name!r} would hide C's own <{name.lower()}.h>: choose another")
-
-
 def sources(plan: Plan, name: str, signature: Signature | None = None) -> dict[str, bytes]:
-    """The header and the code. The weights are apart, as they can be large."""
-    return joint_sources([EntryPoint("", plan, signature)], name)
+    """Returns the header and the code of one plan. The weights come from `weight_files`."""
+    return joint_sources([EntryPlan("", plan, signature)], name)
 
 
-def joint_sources(entries: Sequence[EntryPoint], name: str) -> dict[str, bytes]:
-    """As `sources`, for plans that are linked."""
-    for identifier in (name, *(entry.name for entry in entries if entry.name)):
-        check_name(identifier)
+def joint_sources(
+    entries: Sequence[EntryPlan], name: str, options: ExportOptions = DEFAULT_EXPORT
+) -> dict[str, bytes]:
+    """Returns the header and the code of plans that share their weights, states and arena."""
+    check_name(name)
     plan = entries[0].plan
+    machine, ram = plan.machine, RamRegions(plan, options.separate_state)
     kernels: dict[str, str] = {}
-    calls = [_calls(entry, kernels) for entry in entries]
-    steps = (step for entry in entries for step in entry.plan.steps)
+    functions = [_layer_functions(entry, ram, kernels) for entry in entries]
     definitions = [text.replace("@", function, 1) for text, function in kernels.items()]
+    steps = (step for entry in entries for step in entry.plan.steps)
     own = distinct(helper for step in steps for helper in step.kernel.helpers)
-    helpers = needed("\n".join(definitions), (*plan.machine.helpers, *own))
-    code = "\n".join([*definitions, *(helper.source for helper in helpers)])
-    table = plan.machine.table
-    headers = ["math.h"] * bool(re.search(r"\b(float|double|vf|NAN|INFINITY)\b|\df\b", code))
-    headers += ["stdint.h", "string.h", *([table.header] if table else [])]
+    helpers = needed("\n".join(definitions), (*machine.helpers, *own))
+    code = "\n\n".join([*(helper.source for helper in helpers), *definitions])
+    macros = (*_TEMPLATE_MACROS, *re.findall(r"^ *#define (\w+)", code, re.MULTILINE))
+    prefixed = prefixer(name, (*macros, *kernels.values(), *(helper.name for helper in helpers)))
+    statuses = prefixer(f"{name}_ERROR", Failure.__members__)
     context = {
-        "name": name,
-        "NAME": name.upper(),
         "plan": plan,
-        "target": plan.machine.target,
+        "target": machine.target,
+        "table": machine.table,
+        "options": options,
+        "ram": ram,
         "failures": list(Failure),
-        "entries": list(zip(entries, calls, strict=True)),
-        "headers": headers,
-        "attribute": table and table.attribute,
-        "helpers": helpers,
-        "kernels": definitions,
+        "entries": list(zip(entries, functions, strict=True)),
+        "has_floats": bool(re.search(r"\b(float|double|vf|NAN|INFINITY)\b|\df\b", code)),
+        "has_pool": has_thread_pool(plan),
+        "code": statuses(prefixed(code)),
+        "prefixed": prefixed,
     }
-    return {f"{name}.{kind}": _render(f"model.{kind}", context) for kind in "hc"}
+    return {f"{name}.{kind}": render(f"model.{kind}", name, **context) for kind in "hc"}
 
 
-def weight_files(plan: Plan, name: str, as_array: bool = True) -> dict[str, bytes]:
-    """The blob, as a C array if that is wanted and it is small, and otherwise through `.incbin`."""
-    blob = plan.weights.to_bytes() or b"\0"
-    context = {"name": name, "target": plan.machine.target, "blob": blob}
+def has_thread_pool(plan: Plan) -> bool:
+    """Whether an export comes with a pool of POSIX threads. A microcontroller brings its own."""
+    return plan.machine.threads > 1 and not plan.machine.target.is_microcontroller
+
+
+def pool_files(plan: Plan, name: str) -> dict[str, bytes]:
+    """Returns the source of the thread pool, or nothing if the plan has no use for one."""
+    return {f"{name}_pool.c": render("pool.c", name)} if has_thread_pool(plan) else {}
+
+
+def weight_files(
+    plan: Plan, name: str, as_array: bool = True, section: str | None = None
+) -> dict[str, bytes]:
+    """Returns the weights as a C array if they are few, and else as a binary file and assembly.
+
+    Without `as_array` there is never an array, which is the quicker form to build.
+    """
+    blob, target = plan.weights.to_bytes() or b"\0", plan.machine.target
+    context = {"target": target, "section": section, "size": len(blob)}
+
+    def array(beside_assembly: bool) -> bytes:
+        spelled = [str(byte) for byte in range(256)]
+        rows = (",".join([spelled[b] for b in blob[i : i + 24]]) for i in range(0, len(blob), 24))
+        return render("weights.c", name, rows=rows, beside_assembly=beside_assembly, **context)
+
     if as_array and len(blob) <= _LARGEST_ARRAY:
-        return {f"{name}_weights.c": _render("weights.c", context)}
-    return {f"{name}_weights.S": _render("weights.S", context), f"{name}_weights.bin": blob}
+        return {f"{name}_weights.c": array(beside_assembly=False)}
+    # The checksum makes the assembly change with the weights, so that any build system notices.
+    checksum = hashlib.sha256(blob).hexdigest()[:16]
+    files = {
+        f"{name}_weights.S": render("weights.S", name, checksum=checksum, **context),
+        f"{name}_weights.bin": blob,
+    }
+    is_plain = target.instruction_set is InstructionSet.PLAIN
+    if as_array and is_plain and len(blob) <= _LARGEST_PLAIN_ARRAY:
+        files[f"{name}_weights_array.c"] = array(beside_assembly=True)
+    return files
 
 
 def accessors(plan: Plan, signature: Signature | None = None) -> list[Accessor]:
+    """Returns the accessors of a plan's inputs, and then those of its outputs."""
     found = []
     for kind, slots in (("input", plan.inputs), ("output", plan.outputs)):
         ports = getattr(signature, f"{kind}s") if signature else (None,) * len(slots)
@@ -153,11 +165,12 @@ def accessors(plan: Plan, signature: Signature | None = None) -> list[Accessor]:
             stored = "bool" if dtype is DType.BOOL else element_of(dtype).stored
             pointer = f"{'const ' if kind == 'output' else ''}{stored} *"
             scale = Element.FLOAT32.literal(quantization.scale) if quantization else None
-            found.append(Accessor(f"{kind}_{index}", pointer, _layout(slot, port), slot, scale))
+            description = _describe_layout(slot, port)
+            found.append(Accessor(f"{kind}_{index}", pointer, description, slot, scale))
     return found
 
 
-def _layout(slot: Slot, port: Port | None) -> str:
+def _describe_layout(slot: Slot, port: Port | None) -> str:
     text = f"{replace(slot.type, quantization=None)}, row-major"
     if slot.type.dtype is DType.FLOAT16:
         text += ", as the bits of IEEE halves"
@@ -168,63 +181,67 @@ def _layout(slot: Slot, port: Port | None) -> str:
     return f"{port.name}: {text}, channels last (N{'DHW'[5 - slot.type.rank :]}C)"
 
 
-def _render(template: str, context: dict[str, object]) -> bytes:
-    return TEMPLATES.get_template(f"{template}.jinja").render(context).encode()
-
-
-def _calls(entry: EntryPoint, kernels: dict[str, str]) -> list[_Call]:
-    """A function for each step. `kernels` gains each distinct kernel's text, and its name."""
+def _layer_functions(
+    entry: EntryPlan, ram: RamRegions, kernels: dict[str, str]
+) -> list[_LayerFunction]:
+    """Returns a function for each step, and adds each new kernel's text and name to `kernels`."""
     plan = entry.plan
     numbers = {layer: number for number, layer in enumerate(plan.layers)}
-    calls = []
+    functions = []
     for index, step in enumerate(plan.steps):
         kernel = step.kernel
-        text = _definition(kernel)
-        if text not in kernels:
-            kernels[text] = f"{kernel.kind}_kernel_{len(kernels)}"
+        callee = kernels.setdefault(_definition(kernel), f"{kernel.kind}_kernel_{len(kernels)}")
         is_parallel = plan.is_parallel(kernel)
-        arguments = [_address(plan, argument, is_parallel) for argument in kernel.arguments]
+        arguments = [_address(plan, ram, argument, is_parallel) for argument in kernel.arguments]
         if kernel.work is not None:
-            arguments += _range(kernel.work, is_parallel)
+            arguments += _work_range(kernel.work, is_parallel)
         module = re.sub(r"[^A-Za-z0-9]+", "_", step.layer.origin.module).strip("_")[-48:]
-        name = f"{entry.prefix('layer')}_{index}_{module or kernel.kind}"
-        call = _wrapped(f"{kernels[text]}(", arguments, 8)
-        calls.append(
-            _Call(name, numbers[step.layer], _describe(step), call, is_parallel, kernel.can_fail)
+        functions.append(
+            _LayerFunction(
+                f"{entry.prefix('layer')}_{index}_{module or kernel.kind}",
+                numbers[step.layer],
+                _describe_step(step),
+                _wrapped(f"{callee}(", arguments),
+                is_parallel,
+                kernel.can_fail,
+            )
         )
-    return calls
+    return functions
 
 
 def _definition(kernel: Kernel) -> str:
-    """The C function, with `@` for its name."""
+    """Returns the kernel as a C function, with `@` in place of its name."""
     parameters = [argument.declaration for argument in kernel.arguments]
     parameters += ["int begin", "int end"] if kernel.work is not None else []
-    header = _wrapped(f"KERNEL {'int' if kernel.can_fail else 'void'} @(", parameters, 8)
+    header = _wrapped(f"KERNEL {'int' if kernel.can_fail else 'void'} @(", parameters)
     return f"{header} {{\n{kernel.body}\n}}"
 
 
-def _wrapped(opening: str, items: list[str], indent: int) -> str:
+def _wrapped(opening: str, items: list[str]) -> str:
+    """Returns a list of arguments or parameters, broken into lines only between its items."""
     joined = ", ".join(item.replace(" ", "\0") for item in items) + ")"
     lines = textwrap.fill(
-        joined, 92, initial_indent=" " * 28, subsequent_indent=" " * indent, break_long_words=False
+        joined, 84, initial_indent=" " * 28, subsequent_indent=" " * 8, break_long_words=False
     )
     return opening + lines.lstrip().replace("\0", " ")
 
 
-def _address(plan: Plan, argument: Argument, is_parallel: bool) -> str:
+def _address(plan: Plan, ram: RamRegions, argument: Argument, is_parallel: bool) -> str:
     view, storage = argument.view, argument.view.storage
+    if storage.data is not None:
+        return f"WEIGHTS_AT({plan.address(view)})"
+    macro, offset = ram.locate(plan.address(view))
     if storage.per_worker and is_parallel:
-        pitch = worker_pitch(storage, plan.machine)
-        return f"ARENA({plan.address(view)} + part * {pitch})"
-    return f"{'ARENA' if storage.data is None else 'WEIGHTS'}({plan.address(view)})"
+        return f"{macro}({offset} + part * {worker_pitch(storage, plan.machine)})"
+    return f"{macro}({offset})"
 
 
-def _range(work: int, is_parallel: bool) -> list[str]:
+def _work_range(work: int, is_parallel: bool) -> list[str]:
     if not is_parallel:
         return ["0", str(work)]
     return [f"(int)({part} * INT64_C({work}) / parts)" for part in ("part", "(part + 1)")]
 
 
-def _describe(step: Step) -> str:
+def _describe_step(step: Step) -> str:
     origin = step.layer.origin
     return f"{', '.join(step.layer.ops)} in {replace(origin, file=PurePath(origin.file).name)}"

@@ -1,4 +1,4 @@
-"""The one blob that holds every constant."""
+"""Packs every constant that a plan's kernels read into one blob of bytes: the weights."""
 
 import hashlib
 from collections.abc import Iterable, Mapping
@@ -12,6 +12,8 @@ from tinsmith.kernels.view import Array, Storage
 
 @dataclass(frozen=True)
 class Weights:
+    """Where each constant lies in the blob. `pieces` holds the distinct ones with their offsets."""
+
     offsets: Mapping[Storage, int]
     pieces: tuple[tuple[int, Array], ...]
     size: int
@@ -27,7 +29,7 @@ class Weights:
 
 
 def pack(storages: Iterable[Storage], alignment: int) -> Weights:
-    """Equal constants are stored once."""
+    """Lays the constants out in the order given, and stores equal ones once."""
     offsets: dict[Storage, int] = {}
     by_content: dict[bytes, int] = {}
     pieces, size = [], 0

@@ -9,9 +9,9 @@ from tinsmith.backends.accelerator import region_name
 from tinsmith.backends.c.layer import Layer, selects
 from tinsmith.backends.c.plan import Plan
 from tinsmith.backends.c.project import export_entry_points
-from tinsmith.backends.c.source import EntryPoint, sources, weight_files
+from tinsmith.backends.c.source import EntryPlan, sources, weight_files
 from tinsmith.backends.c.tensors import anything
-from tinsmith.backends.interface import Footprint
+from tinsmith.backends.interface import DEFAULT_EXPORT, ExportOptions, Footprint
 from tinsmith.backends.offload.executable import Offloaded, over_budget
 from tinsmith.backends.offload.planning import region_of
 from tinsmith.backends.tosa import driver
@@ -57,10 +57,14 @@ class EthosProgram(Offloaded):
         return program
 
     def export(
-        self, name: str, sample: Sequence[Array] | None = None, signature: Signature | None = None
+        self,
+        name: str,
+        sample: Sequence[Array] | None = None,
+        signature: Signature | None = None,
+        options: ExportOptions = DEFAULT_EXPORT,
     ) -> Mapping[str, bytes]:
-        entry = EntryPoint("", self._firmware, signature, sample)
-        files = export_entry_points([entry], name, self.footprint)
+        entry = EntryPlan("", self._firmware, signature, sample)
+        files = export_entry_points([entry], name, self.footprint, options)
         for index, node in enumerate(self.plan.graph.nodes):
             if node in self.plan.compiled:
                 files.update(self.plan.compiled[node].export(region_name(name, index)))

@@ -8,10 +8,17 @@ import numpy as np
 
 from tinsmith.backends import c
 from tinsmith.backends.accelerator import Accelerator, CompiledRegion, Options, region_name
-from tinsmith.backends.interface import Footprint, LayerCost, Measurement, Partition
+from tinsmith.backends.interface import (
+    DEFAULT_EXPORT,
+    ExportOptions,
+    Footprint,
+    LayerCost,
+    Measurement,
+    Partition,
+)
 from tinsmith.backends.offload.manifest import manifest
 from tinsmith.backends.offload.planning import Plan, region_of
-from tinsmith.errors import BudgetError
+from tinsmith.errors import BudgetError, InputError
 from tinsmith.ir import (
     Array,
     Builder,
@@ -76,6 +83,14 @@ class Offloaded:
     def reset(self) -> None:
         self._interpreter.reset()
 
+    @property
+    def state(self) -> list[Array]:
+        return [array.copy() for array in self._interpreter.state]
+
+    @state.setter
+    def state(self, arrays: Sequence[Array]) -> None:
+        self._interpreter.state = [array.copy() for array in arrays]
+
     def measure(self, inputs: Sequence[Array]) -> Measurement:
         parts: list[Measurement] = []
 
@@ -127,8 +142,17 @@ class Offloaded:
         return self
 
     def export(
-        self, name: str, sample: Sequence[Array] | None = None, signature: Signature | None = None
+        self,
+        name: str,
+        sample: Sequence[Array] | None = None,
+        signature: Signature | None = None,
+        options: ExportOptions = DEFAULT_EXPORT,
     ) -> Mapping[str, bytes]:
+        if options != DEFAULT_EXPORT:
+            raise InputError(
+                f"{self._accelerator.name} exports each region with memory of its own, so it takes"
+                " no separate state and no linker sections"
+            )
         graph = self.plan.graph
         files = {**manifest(name, graph), **self._accelerator.glue(name, graph)}
         for index, region in enumerate(self._shipped.values()):
