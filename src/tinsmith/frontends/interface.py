@@ -56,3 +56,5 @@ class Imported:
     oracle: Oracle
     example_is_placeholder: bool = False
     is_quantized: bool = False
+    warnings: tuple[str, ...] = ()
+    """These say how the graph may differ from the model, in ways that no check can rule out."""

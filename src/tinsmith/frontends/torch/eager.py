@@ -1,4 +1,7 @@
-"""The user's own model, as its entry points call it."""
+"""Calls the user's own model by the names of its entry points, and keeps its state between calls.
+
+That state lives in a snapshot, so the user's module is unchanged after each call.
+"""
 
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -14,7 +17,7 @@ from tinsmith.frontends.torch.tensors import memory_of, tensors_in
 
 
 class Eager:
-    """What the oracles of a model's entry points share. Its state lasts between their runs."""
+    """Holds the model and the state that the oracles of all its entry points share."""
 
     def __init__(self, model: nn.Module | ExportedProgram) -> None:
         self.model = model
@@ -26,23 +29,23 @@ class Eager:
         return self.model if isinstance(self.model, nn.Module) else self.model.module()
 
     def has_method(self, name: str) -> bool:
-        """Whether the model has a method or a submodule of this name, which not all modules do."""
+        """Says whether the model has a method or submodule of this name that `nn.Module` lacks."""
         is_own = isinstance(self.model, nn.Module) and not hasattr(nn.Module, name)
         return is_own and callable(getattr(self.model, name, None))
 
     def function(self, name: str) -> Callable[..., Any]:
-        """The method of this name if there is one, and otherwise the module."""
+        """Returns the method of this name if there is one, and otherwise the module."""
         return getattr(self.module, name) if self.has_method(name) else self.module
 
     def entry_point(self, name: str, carried: Carried | None = None) -> nn.Module:
-        """A module whose `forward` is that function, with all its state in buffers."""
+        """Returns a module whose `forward` is that function, with all its state in buffers."""
         function = self.function(name)
         if carried and carried.buffers:
             return _Method(self.module, function, functools.partial(carried.call, function))
         return _Method(self.module, function, function) if self.has_method(name) else self.module
 
     def find_states(self, programs: Iterable[ExportedProgram]) -> dict[str, Tensor]:
-        """The tensors that any of these programs mutates, each under one of its names."""
+        """Returns the tensors that any of these programs mutates, each under one of its names."""
         found: dict[Hashable, tuple[str, Tensor]] = {}
         for program in programs:
             stored: dict[str, Any] = {**program.state_dict, **program.constants}
@@ -57,7 +60,7 @@ class Eager:
         self._state = None
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
-        """The tensors that an entry point gives."""
+        """Calls an entry point, going on from the last call's state, and returns its tensors."""
         with torch.no_grad(), sandboxed(self.module, self._state, self._mutated_parameters):
             # A result may be a buffer, which the sandbox is about to put back.
             results = [x.clone() for x in tensors_in(self.function(name)(*args, **kwargs))]
@@ -66,7 +69,8 @@ class Eager:
 
 
 class _Method(nn.Module):
-    """Export only traces `forward`. This has another module's members, under their own names."""
+    """Presents a method as a module with its owner's members, since export traces only
+    `forward`."""
 
     def __init__(
         self, owner: nn.Module, like: Callable[..., Any], method: Callable[..., Any]

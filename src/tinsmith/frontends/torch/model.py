@@ -41,6 +41,7 @@ class _Captured:
     example: Call
     dynamic_axes: Sequence[tuple[int, int]]
     frozen: Sequence[str] = ()
+    warnings: tuple[str, ...] = ()
 
 
 def import_model(
@@ -121,7 +122,7 @@ def _capture(eager: Eager, name: str, example: Call, carried: Carried | None) ->
     assert carried is not None
     with sandboxed(model, carried.start):
         program = capture.export(eager.entry_point(name, carried), example)
-        return _Captured(decompose(program), example, (), carried.frozen)
+        return _Captured(decompose(program), example, (), carried.frozen, carried.warnings)
 
 
 def _import(eager: Eager, name: str, entry: _Captured, states: Mapping[str, Tensor]) -> Imported:
@@ -140,7 +141,7 @@ def _import(eager: Eager, name: str, entry: _Captured, states: Mapping[str, Tens
     graph = translation.finish(signature.outputs)
     verify(graph)
     oracle = EagerOracle(eager, name, program, signature, translation.values)
-    return Imported(graph, signature, arrays, oracle)
+    return Imported(graph, signature, arrays, oracle, warnings=entry.warnings)
 
 
 def _example(

@@ -1,4 +1,4 @@
-"""Sees which tensors eager PyTorch reads and writes."""
+"""Records which tensors eager PyTorch reads and writes, by watching every operator that it runs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,12 +12,15 @@ from tinsmith.frontends.torch.sandbox import has_data, overwrite
 
 
 def storage_of(tensor: Tensor) -> int:
+    """Returns a number that is equal for all views of one block of memory."""
     return tensor.untyped_storage().data_ptr()
 
 
 class Watch(TorchDispatchMode):
-    """Holds the storages that were read and written. On exit it undoes writes to parameters,
-    which are too large for a snapshot."""
+    """Collects the storages that are read and written while it is active.
+
+    On exit it undoes writes to parameters, which are too large for a snapshot.
+    """
 
     supports_higher_order_operators = True
 
@@ -54,7 +57,7 @@ class Watch(TorchDispatchMode):
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
-        """Otherwise Dynamo gives up on `torch.cond`, for the rest of the process."""
+        """Keeps Dynamo from giving up on `torch.cond` for the rest of the process."""
         return True
 
     def __exit__(self, *exception: Any) -> None:
