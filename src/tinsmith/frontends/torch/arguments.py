@@ -21,8 +21,8 @@ from torch.export.graph_signature import (
 from torch.utils import _pytree as pytree
 
 from tinsmith.errors import UnsupportedError
+from tinsmith.frontends.refusals import explain
 from tinsmith.frontends.torch.capture import Call
-from tinsmith.frontends.torch.refusals import explain
 from tinsmith.frontends.torch.tensors import is_channels_last, type_of
 from tinsmith.ir.signature import Signature
 from tinsmith.ir.structure import Container, Fixed, Group, Port, Tree, remember_class

@@ -21,8 +21,8 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from tinsmith.errors import Error, InputError, UnsupportedError
+from tinsmith.frontends.refusals import explain
 from tinsmith.frontends.torch.origin import origin_of_failure
-from tinsmith.frontends.torch.refusals import explain
 from tinsmith.frontends.torch.sandbox import sandboxed
 from tinsmith.frontends.torch.tensors import copied_like, to_tensor
 

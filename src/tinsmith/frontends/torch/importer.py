@@ -15,11 +15,12 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 
 from tinsmith.errors import UnsupportedError
+from tinsmith.frontends.layers.movement import to_channels_first
+from tinsmith.frontends.refusals import Refusals
 from tinsmith.frontends.torch.ahead import computed_ahead, needed
 from tinsmith.frontends.torch.operators import Unknown, empty, import_call, stand_in
 from tinsmith.frontends.torch.origin import origin_of
-from tinsmith.frontends.torch.refusals import Refusals
-from tinsmith.frontends.torch.rule import Complex, to_channels_first
+from tinsmith.frontends.torch.rule import Complex
 from tinsmith.frontends.torch.tensors import memory_of, to_array, type_of
 from tinsmith.ir import Builder, DType, Graph, Origin, State, TensorType, Value
 from tinsmith.ir.structure import Port

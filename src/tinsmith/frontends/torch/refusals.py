@@ -1,36 +1,10 @@
-"""Collects everything that cannot be imported, so that the user sees it all at once."""
+"""Words the reasons for which a PyTorch operator is refused, each with what to do about it."""
 
 from torch import Tag
 from torch._ops import OpOverload
 
 from tinsmith.errors import UnsupportedError
 from tinsmith.frontends.torch.rule import RULES
-from tinsmith.ir import Origin
-
-_MOST_PLACES = 8
-
-
-class Refusals:
-    def __init__(self) -> None:
-        self._places: dict[str, dict[str, None]] = {}
-
-    def add(self, error: UnsupportedError, place: Origin | str) -> None:
-        """Notes an error whose first line is the reason, and whose other lines are advice."""
-        self._places.setdefault(str(error), {})[str(place)] = None
-
-    def raise_if_any(self) -> None:
-        if self._places:
-            paragraphs = (explain(message, *places) for message, places in self._places.items())
-            raise UnsupportedError("\n".join(paragraphs))
-
-
-def explain(message: str, *places: Origin | str) -> str:
-    """Returns the message with the places between its first line, the reason, and its advice."""
-    reason, *advice = message.splitlines()
-    lines = [f"in {place}" for place in places[:_MOST_PLACES]]
-    if len(places) > _MOST_PLACES:
-        lines.append(f"and in {len(places) - _MOST_PLACES} more places")
-    return "\n  ".join([reason, *lines, *advice])
 
 
 def operator_name(target: object) -> str:

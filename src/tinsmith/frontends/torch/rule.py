@@ -134,12 +134,3 @@ def per_axis(setting: int | Sequence[int], rank: int) -> tuple[int, ...]:
     """Returns a setting for each axis, from one that may be given once for all."""
     values = (setting,) if isinstance(setting, int) else tuple(setting)
     return values * rank if len(values) == 1 else values
-
-
-def to_channels_last(b: Builder, x: Value, spatial_rank: int) -> Value:
-    """Moves the channels of `[batch, channels, *spatial]` last, and adds a missing batch."""
-    return c.move_axis(b, c.with_rank(b, x, spatial_rank + 2), 1, -1)
-
-
-def to_channels_first(b: Builder, x: Value) -> Value:
-    return c.move_axis(b, x, -1, 1)

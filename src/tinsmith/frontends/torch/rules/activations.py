@@ -1,11 +1,12 @@
 """Imports dropout, and activations with parameters. Those without are in `arithmetic`."""
 
+from tinsmith.frontends.layers import functions
 from tinsmith.frontends.torch.refusals import training_mode
 from tinsmith.frontends.torch.rule import Site, aten
 from tinsmith.frontends.torch.rules.arithmetic import clamp
-from tinsmith.ir import Builder, Value
+from tinsmith.ir import Value
 from tinsmith.ops import compose as c
-from tinsmith.ops.elementwise import Comparison, UnaryFunction
+from tinsmith.ops.elementwise import UnaryFunction
 
 
 @aten("relu")
@@ -23,38 +24,25 @@ def gelu(b: Site, x: Value, *, approximate: str = "none") -> Value:
     return c.unary(b, UnaryFunction.GELU_TANH if approximate == "tanh" else UnaryFunction.GELU, x)
 
 
-def _above(b: Builder, x: Value, threshold: float) -> Value:
-    return c.compare(b, Comparison.LESS, threshold, x)
-
-
 @aten("leaky_relu")
 def leaky_relu(b: Site, x: Value, slope: float) -> Value:
-    x = b.wide(x)
-    return c.select(b, _above(b, x, 0), x, c.mul(b, x, slope))
+    return functions.leaky_relu(b, b.wide(x), slope)
 
 
 @aten("prelu")
 def prelu(b: Site, x: Value, slopes: Value) -> Value:
     slopes = c.reshape(b, slopes, (slopes.type.size, *(1,) * (x.rank - 2)))
-    return c.select(b, _above(b, x, 0), x, c.mul(b, x, slopes))
+    return functions.leaky_relu(b, x, slopes)
 
 
 @aten("elu")
 def elu(b: Site, x: Value, alpha: float, scale: float, input_scale: float) -> Value:
-    def times(value: Value, factor: float) -> Value:
-        return value if factor == 1 else c.mul(b, value, factor)
-
-    x = b.wide(x)
-    negative = times(c.unary(b, UnaryFunction.EXPM1, times(x, input_scale)), alpha * scale)
-    return c.select(b, _above(b, x, 0), times(x, scale), negative)
+    return functions.elu(b, b.wide(x), alpha, scale, input_scale)
 
 
 @aten("softplus")
 def softplus(b: Site, x: Value, beta: float, threshold: float) -> Value:
-    x = b.wide(x)
-    sharpened = c.mul(b, x, beta)
-    smooth = c.unary(b, UnaryFunction.LOG1P, c.unary(b, UnaryFunction.EXP, sharpened))
-    return c.select(b, _above(b, sharpened, threshold), x, c.div(b, smooth, beta))
+    return functions.softplus(b, b.wide(x), beta, threshold)
 
 
 @aten("glu")

@@ -5,20 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tinsmith.frontends.layers import products
 from tinsmith.frontends.torch.refusals import training_mode
-from tinsmith.frontends.torch.rule import Site, aten, per_axis, to_channels_first, to_channels_last
+from tinsmith.frontends.torch.rule import Site, aten, per_axis
 from tinsmith.frontends.torch.rules.arithmetic import add, scaled
 from tinsmith.ir import Builder, DType, Value, constant
 from tinsmith.ops import compose as c
-from tinsmith.ops.contraction import Conv, ConvTranspose, Linear, MatMul
+from tinsmith.ops.contraction import Conv, ConvTranspose
 from tinsmith.ops.normalization import Attention
 from tinsmith.ops.window import Window
 
 Setting = Sequence[int]
-
-
-def zero_bias(weight: Value) -> Value:
-    return constant(np.zeros(weight.shape[0]), weight.dtype)
 
 
 @aten("conv1d conv2d conv3d")
@@ -41,9 +38,7 @@ def conv(
     else:
         pairs = tuple((amount, amount) for amount in per_axis(padding, rank))
     op = Conv(Window(size, per_axis(stride, rank), dilation, pairs), groups)
-    weight = to_channels_last(b, weight, rank)
-    x = to_channels_last(b, x, rank)
-    return to_channels_first(b, b.add(op, x, weight, bias or zero_bias(weight)))
+    return products.conv_channels_first(b, op, x, weight, bias)
 
 
 @aten("conv_transpose1d conv_transpose2d conv_transpose3d")
@@ -58,18 +53,12 @@ def conv_transpose(
     groups: int,
     dilation: Setting,
 ) -> Value:
-    inputs, outputs, *size = weight.shape
+    size = weight.shape[2:]
     rank = len(size)
     amounts = zip(per_axis(padding, rank), per_axis(output_padding, rank), strict=True)
     pairs = tuple((cropped, cropped - restored) for cropped, restored in amounts)
-    window = Window(tuple(size), per_axis(stride, rank), per_axis(dilation, rank), pairs)
-    grouped = c.move_axis(
-        b, c.reshape(b, weight, (groups, inputs // groups, outputs, *size)), 1, -1
-    )
-    weight = c.reshape(b, grouped, (groups * outputs, *size, inputs // groups))
-    x = to_channels_last(b, x, rank)
-    op = ConvTranspose(window, groups)
-    return to_channels_first(b, b.add(op, x, weight, bias or zero_bias(weight)))
+    window = Window(size, per_axis(stride, rank), per_axis(dilation, rank), pairs)
+    return products.conv_transpose_channels_first(b, ConvTranspose(window, groups), x, weight, bias)
 
 
 @aten("convolution _convolution")
@@ -93,23 +82,15 @@ def convolution(
 
 @aten("linear")
 def linear(b: Site, x: Value, weight: Value, bias: Value | None) -> Value:
-    if not x.type.size:
-        return b.full(b.result.shape, bias or 0)
     weight = c.with_rank(b, weight, 2)
     if bias is None or bias.shape == weight.shape[:1]:
-        return b.add(Linear(), x, weight, bias or zero_bias(weight))
-    return c.add(b, c.reshape(b, linear(b, x, weight, None), b.result.shape), bias)
+        return products.linear(b, x, weight, bias)
+    return c.add(b, c.reshape(b, products.linear(b, x, weight), b.result.shape), bias)
 
 
 @aten("matmul mm.default bmm.default mv dot")
 def matmul(b: Site, x: Value, y: Value) -> Value:
-    if not x.type.size:
-        return b.full(b.result.shape, 0)
-    y = c.reshape(b, y, (*y.shape, 1)) if y.rank == 1 else y
-    if y.rank == 2 and y.data is not None:
-        return linear(b, x, c.move_axis(b, y, 0, 1), None)
-    rank = max(x.rank, y.rank)
-    return b.add(MatMul(), c.with_rank(b, x, rank), c.with_rank(b, y, rank))
+    return products.matmul(b, x, y)
 
 
 @aten("addmm.default baddbmm.default addmv")

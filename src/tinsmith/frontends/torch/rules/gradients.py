@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tinsmith.frontends.torch.rule import Site, aten, per_axis, to_channels_last
+from tinsmith.frontends.layers.movement import corner, to_channels_last
+from tinsmith.frontends.torch.rule import Site, aten, per_axis
 from tinsmith.frontends.torch.rules.contraction import conv, conv_transpose
-from tinsmith.frontends.torch.rules.indexing import corner
 from tinsmith.frontends.torch.rules.pooling import adaptive_spans, average_op, pooling_window
 from tinsmith.ir import Builder, Shape, Value, constant
 from tinsmith.ops import compose as c

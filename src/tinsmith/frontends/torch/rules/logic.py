@@ -1,10 +1,9 @@
 """Imports comparisons, logical operators and elementwise choices."""
 
-import math
-
 import numpy as np
 import torch
 
+from tinsmith.frontends.layers.functions import is_infinite, is_nan
 from tinsmith.frontends.torch.rule import Operand, Site, aten
 from tinsmith.frontends.torch.tensors import TORCH_DTYPES, dtype_of
 from tinsmith.ir import DType, Value, constant
@@ -57,14 +56,12 @@ def bitwise_not(b: Site, x: Value) -> Value:
 
 @aten("isnan")
 def isnan(b: Site, x: Value) -> Value:
-    return c.compare(b, Comparison.NOT_EQUAL, x, x)
+    return is_nan(b, x)
 
 
 @aten("isinf")
 def isinf(b: Site, x: Value) -> Value:
-    if not x.dtype.is_float:
-        return b.full(x.shape, False)
-    return c.compare(b, Comparison.EQUAL, c.unary(b, UnaryFunction.ABS, x), math.inf)
+    return is_infinite(b, x) if x.dtype.is_float else b.full(x.shape, False)
 
 
 @aten("where.self where.Scalar where.ScalarSelf where.ScalarOther")

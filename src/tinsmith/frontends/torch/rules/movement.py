@@ -1,8 +1,8 @@
 """Imports views and copies. The IR has no memory formats and no aliases, so most vanish."""
 
-import itertools
 from collections.abc import Sequence
 
+from tinsmith.frontends.layers import movement
 from tinsmith.frontends.torch.rule import Site, along, aten
 from tinsmith.ir import Value
 from tinsmith.ops import compose as c
@@ -30,15 +30,7 @@ def expand(b: Site, x: Value, *_: object, implicit: bool = False) -> Value:
 
 @aten("repeat")
 def repeat(b: Site, x: Value, counts: Sequence[int]) -> Value:
-    """Imports `repeat` as a broadcast along a new axis before each axis that is repeated."""
-    x = c.with_rank(b, x, len(counts))
-    before: list[int] = []
-    after: list[int] = []
-    for count, extent in zip(counts, x.shape, strict=True):
-        splits = count > 1 and extent > 1
-        before += [1, extent] if splits else [extent]
-        after += [count, extent] if splits else [count * extent]
-    return c.broadcast(b, c.reshape(b, x, before), after)
+    return movement.tile(b, c.with_rank(b, x, len(counts)), counts)
 
 
 @aten("repeat_interleave.self_int")
@@ -66,8 +58,7 @@ def transpose(b: Site, x: Value, first: int = -2, second: int = -1) -> Value:
 @aten("flip")
 def flip(b: Site, x: Value, dims: Sequence[int]) -> Value:
     for dim in dims:
-        x, axis = along(b, x, dim)
-        x = c.narrow(b, x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+        x = movement.flip(b, *along(b, x, dim))
     return x
 
 
@@ -97,9 +88,7 @@ def narrow(b: Site, x: Value, dim: int, start: int, count: int) -> Value:
 @aten("split split_copy split_with_sizes split_with_sizes_copy unsafe_split")
 @aten("unsafe_split_with_sizes chunk unsafe_chunk")
 def split(b: Site, x: Value, _sizes: object, dim: int) -> list[Value]:
-    counts = [part.shape[dim] for part in b.results]
-    starts = itertools.accumulate(counts[:-1], initial=0)
-    return [c.narrow(b, x, dim % x.rank, *part) for part in zip(starts, counts, strict=True)]
+    return movement.split(b, x, dim % x.rank, [part.shape[dim] for part in b.results])
 
 
 @aten("unbind unbind_copy")

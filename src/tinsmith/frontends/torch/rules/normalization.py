@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tinsmith.frontends.layers.movement import to_channels_first, to_channels_last
+from tinsmith.frontends.layers.reduction import statistics
 from tinsmith.frontends.torch.refusals import training_mode
-from tinsmith.frontends.torch.rule import Site, along, aten, to_channels_first, to_channels_last
-from tinsmith.frontends.torch.rules.reduction import moments
+from tinsmith.frontends.torch.rule import Site, along, aten
 from tinsmith.ir import Value, constant
 from tinsmith.ops import compose as c
 from tinsmith.ops.elementwise import UnaryFunction
@@ -34,8 +35,7 @@ def _rows(b: Site, x: Value, normalized: Sequence[int]) -> Value:
 
 def _statistics(b: Site, x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value]:
     """Returns the mean, and the reciprocal of the standard deviation."""
-    variance, mean = moments(b, b.wide(x), axes, correction=0)
-    return mean, c.unary(b, UnaryFunction.RSQRT, c.add(b, variance, epsilon))
+    return statistics(b, b.wide(x), axes, epsilon)
 
 
 @aten("layer_norm")
@@ -57,8 +57,8 @@ def layer_norm(
 def native_layer_norm(
     b: Site, x: Value, shape: Sequence[int], weight: Parameter, bias: Parameter, epsilon: float
 ) -> list[Value]:
-    statistics = _statistics(b, _rows(b, x, shape), [-1], epsilon)
-    return [layer_norm(b, x, shape, weight, bias, epsilon), *statistics]
+    measured = _statistics(b, _rows(b, x, shape), [-1], epsilon)
+    return [layer_norm(b, x, shape, weight, bias, epsilon), *measured]
 
 
 @aten("rms_norm")
@@ -92,8 +92,8 @@ def native_group_norm(
     epsilon: float,
 ) -> list[Value]:
     grouped = c.reshape(b, x, (batch, groups, channels // groups * positions))
-    statistics = _statistics(b, grouped, [-1], epsilon)
-    return [group_norm(b, x, groups, weight, bias, epsilon), *statistics]
+    measured = _statistics(b, grouped, [-1], epsilon)
+    return [group_norm(b, x, groups, weight, bias, epsilon), *measured]
 
 
 @aten("batch_norm instance_norm")

@@ -1,17 +1,17 @@
 """Imports order statistics, searches in sorted rows, and running extremes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from tinsmith.frontends.layers.indexing import positions
+from tinsmith.frontends.layers.reduction import parallel_scan, running_log_sum_exp
 from tinsmith.frontends.torch.rule import Operand, Site, along, aten
 from tinsmith.frontends.torch.rules.logic import isnan, promoted
-from tinsmith.frontends.torch.rules.special import logaddexp
-from tinsmith.ir import DType, Value, constant
+from tinsmith.ir import DType, Value
 from tinsmith.ops import compose as c
 from tinsmith.ops.elementwise import BinaryFunction, Clamp, Comparison
 from tinsmith.ops.indexing import Gather, Take
-from tinsmith.ops.movement import replace_extent
 from tinsmith.ops.reduction import ArgReduce, Reduction, TopK
 
 
@@ -74,24 +74,6 @@ def bucketize(b: Site, x: Operand, edges: Value, **options: bool) -> Value:
     return search_sorted(b, edges, x, right=options.get("right", False))
 
 
-def _parallel_scan(
-    b: Site,
-    parts: Sequence[Value],
-    axis: int,
-    join: Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]],
-) -> list[Value]:
-    """Returns a running `join(earlier, later)`, built by steps that each double their span."""
-    extent, span = parts[0].shape[axis], 1
-    while span < extent:
-        earlier, later = (
-            [c.narrow(b, part, axis, start, extent - span) for part in parts] for start in (0, span)
-        )
-        pairs = zip(parts, join(earlier, later), strict=True)
-        parts = [c.concat(b, [c.narrow(b, old, axis, 0, span), new], axis) for old, new in pairs]
-        span *= 2
-    return list(parts)
-
-
 @aten("cummax cummin")
 def running_extreme(b: Site, x: Value, dim: int) -> list[Value]:
     """Imports `cummax` and `cummin`. The last of equal values wins, and NaN wins over numbers."""
@@ -103,12 +85,10 @@ def running_extreme(b: Site, x: Value, dim: int) -> list[Value]:
         return [c.select(b, wins, new, old) for new, old in zip(later, earlier, strict=True)]
 
     x, axis = along(b, x, dim)
-    upright = replace_extent((1,) * x.rank, axis, x.shape[axis])
-    places = constant(np.arange(x.shape[axis]).reshape(upright), DType.INT32)
-    return _parallel_scan(b, [x, c.broadcast(b, places, x.shape)], axis, join)
+    places = positions(x.shape[axis], axis, x.rank, DType.INT32)
+    return parallel_scan(b, [x, c.broadcast(b, places, x.shape)], axis, join)
 
 
 @aten("logcumsumexp")
 def running_logsumexp(b: Site, x: Value, dim: int) -> list[Value]:
-    x, axis = along(b, b.wide(x), dim)
-    return _parallel_scan(b, [x], axis, lambda earlier, later: [logaddexp(b, earlier[0], later[0])])
+    return [running_log_sum_exp(b, *along(b, b.wide(x), dim))]

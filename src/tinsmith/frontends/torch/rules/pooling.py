@@ -5,12 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tinsmith.frontends.torch.rule import Site, aten, per_axis, to_channels_first, to_channels_last
-from tinsmith.ir import Array, Builder, DType, Shape, Value, constant
+from tinsmith.frontends.layers.windows import (
+    max_with_indices,
+    over_channels_first,
+    reaching,
+    window_taps,
+)
+from tinsmith.frontends.torch.rule import Site, aten, per_axis
+from tinsmith.ir import Builder, DType, Shape, Value
 from tinsmith.ops import compose as c
-from tinsmith.ops.indexing import Gather, Take
 from tinsmith.ops.pooling import AveragePool, MaxPool
-from tinsmith.ops.reduction import ArgReduce, Reduction
+from tinsmith.ops.reduction import Reduction
 from tinsmith.ops.window import Window
 
 Setting = Sequence[int]
@@ -29,13 +34,8 @@ def pooling_window(
     size, stride, padding, dilation = (
         per_axis(setting, len(before)) for setting in (size, stride or size, padding, dilation)
     )
-    pairs = tuple(
-        (pad, max((outputs - 1) * step + (taps - 1) * gap + 1 - pad - inputs, 0))
-        for inputs, outputs, taps, step, pad, gap in zip(
-            before, after, size, stride, padding, dilation, strict=True
-        )
-    )
-    return Window(size, stride, dilation, pairs)
+    stated = Window(size, stride, dilation, tuple((amount, amount) for amount in padding))
+    return reaching(stated, before, after)
 
 
 def average_op(window: Window, counts_padding: bool, divisor: int | None) -> AveragePool:
@@ -45,7 +45,7 @@ def average_op(window: Window, counts_padding: bool, divisor: int | None) -> Ave
 
 
 def _pooled(b: Builder, op: MaxPool | AveragePool, x: Value) -> Value:
-    return to_channels_first(b, b.add(op, to_channels_last(b, x, op.window.rank)))
+    return over_channels_first(b, op, x, op.window.rank)
 
 
 @aten("avg_pool1d avg_pool2d avg_pool3d")
@@ -73,32 +73,8 @@ def max_pool(
     values = _pooled(b, MaxPool(window), x)
     if len(b.results) == 1:
         return [values]
-    taps = []
-    for axis, (inputs, outputs) in enumerate(zip(*_spatial(b, x), strict=True)):
-        starts = np.arange(outputs)[:, None] * window.stride[axis] - window.padding[axis][0]
-        places = starts + np.arange(window.size[axis]) * window.dilation[axis]
-        inside = (places >= 0) & (places < inputs)
-        first = np.take_along_axis(places, inside.argmax(1, keepdims=True), 1)
-        taps.append(np.where(inside, places, first).clip(0, inputs - 1))
-    return [values, _max_with_indices(b, x, taps)[1]]
-
-
-def _max_with_indices(b: Builder, x: Value, taps: Sequence[Array]) -> tuple[Value, Value]:
-    """Returns the largest element of each window, and its place in the flattened spatial axes.
-
-    `taps` holds the `[outputs, taps]` places along each axis. A repeated place does no harm.
-    """
-    rank = len(taps)
-    extents = x.shape[-rank:]
-    places = np.zeros((1, 1), np.int32)
-    for extent, table in zip(extents, taps, strict=True):
-        places = places[:, None, :, None] * extent + table[None, :, None, :].astype(np.int32)
-        places = places.reshape(places.shape[0] * places.shape[1], -1)
-    planes = c.reshape(b, x, (math.prod(x.shape[:-rank]), math.prod(extents)))
-    windows = b.add(Take(1), planes, constant(places))
-    best = c.move_axis(b, c.reshape(b, b.add(ArgReduce(2), windows), windows.shape[:2]), 0, 1)
-    indices = c.move_axis(b, b.add(Gather(1), constant(places), best), 0, 1)
-    return c.reduce(b, Reduction.MAX, windows, [2]), indices
+    taps = window_taps(window, *_spatial(b, x))
+    return [values, max_with_indices(b, x, taps)[1]]
 
 
 def adaptive_spans(inputs: int, outputs: int) -> list[range]:
@@ -140,6 +116,6 @@ def adaptive_max_pool(b: Site, x: Value, _size: Setting) -> list[Value]:
     for spans in map(adaptive_spans, before, after):
         steps = np.arange(max(map(len, spans)))
         taps.append(np.array([np.minimum(span.start + steps, span[-1]) for span in spans]))
-    values, indices = _max_with_indices(b, x, taps)
+    values, indices = max_with_indices(b, x, taps)
     window = _even_window(before, after)
     return [_pooled(b, MaxPool(window), x) if window else values, indices]

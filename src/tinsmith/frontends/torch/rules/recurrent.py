@@ -6,9 +6,9 @@ The input's share of the gates is one `Linear` over the whole sequence, and the 
 
 from collections.abc import Sequence
 
+from tinsmith.frontends.layers.products import linear, zero_bias
 from tinsmith.frontends.torch.refusals import training_mode
 from tinsmith.frontends.torch.rule import Site, aten
-from tinsmith.frontends.torch.rules.contraction import linear, zero_bias
 from tinsmith.frontends.torch.rules.movement import flip
 from tinsmith.ir import Value
 from tinsmith.ops import compose as c

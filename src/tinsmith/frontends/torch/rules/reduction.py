@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 
+from tinsmith.frontends.layers import reduction as layers
 from tinsmith.frontends.torch.rule import Site, along, aten
-from tinsmith.ir import Builder, DType, Value
+from tinsmith.ir import DType, Value
 from tinsmith.ops import compose as c
-from tinsmith.ops.elementwise import BinaryFunction, Comparison, UnaryFunction
+from tinsmith.ops.elementwise import UnaryFunction
 from tinsmith.ops.reduction import ArgReduce, Reduction, Scan, TopK
 
 Dims = int | Sequence[int] | None
@@ -20,8 +21,6 @@ _REDUCTIONS = {
     "amin": Reduction.MIN,
     "min": Reduction.MIN,
 }
-_OF_NOTHING = {Reduction.SUM: 0, Reduction.PROD: 1, Reduction.MEAN: math.nan}
-_ON_BOOL = {Reduction.SUM: Reduction.MAX, Reduction.PROD: Reduction.MIN}
 
 
 def _axes(x: Value, dims: Dims) -> list[int]:
@@ -30,11 +29,7 @@ def _axes(x: Value, dims: Dims) -> list[int]:
 
 
 def _reduced(b: Site, reduction: Reduction, x: Value, dims: Dims) -> Value:
-    if not x.type.size:
-        return b.full(b.result.shape, _OF_NOTHING.get(reduction, 0), x.dtype)
-    if x.dtype is DType.BOOL:
-        reduction = _ON_BOOL.get(reduction, reduction)
-    return c.reduce(b, reduction, x, _axes(x, dims)) if x.rank else x
+    return layers.reduced(b, reduction, x, _axes(x, dims))
 
 
 @aten("sum mean prod amax amin max.default min.default")
@@ -61,18 +56,6 @@ def extreme(b: Site, x: Value, dim: int, keepdim: bool) -> list[Value]:
     return [reduce(b, x, dim), arg_extreme(b, x, dim, keepdim)]
 
 
-def moments(b: Builder, x: Value, axes: Sequence[int], correction: float) -> tuple[Value, Value]:
-    """Returns the variance and the mean, in two passes, so that a large mean costs no precision."""
-    count = math.prod(x.shape[axis] for axis in axes)
-    mean = c.reduce(b, Reduction.MEAN, x, axes)
-    deviation = c.sub(b, x, mean)
-    variance = c.reduce(b, Reduction.MEAN, c.mul(b, deviation, deviation), axes)
-    if correction:
-        factor = count / (count - correction) if count > correction else math.inf
-        variance = c.mul(b, variance, factor)
-    return variance, mean
-
-
 @aten("var.correction std.correction var_mean.correction std_mean.correction")
 def variance_or_deviation(
     b: Site, x: Value, dims: Dims, *, correction: float | None = None, keepdim: bool = False
@@ -80,7 +63,7 @@ def variance_or_deviation(
     if not x.type.size:
         return [b.full(result.shape, math.nan) for result in b.results]
     x, _ = along(b, b.wide(x), 0)
-    variance, mean = moments(b, x, _axes(x, dims), 1 if correction is None else correction)
+    variance, mean = layers.moments(b, x, _axes(x, dims), 1 if correction is None else correction)
     if b.operator.startswith("std"):
         variance = c.unary(b, UnaryFunction.SQRT, variance)
     return [variance, mean][: len(b.results)]
@@ -88,18 +71,7 @@ def variance_or_deviation(
 
 @aten("linalg_vector_norm")
 def vector_norm(b: Site, x: Value, order: float, dims: Dims, _keepdim: bool = False) -> Value:
-    x = b.wide(x)
-    if order == 2:
-        return c.unary(b, UnaryFunction.SQRT, _reduced(b, Reduction.SUM, c.mul(b, x, x), dims))
-    if order == 0:
-        return _reduced(b, Reduction.SUM, b.wide(c.compare(b, Comparison.NOT_EQUAL, x, 0)), dims)
-    magnitude = c.unary(b, UnaryFunction.ABS, x)
-    if math.isinf(order):
-        return _reduced(b, Reduction.MAX if order > 0 else Reduction.MIN, magnitude, dims)
-    if order == 1:
-        return _reduced(b, Reduction.SUM, magnitude, dims)
-    total = _reduced(b, Reduction.SUM, c.binary(b, BinaryFunction.POW, magnitude, order), dims)
-    return c.binary(b, BinaryFunction.POW, total, 1 / order)
+    return layers.vector_norm(b, b.wide(x), order, _axes(x, dims))
 
 
 @aten("cumsum cumprod")

@@ -3,18 +3,17 @@
 Where the user gave a scale factor, that places the samples, and not the ratio of the sizes.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from tinsmith.errors import UnsupportedError
-from tinsmith.frontends.torch.rule import Site, aten, to_channels_first, to_channels_last
+from tinsmith.frontends.layers.movement import to_channels_first, to_channels_last
+from tinsmith.frontends.layers.resizing import blended, cubic_filter, triangle_filter
+from tinsmith.frontends.torch.rule import Site, aten
 from tinsmith.frontends.torch.tensors import is_channels_last
-from tinsmith.ir import Array, Builder, DType, Value, constant
-from tinsmith.ops import compose as c
-from tinsmith.ops.indexing import Take
+from tinsmith.ir import Value
 from tinsmith.ops.pooling import Interpolation, Resize
 from tinsmith.ops.sampling import CUBIC_WEIGHTS, Blend, GridSample, Outside
 
@@ -68,17 +67,6 @@ def linear(b: Site, x: Value, _size: object, corners: bool, *scales: Scales) -> 
     return _resized(b, _floats(b, x), Interpolation.LINEAR, steps, not corners)
 
 
-def _blended(b: Builder, x: Value, axis: int, places: Array, weights: Array) -> Value:
-    """Resamples one axis. `places` and `weights` are `[taps, outputs]`."""
-    places = places.clip(0, x.shape[axis] - 1)
-    weights = weights.reshape(*weights.shape, *(1,) * (x.rank - axis - 1))
-    terms = [
-        c.mul(b, b.add(Take(axis), x, constant(place, DType.INT32)), constant(weight, x.dtype))
-        for place, weight in zip(places, weights, strict=True)
-    ]
-    return functools.reduce(functools.partial(c.add, b), terms)
-
-
 def _floats(b: Site, x: Value) -> Value:
     if not x.dtype.is_float:
         raise UnsupportedError(
@@ -96,25 +84,15 @@ def cubic(b: Site, x: Value, _size: object, corners: bool, *scales: Scales) -> V
         ) - half
         low = np.floor(centres)
         weights = np.array([np.polyval(row, centres - low) for row in CUBIC_WEIGHTS])
-        x = _blended(b, x, axis, low + np.arange(-1, 3)[:, None], weights)
+        x = blended(b, x, axis, low + np.arange(-1, 3)[:, None], weights)
     return x
-
-
-def _triangle(distance: Array) -> Array:
-    return np.asarray(np.maximum(1 - distance, 0))
-
-
-def _keys_cubic(distance: Array) -> Array:
-    """Returns Keys' cubic filter with a = -0.5, which is the one that Pillow uses."""
-    near = np.polyval([1.5, -2.5, 0, 1], distance)
-    return np.where(distance < 1, near, np.polyval([-0.5, 2.5, -4, 2], np.minimum(distance, 2)))
 
 
 @aten("_upsample_bilinear2d_aa _upsample_bicubic2d_aa")
 def antialiased(b: Site, x: Value, _size: object, corners: bool, *scales: Scales) -> Value:
     """Imports a resize whose filter widens with the step, and is renormalized at the edges."""
     x = _floats(b, x)
-    profile, radius = (_keys_cubic, 2) if "cubic" in b.operator else (_triangle, 1)
+    profile, radius = (cubic_filter, 2) if "cubic" in b.operator else (triangle_filter, 1)
     for axis, step in enumerate(_steps(b, x, scales, corners), 2):
         if b.result.shape[axis] == x.shape[axis]:
             continue
@@ -123,7 +101,7 @@ def antialiased(b: Site, x: Value, _size: object, corners: bool, *scales: Scales
         first = np.maximum(np.floor(centres - radius * width + 0.5), 0)
         places = first + np.arange(math.ceil(2 * radius * width) + 1)[:, None]
         weights = profile(np.abs(places + 0.5 - centres) / width) * (places < x.shape[axis])
-        x = _blended(b, x, axis, places, weights / weights.sum(0))
+        x = blended(b, x, axis, places, weights / weights.sum(0))
     return x
 
 

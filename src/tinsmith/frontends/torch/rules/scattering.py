@@ -2,10 +2,11 @@
 
 import math
 
+from tinsmith.frontends.layers.indexing import combination_for, scatter_elements
+from tinsmith.frontends.layers.movement import corner
 from tinsmith.frontends.torch.rule import Operand, Site, along, aten
 from tinsmith.frontends.torch.rules.arithmetic import scaled
-from tinsmith.frontends.torch.rules.indexing import corner, overwritten
-from tinsmith.ir import Builder, DType, Value
+from tinsmith.ir import DType, Value
 from tinsmith.ops import compose as c
 from tinsmith.ops.elementwise import BinaryFunction, Clamp
 from tinsmith.ops.indexing import Combine, Put, Scatter, Take
@@ -22,21 +23,10 @@ _COMBINATIONS = {
     "amax": Combine.MAX,
     "amin": Combine.MIN,
 }
-_ON_BOOL = {Combine.ADD: Combine.MAX, Combine.MUL: Combine.MIN}
 
 
 def _combination(name: str | None, dtype: DType) -> Combine:
-    how = _COMBINATIONS[name]
-    return _ON_BOOL.get(how, how) if dtype is DType.BOOL else how
-
-
-def _scattered(b: Builder, op: Scatter, x: Value, indices: Value, values: Value) -> Value:
-    """Scatters with indices that may be shorter than `x`. What they do not reach is unchanged."""
-    for axis, extent in enumerate(indices.shape):
-        if axis != op.axis and extent < x.shape[axis]:
-            reached = _scattered(b, op, c.narrow(b, x, axis, 0, extent), indices, values)
-            return overwritten(b, x, axis, range(extent), reached)
-    return b.add(op, x, indices, values)
+    return combination_for(_COMBINATIONS[name], dtype)
 
 
 @aten("scatter")
@@ -51,7 +41,7 @@ def scatter(
     values = (
         corner(b, values, indices.shape) if values.rank else b.full(indices.shape, values, x.dtype)
     )
-    return _scattered(b, Scatter(axis, _combination(reduce, x.dtype)), x, indices, values)
+    return scatter_elements(b, Scatter(axis, _combination(reduce, x.dtype)), x, indices, values)
 
 
 @aten("one_hot")

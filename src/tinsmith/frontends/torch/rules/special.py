@@ -2,6 +2,7 @@
 
 import math
 
+from tinsmith.frontends.layers.functions import log_add_exp
 from tinsmith.frontends.torch.rule import Operand, Site, aten
 from tinsmith.frontends.torch.rules.arithmetic import combine
 from tinsmith.frontends.torch.rules.logic import isnan
@@ -54,8 +55,4 @@ def hypot(b: Site, x: Value, y: Value) -> Value:
 
 @aten("logaddexp")
 def logaddexp(b: Site, x: Value, y: Value) -> Value:
-    x, y = b.wide(x), b.wide(y)
-    high, low = (c.binary(b, pick, x, y) for pick in (BinaryFunction.MAX, BinaryFunction.MIN))
-    # Equal infinities have no difference.
-    gap = c.select(b, c.compare(b, Comparison.EQUAL, x, y), 0, c.sub(b, low, high))
-    return c.add(b, high, c.unary(b, UnaryFunction.LOG1P, c.unary(b, UnaryFunction.EXP, gap)))
+    return log_add_exp(b, b.wide(x), b.wide(y))
