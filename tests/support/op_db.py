@@ -233,7 +233,7 @@ class Judge:
         def compiled(verify):
             with (
                 quietly(),
-                mock.patch("tinsmith.frontends.torch.refusals._MOST_PLACES", 100 * BATCH),
+                mock.patch("tinsmith.frontends.refusals._MOST_PLACES", 100 * BATCH),
             ):
                 return tinsmith.compile(program, target=self.target, verify=verify)
 
