@@ -15,6 +15,7 @@ from tinsmith.program.program import Program
 from tinsmith.progress import Progress, progress
 from tinsmith.quantize.joint import join, split
 from tinsmith.quantize.pipeline import quantize
+from tinsmith.quantize.prequantized import own_precision
 from tinsmith.tin import archive
 from tinsmith.tin.model import Accuracy, Model, Recipe, detached, positive
 from tinsmith.verify.checker import Checker, FloatSource
@@ -79,6 +80,8 @@ def compile(
         floats = {
             name: FloatSource(entry, simplify(entry.graph)) for name, entry in imported.items()
         }
+        own = own_precision(next(iter(floats.values())).simplified)
+        recipe = replace(recipe, precision=own or recipe.precision)
         models = _quantized(floats, recipe, data, show)
         show(f"Building for {target}")
         executables = build_entry_points([m.graph for m in models], recipe, threads)

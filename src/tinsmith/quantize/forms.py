@@ -12,6 +12,7 @@ from tinsmith.ops.nested import Nested
 from tinsmith.ops.normalization import Attention, LayerNorm, RmsNorm, Softmax
 from tinsmith.ops.pooling import AveragePool, Interpolation, MaxPool, Resize
 from tinsmith.ops.quantized.normalization import LONGEST_NORM, LONGEST_SOFTMAX
+from tinsmith.ops.quantized.primitives import Dequantize, Quantize
 from tinsmith.ops.quantized.simulated import FakeQuantize
 from tinsmith.ops.reduction import ArgReduce, Reduce, Reduction, TopK
 
@@ -51,6 +52,9 @@ class Floor(Marker):
 @dataclass(frozen=True)
 class MaskFloor(Floor):
     """The floor of an additive mask. Up to here the mask is float, as no range could hold it."""
+
+
+_NO_LAYERS = (Gains, Quantize, Dequantize)
 
 
 def is_binary(node: Node[Op], *functions: BinaryFunction) -> bool:
@@ -106,7 +110,7 @@ def is_lookup(node: Node[Op]) -> bool:
 def is_layer(node: Node[Op]) -> bool:
     """Whether the node computes on floats, and so has a precision of its own."""
     touches_floats = any(value.dtype.is_float for value in (*node.inputs, *node.outputs))
-    computes = touches_floats and not carried(node) and not isinstance(node.op, Gains)
+    computes = touches_floats and not carried(node) and not isinstance(node.op, _NO_LAYERS)
     return computes or is_lookup(node)
 
 

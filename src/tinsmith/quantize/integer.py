@@ -29,6 +29,8 @@ from tinsmith.ops.quantized.normalization import (
 )
 from tinsmith.ops.quantized.pooling import QuantizedAveragePool, QuantizedResize, QuantizedSum
 from tinsmith.ops.quantized.primitives import (
+    Dequantize,
+    Quantize,
     Reinterpret,
     Rescale,
     scale_of,
@@ -74,7 +76,7 @@ def build(graph: Graph, plan: Plan) -> Converted:
         precision = plan.precision(node)
         held = any(b.stored(value).type.quantization for value in carried(node))
         on_codes = precision.is_static and (
-            held or is_layer(node) or isinstance(node.op, FakeQuantize)
+            held or is_layer(node) or isinstance(node.op, FakeQuantize | Quantize | Dequantize)
         )
         results = b.on_codes(node) if on_codes else b.unchanged(node)
         b.record(node, results, precision, plan.note(node))
@@ -93,6 +95,10 @@ class _IntegerConversion(Conversion):
     def on_codes(self, node: Node[Op]) -> tuple[Value, ...]:
         if carried(node):
             return (self._carry(node),)
+        if isinstance(node.op, Dequantize):
+            return (self.stored(node.inputs[0]),)
+        if isinstance(node.op, Quantize):
+            return (self.operand(node.inputs[0], node.output.type),)
         x = self._codes(node, 0)
         match node.op:
             case Weighted():

@@ -16,7 +16,7 @@ from tinsmith.quantize.masks import bound_masks
 from tinsmith.quantize.measure import Reference, measure
 from tinsmith.quantize.precision import Precision
 from tinsmith.quantize.prepare import respell
-from tinsmith.quantize.prequantized import PrequantizedScheme, is_prequantized
+from tinsmith.quantize.prequantized import PrequantizedScheme, own_precision, with_float_weights
 from tinsmith.quantize.report import Quantized
 from tinsmith.quantize.samples import Progress, Sample, affordable, checked, with_state
 from tinsmith.quantize.smooth import smooth
@@ -51,9 +51,11 @@ def quantize(
     The calibration is read once. Precisions that need none are judged on the example instead.
     """
     progress = progress or (lambda stage, done, total: None)
-    prequantized = is_prequantized(graph)
+    prequantized = own_precision(graph) is not None
     if precision is Precision.FLOAT32 and not prequantized:
         return Quantized(graph, (None,) * len(graph.outputs))
+    if not prequantized:
+        graph = with_float_weights(graph)
     if calibration is not None:
         samples = with_state(graph, checked(graph, calibration))
     elif precision.is_static and not prequantized:
@@ -95,11 +97,13 @@ def _study_static(
 
 
 def _study_prequantized(graph: Graph, samples: Iterator[Sample]) -> _Study:
-    graph = gather_curves(graph)
+    """Inputs and states may be codes here, and a sample holds the numbers that they stand for."""
     scheme = PrequantizedScheme(graph)
-    return _Study(
-        Reference(graph, scheme.needed()), scheme, list(itertools.islice(samples, _PILOT_SAMPLES))
-    )
+    pilot = [
+        tuple(value.type.decode(array) for value, array in zip(graph.sources, sample, strict=True))
+        for sample in itertools.islice(samples, _PILOT_SAMPLES)
+    ]
+    return _Study(Reference(scheme.graph, scheme.needed()), scheme, pilot)
 
 
 def _study_half(graph: Graph, samples: Iterator[Sample]) -> _Study:
