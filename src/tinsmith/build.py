@@ -1,4 +1,4 @@
-"""Hands a graph to the back end of its target."""
+"""Hands a final graph to the back end of its target, which returns something that runs it."""
 
 from collections.abc import Sequence
 
@@ -23,7 +23,7 @@ def check_entry_points(count: int, recipe: Recipe) -> None:
 def build_entry_points(
     graphs: Sequence[Graph], recipe: Recipe, threads: int = 1
 ) -> Sequence[Executable]:
-    """They share their state, their weights and one arena."""
+    """Builds a model's entry points so that they share state, weights and one arena."""
     check_entry_points(len(graphs), recipe)
     target = targets.find(recipe.target)
     if len(graphs) == 1 or not isinstance(target, CpuTarget):

@@ -1,4 +1,4 @@
-"""The errors that users see. Each message names the cause and, where there is one, the remedy."""
+"""Defines the errors that users see. Each message names the cause and any remedy."""
 
 
 class Error(Exception):

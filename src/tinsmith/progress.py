@@ -15,7 +15,7 @@ class Progress(Protocol):
 
 @contextmanager
 def progress() -> Iterator[Progress]:
-    """One line that vanishes at the end. Inside another's block, it leaves the line to that."""
+    """Shows one line that vanishes at the end. When nested, it leaves the line to the outer one."""
     if sys.stderr is None or not sys.stderr.isatty() or _is_showing.get():
         yield lambda stage, done=0, total=None: None
         return

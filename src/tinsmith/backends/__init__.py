@@ -1,1 +1,1 @@
-"""Back ends: what each kind of target takes, and how a graph becomes its code."""
+"""Holds the back ends, which say what a target takes and turn a graph into its code."""

@@ -1,4 +1,4 @@
-"""Which targets this machine can run, and what the others lack."""
+"""Finds out which targets this machine can run, and what the others lack."""
 
 from dataclasses import dataclass
 

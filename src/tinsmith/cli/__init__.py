@@ -1,4 +1,4 @@
-"""The command line. Each command imports what it needs as it runs, so that `--help` is quick."""
+"""Assembles the command line. Each command imports what it needs late, so `--help` is quick."""
 
 import io
 import signal

@@ -1,4 +1,4 @@
-"""The commands that find faults: `verify` and `inspect`."""
+"""Implements the commands that find faults: `verify` and `inspect`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +7,7 @@ from typer import Exit, Option
 
 import tinsmith
 from tinsmith.cli import options
-from tinsmith.cli.output import chatter_aside, show
+from tinsmith.cli.output import show, user_output_to_stderr
 
 
 def verify(
@@ -39,7 +39,7 @@ def verify(
     """
     data = options.data(inputs, mean, std, image_size)
     program = options.program(model, entry, target, verify=False)
-    with chatter_aside():
+    with user_output_to_stderr():
         source = None if against is None else options.model(against)[0]
         result = program.verify(source, data, outputs)
     show(result, {"passed": result.passed, **vars(result)}, as_json)

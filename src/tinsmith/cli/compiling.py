@@ -1,4 +1,4 @@
-"""The commands that write a program: `compile` and `export`."""
+"""Implements the commands that write a program: `compile` and `export`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import tinsmith
 from tinsmith.cli import options
-from tinsmith.cli.output import chatter_aside, show
+from tinsmith.cli.output import show, user_output_to_stderr
 from tinsmith.errors import InputError
 
 
@@ -83,7 +83,7 @@ def compile(
     options.check_output(output, source, example_inputs, *paths.values(), *examples)
     data = {name: options.data(path, mean, std, image_size) for name, path in paths.items()}
     settings = options.pairs("--target-option", target_option or [])
-    with chatter_aside():
+    with user_output_to_stderr():
         module, example = options.model(model, example_inputs)
         program = tinsmith.compile(
             module,
@@ -138,7 +138,7 @@ def export(
 
 
 def _calibration_paths(texts: list[str], entries: list[str]) -> Mapping[str, Path | None]:
-    """By entry point. The one path of a plain model has the empty name."""
+    """Maps each entry point to its data. A plain model's one path has the empty name."""
     if len(entries) > 1 and texts:
         return {name: Path(path) for name, path in options.pairs("--calibration", texts).items()}
     if len(texts) > 1:

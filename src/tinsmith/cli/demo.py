@@ -1,4 +1,4 @@
-"""The command `demo`: the whole way, on a small model that is trained on the spot."""
+"""Implements `tinsmith demo`, which trains a small model, compiles it and compares the results."""
 
 import functools
 import timeit
@@ -19,7 +19,9 @@ _CALIBRATION_PICTURES = 64
 
 
 @dataclass(frozen=True)
-class Row:
+class DemoResult:
+    """The figures of one way to run the model."""
+
     name: str
     accuracy: float
     seconds: float
@@ -48,7 +50,7 @@ def demo(
         model = trained_reader(step)
     pictures, labels = digits(_TEST_PICTURES, seed=1)
     calibration, _ = digits(_CALIBRATION_PICTURES, seed=2)
-    rows = [Row("PyTorch, float32", *_judged(eager(model), pictures, labels))]
+    rows = [DemoResult("PyTorch, float32", *_accuracy_and_seconds(eager(model), pictures, labels))]
     for precision in ("float32", "int8"):
         data = calibration if precision == "int8" else None
         program = tinsmith.compile(model, (pictures[:1],), precision=precision, calibration=data)
@@ -56,8 +58,8 @@ def demo(
         program.save(folder / f"{precision}.tin")
         report = program.report
         figures = report.sqnr_db, report.arena_bytes, report.weight_bytes, report.stack_bytes
-        accuracy, seconds = _judged(program, pictures, labels)
-        rows.append(Row(f"Tinsmith, {precision}", accuracy, seconds, *figures))
+        accuracy, seconds = _accuracy_and_seconds(program, pictures, labels)
+        rows.append(DemoResult(f"Tinsmith, {precision}", accuracy, seconds, *figures))
     saved = folder / "int8.tin"
     show(
         f"A reader of seven-segment digits, trained just now, on {_TEST_PICTURES:,} new pictures.\n"
@@ -71,14 +73,16 @@ def demo(
     )
 
 
-def _judged(run: Callable[[Any], Any], pictures: Any, labels: Any) -> tuple[float, float]:
-    """The share of right answers, and the seconds of a call."""
+def _accuracy_and_seconds(
+    run: Callable[[Any], Any], pictures: Any, labels: Any
+) -> tuple[float, float]:
+    """Measures the share of right answers, and the seconds that a call takes."""
     answers = [run(picture[None]).argmax() for picture in pictures]
     rounds = timeit.repeat(functools.partial(run, pictures[:1]), number=100, repeat=10)
     return float((labels == answers).mean()), min(rounds) / 100
 
 
-def _table(rows: list[Row]) -> str:
+def _table(rows: list[DemoResult]) -> str:
     from tinsmith.report.text import decibels, duration
 
     header = ("", "accuracy", "SQNR", "time", "speed", "RAM bytes", "weight bytes", "stack bytes")

@@ -1,4 +1,4 @@
-"""Arguments that several commands share, and how their text is read."""
+"""Defines the options that several commands share, and turns their text into arguments."""
 
 import re
 from collections.abc import Mapping
@@ -55,7 +55,7 @@ def program(
 
 
 def data(path: Path | None, mean: str | None, std: str | None, size: str | None) -> Any:
-    """A path as `tinsmith.compile` takes data."""
+    """Turns a path and the image options into data, as `tinsmith.compile` takes it."""
     if (mean, std, size) == (None, None, None):
         return path
     if path is None or mean is None or std is None:
@@ -91,7 +91,7 @@ def pairs(option: str, texts: list[str]) -> dict[str, str]:
 
 
 def entry_points(texts: list[str], examples: Any) -> dict[str, Any]:
-    """The example of each `--entry`: from its file, or by name from the model's own examples."""
+    """Returns each `--entry`'s example, from its file or from the model's own examples."""
     from tinsmith.data.arrays import read_example
 
     found = {}
@@ -106,7 +106,7 @@ def entry_points(texts: list[str], examples: Any) -> dict[str, Any]:
 
 
 def check_output(output: Path | None, *inputs: Path | None) -> None:
-    """Before the work, and not after it."""
+    """Refuses an output that cannot be written or is also an input, before any work is done."""
     if output is None:
         return
     if any(path and path.resolve() == output.resolve() for path in inputs):

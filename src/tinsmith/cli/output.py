@@ -18,8 +18,8 @@ def show(text: object, data: Any = None, as_json: bool = False) -> None:
     print(json.dumps(_plain(data, ""), indent=2) if as_json else printable(str(text)))
 
 
-def chatter_aside() -> AbstractContextManager[object]:
-    """What the user's own code prints goes to standard error, so that results stay parseable."""
+def user_output_to_stderr() -> AbstractContextManager[object]:
+    """Sends what the user's own code prints to standard error, so that results can be parsed."""
     return redirect_stdout(sys.stderr)
 
 

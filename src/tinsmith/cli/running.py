@@ -1,4 +1,4 @@
-"""The commands that run a program: `run` and `profile`."""
+"""Implements the commands that run a program: `run` and `profile`."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The command `sweep`."""
+"""Implements `tinsmith sweep`, which compares targets with PyTorch on random models."""
 
 from collections import Counter
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The command `targets`."""
+"""Implements `tinsmith targets`, which lists the targets and what to install for each."""
 
 from tinsmith.cli import options
 from tinsmith.cli.output import show

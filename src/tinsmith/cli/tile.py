@@ -1,4 +1,4 @@
-"""The commands under `tile`, which check tile kernels and write them as PTO C++."""
+"""Implements the commands under `tile`, which check tile kernels and write them as PTO C++."""
 
 import re
 from pathlib import Path
@@ -55,7 +55,7 @@ def list_kernels(as_json: options.Json = False) -> None:
       tinsmith tile list
     """
     from tinsmith.tile.definition import programs
-    from tinsmith.tile.launch import by
+    from tinsmith.tile.launch import shape_text
     from tinsmith.tile.library import KERNELS
 
     rows = [("kernel", "axes", "capacity", "options")]
@@ -63,7 +63,12 @@ def list_kernels(as_json: options.Json = False) -> None:
     for name, kernel in KERNELS.items():
         capacities, known = [p.capacity for p in programs(kernel)], list(kernel.options)
         rows.append(
-            (name, " x ".join(kernel.axes), ", ".join(map(by, capacities)), ", ".join(known))
+            (
+                name,
+                " x ".join(kernel.axes),
+                ", ".join(map(shape_text, capacities)),
+                ", ".join(known),
+            )
         )
         data.append({"name": name, "axes": kernel.axes, "capacities": capacities, "options": known})
     show(table(rows), data, as_json)

@@ -1,4 +1,8 @@
-"""The intermediate representation: immutable SSA graphs over tensors of static shape."""
+"""Defines the intermediate representation, in which every front end, pass and back end meets.
+
+A model is an immutable graph in SSA form: each value is computed once, by one node. Tensors have
+static shapes, and their quantization is part of their type.
+"""
 
 from tinsmith.ir.builder import Builder, rebuilt, subgraph
 from tinsmith.ir.composite import Composite

@@ -1,4 +1,8 @@
-"""Operators that are defined by their expansion into simpler ones."""
+"""Provides the base of operators that are defined by their expansion into simpler ones.
+
+Such an operator stays whole for as long as a kernel may gain by that, yet needs no type rule, no
+NumPy meaning and no lowering of its own.
+"""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,8 @@
-"""Values, nodes and graphs. All are immutable, and compare by identity."""
+"""Defines operators, values, nodes and graphs.
+
+All of them are immutable, so a pass builds a new graph, and may share nodes with the old one.
+Values and nodes compare by identity, which makes them keys for facts about a graph.
+"""
 
 import builtins
 from collections import defaultdict
@@ -21,11 +25,11 @@ class Op:
         return type(self).__name__
 
     def infer(self, *types: Any, **unused: Any) -> TensorType | tuple[TensorType, ...]:
-        """The result types, from one `TensorType` for each input. Checks them with `require`."""
+        """Returns the result types from one `TensorType` for each input, and checks those."""
         raise NotImplementedError
 
     def evaluate(self, *tensors: Any, **unused: Any) -> Array | tuple[Array, ...]:
-        """The results, from one `Tensor` for each input. The caller casts them to their types."""
+        """Computes the results from one `Tensor` for each input. The caller casts them."""
         raise NotImplementedError
 
     def result_types(self, types: Sequence[TensorType]) -> tuple[TensorType, ...]:
@@ -39,7 +43,7 @@ OtherOpT = TypeVar("OtherOpT", bound=Op)
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a node comes from in the user's model."""
+    """Says where in the user's model a node comes from."""
 
     module: str = ""
     file: str = ""
@@ -74,7 +78,7 @@ class Value:
         return self.type.rank
 
     def made_by(self, kind: builtins.type[OtherOpT]) -> "Node[OtherOpT] | None":
-        """The node that produces this value, if its operator is of this kind."""
+        """Returns the node that produces this value, if its operator is of this kind."""
         if self.producer is not None and isinstance(self.producer.op, kind):
             return cast("Node[OtherOpT]", self.producer)
         return None
@@ -86,7 +90,7 @@ class Value:
 def constant(
     data: ArrayLike, dtype: DType | None = None, quantization: Quantization | None = None
 ) -> Value:
-    """A constant. It shares memory with `data`, which nobody may change afterwards."""
+    """Makes a constant that shares memory with `data`, which nobody may change afterwards."""
     array = np.asarray(data, dtype.numpy if dtype else None)
     return Value(TensorType(DType.of(array.dtype), array.shape, quantization), array)
 
@@ -105,7 +109,7 @@ class Node(Generic[OpT]):
 
     @property
     def output(self) -> Value:
-        """The result of a node that has only one."""
+        """Returns the result of a node that has only one."""
         (output,) = self.outputs
         return output
 
@@ -137,17 +141,17 @@ class Graph:
 
     @property
     def sources(self) -> tuple[Value, ...]:
-        """What a run is given: the inputs, then the states."""
+        """Returns the values that a run starts from: the inputs, then the states."""
         return (*self.inputs, *(state.value for state in self.states))
 
     @property
     def results(self) -> tuple[Value, ...]:
-        """What outlives a run: the outputs, then the updates of the states."""
+        """Returns the values that outlive a run: the outputs, then the states' updates."""
         return (*self.outputs, *(state.update for state in self.states))
 
     @cached_property
     def users(self) -> Mapping[Value, Sequence[Node[Op]]]:
-        """The nodes that read each value, in order, once for each operand. Empty if none does."""
+        """Maps each value to the nodes that read it, in order and once for each operand."""
         users: dict[Value, list[Node[Op]]] = defaultdict(list)
         for node in self.nodes:
             for value in node.inputs:

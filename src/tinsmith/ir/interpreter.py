@@ -1,4 +1,7 @@
-"""Runs a graph on NumPy, by each operator's own meaning."""
+"""Runs a graph on NumPy, one node at a time, with each operator's own `evaluate`.
+
+It is slow, but it is the definition of a graph's meaning, so every back end is tested against it.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -13,7 +16,7 @@ Observer = Callable[[Value, Array], None]
 
 
 def evaluate(node: Node[Op], arrays: Sequence[Array]) -> tuple[Array, ...]:
-    """The results of one node. They may share memory with its inputs."""
+    """Computes the results of one node. They may share memory with its inputs."""
     tensors = [Tensor(array, value.type) for array, value in zip(arrays, node.inputs, strict=True)]
     with np.errstate(all="ignore"):
         results = node.op.evaluate(*tensors)
@@ -40,7 +43,7 @@ class Interpreter:
         self.state = [state.initial for state in self.graph.states]
 
     def run(self, inputs: Sequence[Array], observe: Observer | None = None) -> list[Array]:
-        """The outputs. `observe` sees each source and each computed value, in order."""
+        """Returns the outputs. `observe` sees each source and each computed value, in order."""
         graph = self.graph
         arrays = dict(zip(graph.sources, (*inputs, *self.state), strict=True))
         results = set(graph.results)

@@ -1,4 +1,8 @@
-"""Runs a graph over a series of inputs, on whatever runs it."""
+"""Runs a graph on a series of inputs, alike on an oracle, the interpreter or a target.
+
+A model with state must be judged on consecutive calls, so checks are written in terms of these
+series.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Protocol, TypeAlias
@@ -10,7 +14,7 @@ Steps: TypeAlias = Sequence[Sequence[Array]]
 
 
 class Runner(Protocol):
-    """The eager module, the interpreter or an executable."""
+    """Anything that runs a graph and keeps its state: an oracle, the interpreter or a target."""
 
     def run(self, inputs: Sequence[Array]) -> list[Array]: ...
 
@@ -26,7 +30,7 @@ def encoded(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
 
 
 def run_steps(graph: Graph, runner: Runner, steps: Steps) -> list[list[Array]]:
-    """The outputs of each step. The runner starts and ends in its first state."""
+    """Returns the outputs of each step. The runner starts and ends in its first state."""
     runner.reset()
     try:
         return [runner.run(encoded(graph, inputs)) for inputs in steps]
@@ -35,22 +39,22 @@ def run_steps(graph: Graph, runner: Runner, steps: Steps) -> list[list[Array]]:
 
 
 def leading_to(step: int, graph: Graph, steps: Steps) -> Steps:
-    """That step, and before it those that it depends on."""
+    """Returns that step and, if the graph has state, all the steps before it."""
     return steps[0 if graph.states else step : step + 1]
 
 
 def computed_values(graph: Graph) -> Iterator[Value]:
-    """Every value that is no constant."""
+    """Yields every value of the graph that is not a constant."""
     yield from graph.sources
     for node in graph.nodes:
         yield from node.outputs
 
 
 def has_codes(graph: Graph) -> bool:
-    """Whether anything in the graph is quantized."""
+    """Tells whether anything in the graph is quantized."""
     return any(value.type.quantization for value in (*computed_values(graph), *graph.constants))
 
 
 def is_real(value: Value) -> bool:
-    """Whether a value stands for real numbers, and not for indices, counts or truths."""
+    """Tells whether a value stands for real numbers, and not for indices, counts or truths."""
     return value.dtype.is_float or value.type.quantization is not None

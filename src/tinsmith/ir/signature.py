@@ -1,4 +1,4 @@
-"""How the user calls a model, and how that call maps to a graph's flat inputs and outputs.
+"""Describes how the user calls a model, and maps that call to a graph's flat inputs and outputs.
 
 A call goes `flatten`, `to_graph`, a run, `from_graph`, `unflatten`.
 """
@@ -31,16 +31,16 @@ class Signature:
 
     @cached_property
     def inputs(self) -> tuple[Port, ...]:
-        """One port for each input of the graph."""
+        """Returns one port for each input of the graph."""
         return tuple(ports(self.arguments))
 
     @cached_property
     def outputs(self) -> tuple[Port, ...]:
-        """One port for each output of the graph."""
+        """Returns one port for each output of the graph."""
         return (*ports(self.result), *(self.inputs[index] for index in self.written))
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> list[Any]:
-        """The tensors or arrays of a call, in the graph's order. Checks all but their types."""
+        """Returns a call's tensors or arrays in the graph's order, after checking its structure."""
         names, kwargs = self.arguments.keys, kwargs or {}
         given = [*names[: len(args)], *kwargs]
         if len(args) > self.positional or sorted(given, key=str) != sorted(names, key=str):
@@ -68,7 +68,7 @@ class Signature:
         return [port.to_graph(array) for port, array in zip(self.inputs, arrays, strict=True)]
 
     def from_graph(self, outputs: Sequence[Array], inputs: Sequence[Array] = ()) -> list[Array]:
-        """The result's arrays as the user sees them. Changes `inputs` as the model would."""
+        """Returns the outputs in the user's layouts, and changes `inputs` as the model would."""
         arrays = [port.from_graph(array) for port, array in zip(self.outputs, outputs, strict=True)]
         count = len(arrays) - len(self.written)
         for index, array in zip(self.written, arrays[count:], strict=True):
@@ -77,5 +77,5 @@ class Signature:
         return arrays[:count]
 
     def unflatten(self, leaves: Sequence[Any]) -> Any:
-        """What the model returns, around these tensors or arrays."""
+        """Builds the structure that the model returns, around these tensors or arrays."""
         return unflatten(self.result, iter(leaves))

@@ -1,4 +1,8 @@
-"""Nests of tuples, lists, mappings and records around tensors, as plain data."""
+"""Describes the tuples, lists, mappings and records around a model's tensors as plain data.
+
+Models take and return nested structures, and graphs take flat lists. Since the description holds no
+Python class, a `.tin` file can store it.
+"""
 
 import dataclasses
 import functools
@@ -51,6 +55,8 @@ class Fixed:
 
 
 class Container(Enum):
+    """Names the kind of Python container that a group stands for."""
+
     TUPLE = "tuple"
     LIST = "list"
     MAPPING = "mapping"
@@ -74,7 +80,7 @@ _CLASSES: MutableMapping[str, type] = WeakValueDictionary()
 
 
 def remember_class(kind: type) -> str:
-    """The `class_name` under which this process rebuilds a container, a local class too."""
+    """Records a container's class so that this process can rebuild it, and returns its name."""
     name = f"{kind.__module__}:{kind.__qualname__}"
     _CLASSES[name] = kind
     return name
@@ -89,7 +95,7 @@ def ports(tree: Tree) -> Iterator[Port]:
 
 
 def flatten(tree: Tree, value: Any, path: str) -> Iterator[Any]:
-    """What `value` holds at each port. Raises `InputError` if it has another structure."""
+    """Yields what `value` holds at each port, or raises `InputError` if its structure differs."""
     if isinstance(tree, Port):
         if not hasattr(value, "shape") or not hasattr(value, "dtype"):
             raise _unexpected(path, "a tensor or an array", type(value).__name__)
@@ -161,7 +167,7 @@ def unflatten(tree: Tree, leaves: Iterator[Any]) -> Any:
 
 
 def _find_class(name: str) -> type | None:
-    """A name may come from a file, so this imports nothing."""
+    """Looks a class up among the loaded modules. It imports nothing, as a file gives the name."""
     module, _, attribute = name.partition(":")
     found = _CLASSES.get(name) or getattr(sys.modules.get(module), "__dict__", {}).get(attribute)
     return found if isinstance(found, type) else None

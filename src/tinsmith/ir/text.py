@@ -1,4 +1,4 @@
-"""The text form of a graph, for people and for diffs."""
+"""Prints a graph as text, for people and for diffs."""
 
 import dataclasses
 import textwrap
@@ -9,7 +9,7 @@ from tinsmith.ir.graph import Graph, Value
 
 
 def to_text(graph: Graph) -> str:
-    """One line for each node: its results, operator, operands, types and module."""
+    """Returns one line for each node: its results, operator, operands, types and module."""
     names: dict[Value, str] = {}
 
     def name(value: Value) -> str:

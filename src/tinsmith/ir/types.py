@@ -1,4 +1,8 @@
-"""Tensor types. Quantization is part of the type, so no pass can lose it."""
+"""Defines the types of tensors: dtype, shape and quantization.
+
+A quantized tensor holds integer codes that stand for real numbers. The scale and the zero point
+that say which numbers are part of its type, so no pass can lose them.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -47,7 +51,7 @@ class DType(Enum):
 
     @property
     def limits(self) -> tuple[int, int]:
-        """The least and the greatest value of an integer type, or of bool."""
+        """Returns the least and the greatest value of an integer type, or of bool."""
         if self is DType.BOOL:
             return 0, 1
         info = np.iinfo(self.numpy)
@@ -64,18 +68,20 @@ class Quantization:
 
     @property
     def scale(self) -> float:
-        """The scale of a tensor that has only one."""
+        """Returns the scale of a tensor that has only one."""
         (scale,) = self.scales
         return scale
 
     def broadcast_scales(self, rank: int) -> Array:
-        """The scales as float32, shaped to broadcast against a tensor of this rank."""
+        """Returns the scales as float32, shaped to broadcast against a tensor of this rank."""
         shape = [-1 if axis == self.axis else 1 for axis in range(rank)]
         return np.array(self.scales, np.float32).reshape(shape)
 
 
 @dataclass(frozen=True)
 class TensorType:
+    """The dtype and the shape of a tensor and, if it holds codes, their quantization."""
+
     dtype: DType
     shape: Shape
     quantization: Quantization | None = None
@@ -94,14 +100,14 @@ class TensorType:
 
     @property
     def zero_point(self) -> int:
-        """The code that stands for 0.0."""
+        """Returns the code that stands for 0.0."""
         return self.quantization.zero_point if self.quantization else 0
 
     def with_shape(self, shape: Shape | list[int]) -> "TensorType":
         return replace(self, shape=tuple(int(extent) for extent in shape))
 
     def encode(self, real: Array) -> Array:
-        """Real numbers as this type stores them: `clamp(round_half_even(x / scale) + zero)`.
+        """Converts real numbers to stored values: `clamp(round_half_even(x / scale) + zero)`.
 
         NaN has no code, and becomes the lowest one.
         """
@@ -114,7 +120,7 @@ class TensorType:
         return np.asarray(np.fmin(np.fmax(codes, low), high), self.dtype.numpy)
 
     def decode(self, stored: Array) -> Array:
-        """The real numbers that stored values stand for."""
+        """Returns the real numbers that stored values stand for."""
         if self.quantization is None:
             return stored
         steps = (stored.astype(np.int64) - self.zero_point).astype(np.float32)
@@ -131,14 +137,14 @@ class TensorType:
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """What an operator's meaning works on: stored values, and their type."""
+    """Stored values together with their type, which is what an operator's `evaluate` takes."""
 
     data: Array
     type: TensorType
 
     @property
     def wide(self) -> Array:
-        """The values to compute with: float16 as float32, and codes less their zero point.
+        """Returns the values to compute with: float16 as float32, and codes less their zero point.
 
         Codes come as float64, which holds their sums of products exactly and has a fast matmul.
         """

@@ -1,4 +1,4 @@
-"""Checks that a graph is well formed."""
+"""Checks that a graph is well formed, after every pass and when a file is loaded."""
 
 import math
 

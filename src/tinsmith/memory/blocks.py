@@ -1,4 +1,8 @@
-"""The planner's view of its task: blocks, measured in units of the alignment, and their rules."""
+"""Turns buffers into the blocks that the planner places, and works out lower bounds.
+
+Sizes here are in units of the alignment. Buffers that take each other's place exactly are merged
+into one block, so that they get one offset.
+"""
 
 import sys
 from collections import Counter, defaultdict
@@ -11,20 +15,22 @@ _LONGEST_CHAIN = 32
 
 
 @dataclass(eq=False)
-class Block:
+class MergedBuffers:
     """Buffers of one size that follow each other in place, and so have one offset."""
 
     size: int
     first: int
     last: int
     buffers: list[int]
-    leads: dict["Block", int] = field(default_factory=dict)
+    leads: dict["MergedBuffers", int] = field(default_factory=dict)
     """How far below another block this one must start, where that is less than its size."""
-    twins: list["Block"] = field(default_factory=list)
+    twins: list["MergedBuffers"] = field(default_factory=list)
     """Blocks that may have the very same offset."""
 
-    def gaps(self, others: Iterable[tuple["Block", int]], height: int) -> list[tuple[int, int]]:
-        """The lowest and highest offset of each range that fits, among others at their offsets."""
+    def gaps(
+        self, others: Iterable[tuple["MergedBuffers", int]], height: int
+    ) -> list[tuple[int, int]]:
+        """Finds the free ranges among placed blocks, as the lowest and highest offset of each."""
         barred = []
         for other, offset in others:
             low = offset - self.leads.get(other, self.size)
@@ -41,7 +47,7 @@ class Block:
 def in_units(
     buffers: Sequence[Buffer], overlaps: Sequence[Overlap], alignment: int
 ) -> tuple[list[Buffer], list[Overlap]]:
-    """The task with sizes and leads rounded up, and only the overlaps that can have an effect."""
+    """Rounds sizes and leads up to the alignment, and drops overlaps that can have no effect."""
 
     def units(count: int) -> int:
         return -(-count // alignment)
@@ -55,7 +61,7 @@ def in_units(
 
 
 def fullest_step(buffers: Sequence[Buffer], overlaps: Sequence[Overlap]) -> tuple[int, int]:
-    """The least space that the fullest step needs, and that step."""
+    """Returns the least space that the fullest step needs, and the number of that step."""
     changes: Counter[int] = Counter()
     for buffer in buffers:
         changes[buffer.first] += buffer.size
@@ -79,7 +85,7 @@ def fullest_step(buffers: Sequence[Buffer], overlaps: Sequence[Overlap]) -> tupl
 
 
 def longest_descent(buffers: Sequence[Buffer], overlaps: Sequence[Overlap]) -> int:
-    """The least space that a chain of overlaps needs.
+    """Returns the least space that a chain of overlaps needs.
 
     Either each output starts its lead below its input, or some pair lies side by side.
     """
@@ -99,9 +105,9 @@ def longest_descent(buffers: Sequence[Buffer], overlaps: Sequence[Overlap]) -> i
     return bound
 
 
-def make_blocks(buffers: Sequence[Buffer], overlaps: Sequence[Overlap]) -> list[Block]:
-    """The blocks in order of birth. Empty buffers belong to none."""
-    block_of = [Block(b.size, b.first, b.last, [index]) for index, b in enumerate(buffers)]
+def make_blocks(buffers: Sequence[Buffer], overlaps: Sequence[Overlap]) -> list[MergedBuffers]:
+    """Merges buffers into blocks, in the order of their first steps. It skips empty buffers."""
+    block_of = [MergedBuffers(b.size, b.first, b.last, [index]) for index, b in enumerate(buffers)]
     for overlap in sorted(overlaps, key=lambda overlap: buffers[overlap.output].first):
         later, earlier = block_of[overlap.output], block_of[overlap.input]
         # A buffer that lives for a single step would bring its two neighbours together.

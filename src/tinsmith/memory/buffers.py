@@ -1,4 +1,4 @@
-"""What the planner is asked, and what it answers."""
+"""Defines the planner's input, which is buffers with lifetimes, and its result."""
 
 from dataclasses import dataclass
 
@@ -28,6 +28,8 @@ class Overlap:
 
 @dataclass(frozen=True)
 class Placement:
+    """Each buffer's offset, the arena's size, and a size that no placement can go below."""
+
     offsets: tuple[int, ...]
     size: int
     lower_bound: int

@@ -1,18 +1,28 @@
-"""Chooses offsets: greedily first, then by a bounded search if that leaves a gap to the bound."""
+"""Chooses an offset in the arena for each buffer, so that the arena is as small as possible.
+
+It places greedily first. If that ends above the lower bound, a bounded search tries to close the
+gap.
+"""
 
 import heapq
 import sys
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from tinsmith.memory.blocks import Block, fullest_step, in_units, longest_descent, make_blocks
+from tinsmith.memory.blocks import (
+    MergedBuffers,
+    fullest_step,
+    in_units,
+    longest_descent,
+    make_blocks,
+)
 from tinsmith.memory.buffers import Buffer, Overlap, Placement
 
-_Offsets: TypeAlias = dict[Block, int]
-_Neighbours: TypeAlias = dict[Block, list[Block]]
+_Offsets: TypeAlias = dict[MergedBuffers, int]
+_Neighbours: TypeAlias = dict[MergedBuffers, list[MergedBuffers]]
 _Trail: TypeAlias = "tuple[int, _Trail] | None"
 
-_GREEDY_ORDERS: tuple[Callable[[Block], tuple[int, int]], ...] = (
+_GREEDY_ORDERS: tuple[Callable[[MergedBuffers], tuple[int, int]], ...] = (
     lambda block: (-block.size, block.first),
     lambda block: (block.first - block.last, -block.size),
     lambda block: (-block.last, -block.size),
@@ -55,7 +65,7 @@ def _height(offsets: _Offsets) -> int:
     return max((offset + block.size for block, offset in offsets.items()), default=0)
 
 
-def _pack(blocks: Sequence[Block], bound: int) -> _Offsets:
+def _pack(blocks: Sequence[MergedBuffers], bound: int) -> _Offsets:
     neighbours = _neighbours(blocks)
     pairs = len(blocks) + sum(map(len, neighbours.values())) // 2
     repeats = _EFFORT // max(pairs, 1)
@@ -76,8 +86,10 @@ def _pack(blocks: Sequence[Block], bound: int) -> _Offsets:
     return best
 
 
-def _bisection(blocks: Sequence[Block], bound: int, ceiling: int, width: int) -> _Offsets | None:
-    """The lowest packing below the ceiling that the search finds."""
+def _bisection(
+    blocks: Sequence[MergedBuffers], bound: int, ceiling: int, width: int
+) -> _Offsets | None:
+    """Returns the lowest packing below the ceiling that the search finds."""
     best, low, height = None, bound, bound
     while low * _CLOSE_ENOUGH < ceiling:
         if found := _beam_search(blocks, height, width):
@@ -88,10 +100,10 @@ def _bisection(blocks: Sequence[Block], bound: int, ceiling: int, width: int) ->
     return best
 
 
-def _neighbours(blocks: Sequence[Block]) -> _Neighbours:
-    """For each block, those that are live with it. The blocks come in order of birth."""
+def _neighbours(blocks: Sequence[MergedBuffers]) -> _Neighbours:
+    """Maps each block to those that are live with it. Blocks come in order of first step."""
     neighbours: _Neighbours = {}
-    live: list[Block] = []
+    live: list[MergedBuffers] = []
     for block in blocks:
         live = [other for other in live if other.last >= block.first]
         neighbours[block] = live.copy()
@@ -101,7 +113,7 @@ def _neighbours(blocks: Sequence[Block]) -> _Neighbours:
     return neighbours
 
 
-def _greedy(order: Sequence[Block], neighbours: _Neighbours, given: _Offsets) -> _Offsets:
+def _greedy(order: Sequence[MergedBuffers], neighbours: _Neighbours, given: _Offsets) -> _Offsets:
     """Puts each block that has no offset yet as low as it fits."""
     offsets = dict(given)
     for block in order:
@@ -111,8 +123,10 @@ def _greedy(order: Sequence[Block], neighbours: _Neighbours, given: _Offsets) ->
     return offsets
 
 
-def _reordering(order: list[Block], neighbours: _Neighbours, goal: int, repeats: int) -> _Offsets:
-    """Greedy attempts. The blocks that end above the goal go earlier the next time."""
+def _reordering(
+    order: list[MergedBuffers], neighbours: _Neighbours, goal: int, repeats: int
+) -> _Offsets:
+    """Packs greedily several times, each time starting with blocks that ended too high."""
     best: _Offsets = {}
     for _ in range(min(2 + repeats // 4, _MOST_ATTEMPTS)):
         offsets = _greedy(order, neighbours, {})
@@ -123,13 +137,13 @@ def _reordering(order: list[Block], neighbours: _Neighbours, goal: int, repeats:
     return best
 
 
-def _beam_search(blocks: Sequence[Block], height: int, width: int) -> _Offsets | None:
+def _beam_search(blocks: Sequence[MergedBuffers], height: int, width: int) -> _Offsets | None:
     """Places blocks in order of birth, at either end of each gap below `height`.
 
     Each output that overlaps its input starts lower than it, so a chain of them walks down the
     arena and must jump back up where there is room. No greedy order sees that far ahead.
     """
-    live: list[Block] = []
+    live: list[MergedBuffers] = []
     beam: dict[tuple[int, ...], _Trail] = {(): None}
     for block, following in zip(blocks, [*blocks[1:], blocks[-1]], strict=True):
         present = [*live, block]
@@ -143,7 +157,9 @@ def _beam_search(blocks: Sequence[Block], height: int, width: int) -> _Offsets |
         if not grown:
             return None
         live = [present[index] for index in staying]
-        beam = {state: grown[state] for state in _roomiest(list(grown), live, height, width)}
+        beam = {
+            state: grown[state] for state in _least_fragmented(list(grown), live, height, width)
+        }
     offsets, trail = {}, next(iter(beam.values()))
     for block in reversed(blocks):
         assert trail is not None
@@ -151,10 +167,10 @@ def _beam_search(blocks: Sequence[Block], height: int, width: int) -> _Offsets |
     return offsets
 
 
-def _roomiest(
-    states: list[tuple[int, ...]], live: Sequence[Block], height: int, count: int
+def _least_fragmented(
+    states: list[tuple[int, ...]], live: Sequence[MergedBuffers], height: int, count: int
 ) -> list[tuple[int, ...]]:
-    """The states whose free space is least broken up."""
+    """Keeps the partial placements whose free space is least fragmented."""
 
     def room(state: tuple[int, ...]) -> int:
         total = end = 0

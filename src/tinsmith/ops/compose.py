@@ -1,4 +1,8 @@
-"""Shorthands for building graphs. Each adds nothing where there is nothing to do."""
+"""Provides shorthands that add common operators to a builder.
+
+They align ranks and turn Python numbers into constants, and add no node where there is nothing to
+do.
+"""
 
 from collections.abc import Sequence
 
@@ -26,7 +30,7 @@ def reshape(b: Builder, x: Value, shape: Sequence[int]) -> Value:
 
 
 def with_rank(b: Builder, x: Value, rank: int) -> Value:
-    """`x` with leading axes of extent 1."""
+    """Gives `x` leading axes of extent 1, up to this rank."""
     return reshape(b, x, (1,) * (rank - x.rank) + x.shape)
 
 
@@ -47,7 +51,7 @@ def broadcast(b: Builder, x: Value, shape: Sequence[int]) -> Value:
 
 
 def narrow(b: Builder, x: Value, axis: int, start: int, count: int, step: int = 1) -> Value:
-    """A slice along one axis."""
+    """Slices `x` along one axis."""
     if (start, count, step) == (0, x.shape[axis], 1):
         return x
     starts = replace_extent((0,) * x.rank, axis, start)
@@ -64,13 +68,13 @@ def cast(b: Builder, x: Value, dtype: DType) -> Value:
 
 
 def scalar(number: float, like: Value) -> Value:
-    """A constant that broadcasts against `like`."""
+    """Returns a constant that broadcasts against `like`."""
     with np.errstate(over="ignore"):
         return constant(np.full((1,) * like.rank, number, like.dtype.numpy))
 
 
 def _aligned(b: Builder, *operands: Operand, rank: int = 0) -> list[Value]:
-    """The operands as values of one rank. A number takes the dtype of the first value."""
+    """Returns the operands as values of one rank. A number takes the first value's dtype."""
     values = [operand for operand in operands if isinstance(operand, Value)]
     rank = max(rank, *(value.rank for value in values))
     return [

@@ -1,4 +1,4 @@
-"""Sums of products: convolution, linear layers and matrix products.
+"""Defines the sums of products: convolutions, linear layers and matrix products.
 
 On quantized operands each gives the exact integer sum, typed with the product of the scales, as
 TOSA does; a `Rescale` follows. The sum is int32 for 8-bit activations, and int64 for 16-bit ones,
@@ -19,7 +19,7 @@ _WIDENED_AT_ONCE = 1 << 16
 
 
 def sum_type(x: TensorType, weight: TensorType, shape: Shape) -> TensorType:
-    """The type of a sum of products. A weight's first axis becomes the result's last."""
+    """Returns the type of a sum of products. A weight's first axis becomes the result's last."""
     if x.quantization is None or weight.quantization is None:
         require_plain(x, weight)
         require(x.dtype is not DType.BOOL, "bool has no sums")
@@ -48,7 +48,7 @@ class Weighted(Op):
 
 
 def _grouped_product(x: Array, weight: Array, groups: int) -> Array:
-    """`[..., groups * k]` times `[groups * n, k]`, group by group."""
+    """Multiplies `[..., groups * k]` by `[groups * n, k]`, group by group."""
     outputs, depth = weight.shape
     if depth == 1 and outputs == groups:
         return np.asarray(x * weight[:, 0])

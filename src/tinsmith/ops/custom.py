@@ -1,4 +1,4 @@
-"""Operators that the user defines in `torch.library`, and implements with a tile kernel."""
+"""Defines the operator that stands for a user's `torch.library` operator with a tile kernel."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

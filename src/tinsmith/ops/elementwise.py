@@ -1,4 +1,4 @@
-"""Operators that compute each element from the elements at the same place.
+"""Defines the operators that compute each element from the elements at the same place.
 
 Operands have one rank, and an extent of 1 broadcasts. There is no promotion. Integers wrap.
 """
@@ -29,7 +29,7 @@ def broadcast_shape(*types: TensorType) -> Shape:
 
 
 def require_plain(*types: TensorType) -> None:
-    """For operators that have no meaning on quantized codes."""
+    """Requires unquantized operands of one dtype, for an operator with no meaning on codes."""
     require(all(type_.quantization is None for type_ in types), "an operand is quantized")
     require(len({type_.dtype for type_ in types}) == 1, "operands differ in dtype")
 
@@ -245,6 +245,8 @@ class Comparison(Enum):
 
 @dataclass(frozen=True)
 class Compare(Elementwise):
+    """Compares two tensors, and gives bool."""
+
     comparison: Comparison
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:

@@ -1,4 +1,4 @@
-"""Operators that read or write at indices known only at run time.
+"""Defines the operators that read or write at indices known only at run time.
 
 Indices are int32 or int64. One outside its axis is an error, unless `wrap` lets a negative one
 count from the end.

@@ -1,4 +1,4 @@
-"""Operators that move elements and compute nothing. They keep a tensor's quantization."""
+"""Defines the operators that move elements and compute nothing. They keep the quantization."""
 
 import math
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ def replace_extent(shape: Shape, axis: int, *extents: int) -> Shape:
 
 @dataclass(frozen=True)
 class Reshape(Op):
+    """Gives the same elements, in row-major order, another shape."""
+
     shape: Shape
 
     def infer(self, x: TensorType) -> TensorType:
@@ -92,6 +94,8 @@ class Slice(Op):
 
 @dataclass(frozen=True)
 class Concat(Op):
+    """Joins its operands along one axis."""
+
     axis: int
 
     def infer(self, first: TensorType, *others: TensorType) -> TensorType:

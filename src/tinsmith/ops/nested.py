@@ -1,4 +1,4 @@
-"""Operators that hold a graph. Passes make them for one target, so no `.tin` file holds one."""
+"""Defines operators that wrap part of a graph for one target. No `.tin` file holds one."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Softmax, norms and attention. They stay whole, and each is defined by its expansion.
+"""Defines softmax, norms and attention, each by its expansion into simpler operators.
 
 On float16 they compute in float32, and round once.
 """
@@ -33,6 +33,8 @@ def _require_one_per_channel(x: Value, *parameters: Value) -> None:
 
 @dataclass(frozen=True)
 class Softmax(Composite):
+    """The softmax along one axis or, with `log`, its logarithm."""
+
     axis: int
     log: bool = False
 
@@ -92,7 +94,7 @@ class GroupNorm(Composite):
         pixels = c.reshape(b, wide, (batch, math.prod(x.shape[1:-1]), channels))
 
         def mean(values: Value) -> Value:
-            """Repeated for each channel, so that the large tensors keep their long rows."""
+            """Repeats each group's mean for its channels, so that large tensors keep long rows."""
             grouped = (batch, self.groups, channels // self.groups)
             each = c.reshape(b, c.reduce(b, Reduction.MEAN, values, [1]), grouped)
             shared = c.broadcast(b, c.reduce(b, Reduction.MEAN, each, [2]), grouped)

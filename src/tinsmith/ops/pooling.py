@@ -1,4 +1,4 @@
-"""Pooling and resizing, on `[batch, *spatial, channels]`."""
+"""Defines pooling and resizing, on tensors of `[batch, *spatial, channels]`."""
 
 import functools
 import math
@@ -51,8 +51,7 @@ class AveragePool(Op):
         return result
 
     def divisors(self, x: TensorType) -> Array:
-        """The integer divisor at each output position, with extent 1 along axes where it is one
-        number, shaped to broadcast against the result."""
+        """Returns each output's integer divisor, shaped to broadcast against the result."""
         window = self.window
         divisors = np.full((1,) * x.rank, 1 if self.divisor is None else self.divisor)
         if self.divisor is not None:
@@ -98,7 +97,7 @@ class Resize(Op):
         return x.with_shape((x.shape[0], *self.extents, x.shape[-1]))
 
     def samples(self, axis: int, extent: int) -> tuple[Array, Array, Array]:
-        """Along a spatial axis: each output's two sources, and the second's share."""
+        """Returns, along one spatial axis, each output's two sources and the second's weight."""
         half = np.float32(0.5 * self.centered)
         places = (np.arange(self.extents[axis], dtype=np.float32) + half) * np.float32(
             self.step[axis]

@@ -1,4 +1,4 @@
-"""The loop of a recurrent layer. It stays whole, so that code does not grow with the sequence."""
+"""Defines a recurrent layer's loop as one operator, so code does not grow with the sequence."""
 
 from dataclasses import dataclass
 from enum import Enum

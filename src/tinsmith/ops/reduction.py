@@ -1,4 +1,4 @@
-"""Operators that combine or order the elements along axes. Reduced axes stay, with extent 1."""
+"""Defines the operators that combine or order elements along axes. Reduced axes keep extent 1."""
 
 from dataclasses import dataclass
 from enum import Enum

@@ -1,4 +1,4 @@
-"""Sampling at coordinates that are only known at run time."""
+"""Defines sampling at coordinates that are known only at run time."""
 
 import functools
 import itertools
@@ -15,13 +15,15 @@ from tinsmith.ops.indexing import Take
 
 
 class Blend(Enum):
+    """Says how the elements around a coordinate are interpolated."""
+
     NEAREST = "nearest"
     LINEAR = "linear"
     CUBIC = "cubic"
 
 
 class Outside(Enum):
-    """What lies beyond the edges."""
+    """Says what a coordinate beyond the edges reads."""
 
     ZEROS = "zeros"
     BORDER = "border"
@@ -76,7 +78,7 @@ class GridSample(Composite):
         return c.cast(b, c.reshape(b, total, (*grid.shape[:-1], channels)), x.dtype)
 
     def _taps(self, b: Builder, coordinate: Value, extent: int) -> list[tuple[Value, Value]]:
-        """The index and the weight of each tap along one axis."""
+        """Returns the index and the weight of each tap along one axis."""
         shifted = c.add(b, coordinate, 1)
         if self.corners:
             place = c.mul(b, shifted, (extent - 1) / 2)
@@ -108,7 +110,7 @@ class GridSample(Composite):
 
 
 def _tap(b: Builder, place: Value, weight: Value, extent: int) -> tuple[Value, Value]:
-    """A tap outside the axis, or at NaN, reads element 0 with no weight."""
+    """Returns a tap's index and weight. Outside the axis, or at NaN, both are 0."""
     inside = c.compare(b, Comparison.EQUAL, place, b.add(Clamp(0.0, extent - 1.0), place))
     return c.cast(b, c.select(b, inside, place, 0), DType.INT32), c.select(b, inside, weight, 0)
 

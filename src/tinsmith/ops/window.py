@@ -1,4 +1,7 @@
-"""The geometry that convolution and pooling share. Tensors are `[batch, *spatial, channels]`."""
+"""Describes the sliding window that convolution and pooling share.
+
+Tensors are `[batch, *spatial, channels]`. A tap is one position within the window.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -24,7 +27,7 @@ class Window:
 
     @property
     def span(self) -> tuple[int, ...]:
-        """The distance from the first tap to the last, both included."""
+        """Returns the distance from the first tap to the last, both included."""
         return tuple((n - 1) * d + 1 for n, d in zip(self.size, self.dilation, strict=True))
 
     @property
@@ -45,13 +48,13 @@ class Window:
         return extents
 
     def positions(self, extents: Shape) -> Iterator[tuple[slice, ...]]:
-        """For each tap, in row-major order, the index of what it sees in that many windows."""
+        """Yields, for each tap in row-major order, the slices that it reads of a padded input."""
         for tap in itertools.product(*map(range, self.size)):
             axes = zip(tap, self.dilation, self.stride, extents, strict=True)
             yield (slice(None), *(slice(t * d, t * d + (n - 1) * s + 1, s) for t, d, s, n in axes))
 
     def taps(self, data: Array, x: TensorType, fill: float = 0) -> list[Array]:
-        """For each tap, what it sees in every window. Padding reads as `fill`."""
+        """Returns, for each tap, the elements that it reads in all windows. Padding is `fill`."""
         if self.is_padded:
             padding = ((0, 0), *self.padding, (0, 0))
             data = np.pad(data, padding, constant_values=np.array(fill, data.dtype))

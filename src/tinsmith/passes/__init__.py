@@ -1,1 +1,1 @@
-"""Functions from graph to graph."""
+"""Holds the passes: functions that take a graph and return one that computes the same."""

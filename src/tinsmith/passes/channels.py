@@ -1,4 +1,7 @@
-"""Picks output channels of a layer, with the scales and multipliers that run along them."""
+"""Picks some output channels of a layer, with the scales and multipliers that belong to them.
+
+Passes that split or prune a layer need this, since quantization parameters run along the channels.
+"""
 
 from dataclasses import replace
 
@@ -14,7 +17,7 @@ def scales_of_channels(parameter: Value, channels: Array) -> Quantization | None
 
 
 def parameter_of_channels(parameter: Value, channels: Array) -> Value:
-    """These rows of a constant weight or bias."""
+    """Returns these rows of a constant weight or bias."""
     assert parameter.data is not None
     return constant(parameter.data[channels], None, scales_of_channels(parameter, channels))
 

@@ -1,4 +1,8 @@
-"""Groups elementwise operators into one kernel, with the operator whose epilogue they can be."""
+"""Groups elementwise operators so that each group becomes one kernel.
+
+A group may also take in the one operator that feeds it, its anchor, such as a convolution. The
+group is then that operator's epilogue, and the values between them are never stored.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +18,8 @@ _MOST_OPERANDS = 6
 
 @dataclass(eq=False)
 class _Group:
+    """The nodes that will become one kernel. `root` computes its result."""
+
     root: Node[Op]
     kind: Hashable
     nodes: list[Node[Op]] = field(default_factory=list)
@@ -29,7 +35,7 @@ class _Group:
         return anchor in self.anchors
 
     def has_room(self, node: Node[Op], anchors: list[Node[Op]]) -> bool:
-        """A node that could be another anchor's epilogue is left to be that."""
+        """Tells whether the node may join. It may not if it could be another anchor's epilogue."""
         is_elsewhere = anchors and self.anchors and not any(map(self.admits, anchors))
         is_full = len(self.nodes) == _MOST_NODES or len(self._with(node)) > _MOST_OPERANDS
         return not is_elsewhere and not is_full

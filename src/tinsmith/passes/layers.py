@@ -1,4 +1,7 @@
-"""A graph as the passes that save memory see it: in the units that become one kernel each."""
+"""Divides a graph into the chains of nodes that will each become one kernel.
+
+Passes that save memory run before fusion, and use these chains to estimate which values are stored.
+"""
 
 import math
 from collections.abc import Sequence
@@ -13,19 +16,19 @@ _VIEWS = (Reshape, Transpose, Slice, Broadcast)
 
 
 def owner(value: Value) -> Value:
-    """The value whose memory this one is a view of, or itself."""
+    """Returns the value whose memory this one is a view of, or else the value itself."""
     while value.producer and isinstance(value.producer.op, _VIEWS):
         value = value.producer.inputs[0]
     return value
 
 
 def stored_bytes(value: Value) -> int:
-    """The RAM that a value takes of its own. A view and a constant take none."""
+    """Returns the RAM that a value takes of its own. A view and a constant take none."""
     return value.type.nbytes if value.data is None and owner(value) is value else 0
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class Chain:
     """A node and the elementwise nodes after it. What passes between them is never stored."""
 
     nodes: tuple[Node[Op], ...]
@@ -40,8 +43,8 @@ class Layer:
         return self.nodes[-1].outputs
 
 
-def layers_of(graph: Graph) -> list[Layer]:
-    """The layers, in the order of their last nodes."""
+def layers_of(graph: Graph) -> list[Chain]:
+    """Returns the graph's chains, in the order of their last nodes."""
     results = set(graph.results)
     chains: dict[Node[Op], list[Node[Op]]] = {}
 
@@ -57,11 +60,11 @@ def layers_of(graph: Graph) -> list[Layer]:
         earlier = [x.producer for x in node.inputs if x.producer and is_continued(x, node)]
         latest = max(earlier, key=places.__getitem__, default=None)
         chains[node] = [*(chains.pop(latest) if latest else ()), node]
-    return [Layer(tuple(chain)) for chain in chains.values()]
+    return [Chain(tuple(chain)) for chain in chains.values()]
 
 
-def live_bytes(graph: Graph, layers: Sequence[Layer]) -> list[int]:
-    """The RAM in use before each layer, and after the last."""
+def live_bytes(graph: Graph, layers: Sequence[Chain]) -> list[int]:
+    """Returns the RAM in use before each layer, and after the last."""
     deaths = {owner(x): step for step, layer in enumerate(layers) for x in layer.inputs}
     deaths |= dict.fromkeys(map(owner, graph.results), len(layers))
     freed = [0] * (len(layers) + 1)
@@ -75,7 +78,7 @@ def live_bytes(graph: Graph, layers: Sequence[Layer]) -> list[int]:
 
 
 def work(node: Node[Op]) -> int:
-    """A node's multiply-adds, with one for each element of any other result."""
+    """Counts a product's multiply-adds or, for any other node, the elements of its result."""
     size = node.outputs[0].type.size
     if isinstance(node.op, Weighted):
         return size * math.prod(node.inputs[1].shape[1:])
@@ -87,7 +90,7 @@ def multiply_adds(graph: Graph) -> int:
 
 
 def headroom(graph: Graph) -> dict[Node[Op], int]:
-    """The scratch that each node may use, and raise the graph's peak by no more than a 32nd."""
+    """Returns the scratch that each node may use and raise the graph's peak by at most 1/32."""
     layers = layers_of(graph)
     before = zip(live_bytes(graph, layers), layers, strict=False)
     during = {layer: live + sum(map(stored_bytes, layer.outputs)) for live, layer in before}

@@ -1,4 +1,4 @@
-"""Small matchers that rewrite rules share."""
+"""Provides the small matchers with which rewrite rules recognise patterns of nodes."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from tinsmith.ops.quantized.primitives import Rescale, Table
 
 
 def pointwise_operands(node: Node[Op]) -> tuple[Sequence[Value], Sequence[Value]]:
-    """An elementwise node's operands that move with the result's axes, and the rest.
+    """Splits an elementwise node's operands into those with the result's axes, and the rest.
 
     Where scales run along an axis, none can move.
     """
@@ -25,7 +25,7 @@ def pointwise_operands(node: Node[Op]) -> tuple[Sequence[Value], Sequence[Value]
 
 
 def number(value: Value) -> float | None:
-    """The number that a plain constant of one element holds."""
+    """Returns the number that a plain constant of one element holds."""
     if value.data is None or value.type.size != 1 or value.type.quantization:
         return None
     item: float = value.data.item()
@@ -33,31 +33,31 @@ def number(value: Value) -> float | None:
 
 
 def is_about(found: float | None, expected: float) -> bool:
-    """Whether a coefficient is the expected one, as nearly as float32 arithmetic leaves it."""
+    """Tells whether a coefficient is the expected one, to within float32's rounding."""
     return found is not None and math.isclose(found, expected, rel_tol=1e-6)
 
 
 def argument(value: Value, function: UnaryFunction) -> Value | None:
-    """`x`, if the value is `function(x)`."""
+    """Returns `x` if the value is `function(x)`, and otherwise None."""
     node = value.made_by(Unary)
     return node.inputs[0] if node and node.op.function is function else None
 
 
 def operands(value: Value, function: BinaryFunction) -> tuple[Value, ...]:
-    """`x` and `y`, if the value is `function(x, y)`. Otherwise nothing."""
+    """Returns `x` and `y` if the value is `function(x, y)`, and otherwise nothing."""
     node = value.made_by(Binary)
     return node.inputs if node and node.op.function is function else ()
 
 
 def either_way(value: Value, function: BinaryFunction) -> Iterator[tuple[Value, Value]]:
-    """The operands of a commutative function, in both orders."""
+    """Yields the operands of a commutative function, in both orders."""
     if found := operands(value, function):
         yield found[0], found[1]
         yield found[1], found[0]
 
 
 def product(value: Value, depth: int = 4) -> tuple[float, list[Value]]:
-    """The value as a number times other values, however the product was bracketed."""
+    """Splits a product into its constant factor and its other factors, however it was bracketed."""
     if (found := number(value)) is not None:
         return found, []
     if depth and (pair := operands(value, BinaryFunction.MUL)):

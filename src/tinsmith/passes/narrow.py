@@ -30,7 +30,7 @@ def narrow(graph: Graph) -> Graph:
 
 
 def is_wide(value: Value) -> bool:
-    """Whether a value is a plain int64, and not the sum of a 16-bit layer."""
+    """Tells whether a value is a plain int64, and not the sum of a 16-bit layer."""
     return value.dtype is DType.INT64 and value.type.quantization is None
 
 
@@ -46,7 +46,7 @@ def _wraps(op: Op) -> bool:
 
 
 def _source(indices: Value) -> Value:
-    """The earliest value that holds the same numbers."""
+    """Follows indices back through views and widening, to the first value with the same numbers."""
     while (node := indices.producer) and indices.type.size:
         widens = isinstance(node.op, Cast) and node.inputs[0].dtype is DType.INT32
         if not (widens or isinstance(node.op, Reshape | Transpose | Broadcast)):
@@ -56,7 +56,7 @@ def _source(indices: Value) -> Value:
 
 
 def _extents_indexed(graph: Graph) -> dict[Value, int]:
-    """For each source of unproved indices, the shortest axis that they index."""
+    """Maps each source of indices that may be out of range to the shortest axis it indexes."""
     ranges = Ranges()
     extents: dict[Value, int] = {}
     for node in graph.nodes:

@@ -1,4 +1,8 @@
-"""Orders independent layers so that the least memory is live at once."""
+"""Reorders independent layers so that the least memory is live at once.
+
+A branching network can run in many orders, and the arena is as large as the fullest moment of the
+chosen one.
+"""
 
 import heapq
 from collections import defaultdict
@@ -7,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from tinsmith.ir import Graph, Value, verify
-from tinsmith.passes.layers import Layer, layers_of, live_bytes, owner, stored_bytes
+from tinsmith.passes.layers import Chain, layers_of, live_bytes, owner, stored_bytes
 
 _BEAM_WIDTH = 16
 _MOST_CHOICES = 6
@@ -33,7 +37,9 @@ class _Prefix:
 
 
 class _Search:
-    def __init__(self, graph: Graph, layers: Sequence[Layer]) -> None:
+    """Extends partial orders a layer at a time."""
+
+    def __init__(self, graph: Graph, layers: Sequence[Chain]) -> None:
         makers = {value: index for index, layer in enumerate(layers) for value in layer.outputs}
         results = set(map(owner, graph.results))
         readers: dict[Value, int] = defaultdict(int)
@@ -84,7 +90,7 @@ def _choices(prefix: _Prefix) -> Iterator[tuple[int, _Stack, _Stack]]:
 
 
 def order(graph: Graph) -> Graph:
-    """The graph in an order with a lower peak, or the very same graph if none is found."""
+    """Returns the graph in an order with a lower peak, or the same graph if it finds none."""
     layers = layers_of(graph)
     live = live_bytes(graph, layers)
     peaks = (n + sum(map(stored_bytes, x.outputs)) for n, x in zip(live, layers, strict=False))

@@ -63,7 +63,7 @@ def partition(
     strict: bool = False,
     cpu_modules: CpuModules | None = None,
 ) -> Graph:
-    """The same graph as `Region` nodes only, named for the two targets, in turn.
+    """Returns the same graph as a series of `Region` nodes, for the two targets in turn.
 
     `strict` refuses to leave anything to the CPU but `cpu_modules` and conversions.
     """
@@ -89,7 +89,7 @@ def partition(
 
 
 def is_conversion(node: Node[Op]) -> bool:
-    """Whether a node only narrows, widens or checks integers, as `narrow` has the CPU do."""
+    """Tells whether a node only narrows, widens or checks integers, as `narrow` has the CPU do."""
     if isinstance(node.op, Take):
         table = node.inputs[0].data
         if table is None or table.dtype != np.int32:
@@ -100,12 +100,12 @@ def is_conversion(node: Node[Op]) -> bool:
 
 
 def is_sum(value: Value) -> bool:
-    """Whether this is a quantized accumulator, which never crosses between targets."""
+    """Tells whether this is a quantized accumulator, which never crosses between targets."""
     return value.type.quantization is not None and value.dtype in (DType.INT32, DType.INT64)
 
 
 def extract(graph: Graph, nodes: Sequence[Node[Op]]) -> tuple[Graph, list[Value], list[Value]]:
-    """Some nodes as a graph of their own, and the values of `graph` that it takes and gives."""
+    """Makes a graph of some nodes, and returns it with the values that it takes and gives."""
     inside, results = set(nodes), set(graph.results)
     given = [
         value
@@ -167,7 +167,7 @@ def _schedule(graph: Graph, on_cpu: Collection[Node[Op]]) -> _Stages:
 
 
 def _work(node: Node[Op]) -> int:
-    """About how many operations a node saves the CPU."""
+    """Estimates how many operations the CPU is spared if the accelerator takes this node."""
     if isinstance(node.op, Reshape):
         return 0
     if isinstance(node.op, Weighted):
@@ -178,7 +178,7 @@ def _work(node: Node[Op]) -> int:
 
 
 def _unprofitable(graph: Graph, stages: _Stages) -> list[Node[Op]]:
-    """The accelerator's pieces that do less work than they exchange elements with the CPU."""
+    """Returns the accelerator's pieces whose work is less than their traffic with the CPU."""
     small = []
     for piece in _pieces(graph, stages):
         if stages[piece[0]] % 2:
@@ -190,7 +190,7 @@ def _unprofitable(graph: Graph, stages: _Stages) -> list[Node[Op]]:
 
 
 def _explain(nodes: Sequence[Node[Op]], reasons: Mapping[Node[Op], str]) -> str:
-    """Each reason with the first node that has it. Refusals come before their consequences."""
+    """Lists each reason with the first node that has it. Refusals precede their consequences."""
 
     def is_consequence(node: Node[Op]) -> bool:
         converts = is_conversion(node) or isinstance(node.op, Cast | Dequantize | Quantize)

@@ -31,7 +31,7 @@ from tinsmith.passes.channels import parameter_of_channels, rescale_of_channels
 
 
 def prune(graph: Graph, multiple: int = 1) -> Graph:
-    """A layer that loses channels keeps a count that `multiple` divides, to suit the kernels."""
+    """Drops dead channels, but keeps each count a multiple of `multiple`, to suit the kernels."""
 
     @rule(Conv, Linear)
     def drop_channels(b: Rewriter, node: Node[Op]) -> Replacement:
@@ -92,7 +92,7 @@ def _keeps_channels_apart(node: Node[Op]) -> bool:
 
 
 def _chain(b: Rewriter, value: Value) -> list[Node[Op]]:
-    """The layer that makes this value's channels, and the nodes from there. None may be shared."""
+    """Returns the nodes from the layer that makes this value's channels, if none is shared."""
     backwards = []
     while value.producer and b.has_one_use(value):
         backwards.append(value.producer)
@@ -105,7 +105,7 @@ def _chain(b: Rewriter, value: Value) -> list[Node[Op]]:
 
 
 def _constant_channels(chain: Sequence[Node[Op]]) -> tuple[Array, Array]:
-    """Which channels of the result are one number whatever the input, and those less the zero."""
+    """Finds the channels that no input changes, and their codes less the zero point."""
     source, result = chain[0].inputs[0], chain[-1].output
     filters = [_parameters(node)[0] for node in chain if isinstance(node.op, Conv | Linear)]
     is_blind = np.any([~weight.reshape(len(weight), -1).any(1) for weight in filters], 0)

@@ -1,4 +1,8 @@
-"""Proves which values an integer tensor can hold, whatever the graph's inputs are."""
+"""Proves which values an integer tensor can hold, whatever the graph's inputs are.
+
+Accelerators compute in 32 bits and check no index, so they may take a node only where these
+intervals show that this is safe.
+"""
 
 import itertools
 import math
@@ -83,7 +87,7 @@ class Ranges:
         return self[value].within(Interval.of_type(dtype))
 
     def may_fail(self, node: Node[Op]) -> str | None:
-        """Why a node needs a run-time check, which accelerators lack. None if it needs none."""
+        """Returns why a node needs a run-time check, which accelerators lack, or else None."""
         match node.op:
             case Take(axis=axis) | Put(axis=axis) | Gather(axis=axis) | Scatter(axis=axis):
                 extent = node.inputs[0].shape[axis]
@@ -104,7 +108,7 @@ class Ranges:
         return found if found and found.within(everything) else everything
 
     def _result(self, node: Node[Op], value: Value) -> Interval | None:
-        """The interval of the exact result, before it wraps. None where nothing is known."""
+        """Returns the interval of the exact result before it wraps, or None if it is unknown."""
         op, operands = node.op, node.inputs
         if isinstance(op, TopK | ArgReduce) and value is node.outputs[-1]:
             return Interval(0, max(operands[0].shape[op.axis] - 1, 0))

@@ -57,7 +57,7 @@ def _specialize(
 
 
 def _merged(type_: TensorType, tensor: Global) -> TensorType:
-    """The type at the rank of the kernel's tensor."""
+    """Merges a type's leading axes until it has the rank of the kernel's tensor."""
     shape = (1,) * len(tensor.shape) + type_.shape
     leading = len(shape) - len(tensor.shape) + 1
     return type_.with_shape((math.prod(shape[:leading]), *shape[leading:]))

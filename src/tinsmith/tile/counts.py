@@ -1,4 +1,4 @@
-"""What a run moves and computes."""
+"""Counts the bytes that a kernel moves and the work that it does, with or without running it."""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ class Counts:
 
     @property
     def bytes_moved(self) -> int:
-        """Between global memory and the chip."""
+        """Returns the bytes that pass between global memory and the chip."""
         return self.bytes_loaded + self.bytes_stored
 
 
@@ -45,7 +45,7 @@ def tally(
 
 
 def predict(body: Sequence[Statement], tiling: Environment) -> Counts:
-    """What the simulator would count, from one whole turn and the ragged turn of each loop.
+    """Predicts the simulator's counts from one whole and one partial iteration of each loop.
 
     It is exact unless a branch, a span's count or a loop's extent depends on a span's start.
     """

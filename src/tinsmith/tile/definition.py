@@ -1,4 +1,4 @@
-"""A kernel: its function, its capacities and options, and how it is judged."""
+"""Defines a tile kernel: its Python function, its capacities and options, and its reference."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from tinsmith.errors import InputError
 from tinsmith.ir import Array, Shape
 from tinsmith.tile.index import Variable
-from tinsmith.tile.launch import Launch, by
-from tinsmith.tile.program import Program, extent_of
+from tinsmith.tile.launch import Launch, shape_text
+from tinsmith.tile.program import TracedKernel, extent_of
 from tinsmith.tile.simulator import Simulation
 from tinsmith.tile.source import Source, blaming, require
 from tinsmith.tile.trace import require_name, trace_kernel
@@ -42,7 +42,7 @@ class Kernel:
         return tuple(p.name for p in parameters if p.kind is not p.KEYWORD_ONLY)
 
     def configure(self, **options: object) -> "Kernel":
-        """The same kernel with other values for its keyword-only parameters."""
+        """Returns the same kernel with other values for its keyword-only parameters."""
         known = inspect.getfullargspec(self.function).kwonlyargs
         if unknown := sorted(options.keys() - known):
             has = f"its options are {', '.join(known)}" if known else "it has none"
@@ -56,7 +56,7 @@ class Kernel:
         return launch(self, shape, tile).simulate(arrays)
 
     @cached_property
-    def _programs(self) -> tuple[Program, ...]:
+    def _programs(self) -> tuple[TracedKernel, ...]:
         given = with_options(self, self.capacity) if callable(self.capacity) else self.capacity
         capacities = given if isinstance(given, list) else [given]
         if not capacities or not all(_is_capacity(one, len(self.axes)) for one in capacities):
@@ -97,8 +97,8 @@ def kernel(
     return decorate
 
 
-def programs(kernel: Kernel) -> tuple[Program, ...]:
-    """One for each capacity."""
+def programs(kernel: Kernel) -> tuple[TracedKernel, ...]:
+    """Returns the kernel's traced program for each of its capacities."""
     return kernel._programs
 
 
@@ -122,14 +122,14 @@ def launch(kernel: Kernel, shape: Sequence[int], tile: Sequence[int] | None = No
     for what, extents in ("shape", shape), ("tile", tile):
         if len(extents) != len(kernel.axes):
             axes = " x ".join(kernel.axes)
-            raise InputError(f"a {what} of {kernel.name} is {axes}, and not {by(extents)}")
+            raise InputError(f"a {what} of {kernel.name} is {axes}, and not {shape_text(extents)}")
     if min(shape) < 1:
-        raise InputError(f"the shape {by(shape)} has an extent that is not positive")
+        raise InputError(f"the shape {shape_text(shape)} has an extent that is not positive")
     holding = [p for p in programs(kernel) if all(np.less_equal(tile, p.capacity))]
     if not holding:
-        capacities = " or ".join(by(program.capacity) for program in programs(kernel))
+        capacities = " or ".join(shape_text(program.capacity) for program in programs(kernel))
         raise InputError(
-            f"the tile {by(tile)} is beyond the capacity of {kernel.name}, {capacities}"
+            f"the tile {shape_text(tile)} is beyond the capacity of {kernel.name}, {capacities}"
         )
     covering = (p for p in holding if tile[-1] > 0 or shape[-1] <= p.capacity[-1])
     program = next(covering, holding[-1])
@@ -138,7 +138,7 @@ def launch(kernel: Kernel, shape: Sequence[int], tile: Sequence[int] | None = No
 
 
 def infer_shape(kernel: Kernel, inputs: Sequence[Shape], outputs: Sequence[Shape] = ()) -> Shape:
-    """The extent of each axis, from the first tensor that has it as one of its own."""
+    """Reads the extent of each axis from the first tensor that has that axis."""
     program = programs(kernel)[0]
     if len(inputs) != len(program.inputs):
         names = ", ".join(tensor.name for tensor in program.inputs)

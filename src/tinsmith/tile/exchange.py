@@ -1,4 +1,7 @@
-"""The raw files that carry a test to a device and back. Tensors follow one another, unpadded."""
+"""Writes and reads the raw files that carry a test to a device and back.
+
+Within a file, tensors follow one another with no padding.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -35,7 +38,7 @@ def _read(path: Path, types: Sequence[TensorType]) -> list[Array]:
 def make_files(
     kernel: Kernel, shape: Sequence[int], tile: Sequence[int] | None, scale: float, seed: int
 ) -> dict[str, bytes]:
-    """The inputs, the golden outputs in the outputs' dtypes, and the shape and tile as int64."""
+    """Makes the files of the inputs, the golden outputs, and the shape and tile as int64."""
     settled = launch(kernel, shape, tile)
     inputs = make_inputs(settled, scale, seed)
     return {

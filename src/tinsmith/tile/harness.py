@@ -12,9 +12,17 @@ from tinsmith.ir import Array, DType, Shape
 from tinsmith.tile.counts import Counts
 from tinsmith.tile.definition import Kernel, launch, programs, with_options
 from tinsmith.tile.index import Variable
-from tinsmith.tile.launch import Launch, by
+from tinsmith.tile.launch import Launch, shape_text
 from tinsmith.tile.precision import Errors, measure
-from tinsmith.tile.program import Local, Loop, Opcode, Program, Statement, extent_of, instructions
+from tinsmith.tile.program import (
+    Local,
+    Loop,
+    Opcode,
+    Statement,
+    TracedKernel,
+    extent_of,
+    instructions,
+)
 from tinsmith.tile.source import KernelError
 
 SCALES = (1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0, 3e3)
@@ -37,7 +45,9 @@ class Trial:
         return self.fault is None and all(errors.passed for errors in self.errors)
 
     def __str__(self) -> str:
-        lines = [f"shape {by(self.shape)}, tile {by(self.tile)}, scale {self.scale:g}"]
+        lines = [
+            f"shape {shape_text(self.shape)}, tile {shape_text(self.tile)}, scale {self.scale:g}"
+        ]
         lines += [f"  {self.fault}"] if self.fault else map(str, self.errors)
         if counts := self.counts:
             lines.append(
@@ -48,7 +58,9 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Report:
+class CheckReport:
+    """All the trials of one check."""
+
     trials: tuple[Trial, ...]
 
     @property
@@ -57,7 +69,7 @@ class Report:
 
     @property
     def worst(self) -> Trial:
-        """The first refused trial, or else the one that uses most of its tolerance."""
+        """Returns the first refused trial, or else the one that uses most of its tolerance."""
         return max(
             self.trials,
             key=lambda t: (
@@ -76,7 +88,7 @@ class Report:
 
 
 def make_inputs(settled: Launch, scale: float, seed: int = 0) -> list[Array]:
-    """Normal floats times the scale, clipped at 8 deviations, and uniform integers.
+    """Draws normal floats times the scale, clipped at 8 deviations, and uniform integers.
 
     The second row of a float matrix is zeros. Its third, if it has more, is one value throughout.
     """
@@ -100,7 +112,7 @@ def make_inputs(settled: Launch, scale: float, seed: int = 0) -> list[Array]:
 
 
 def _integers(settled: Launch, dtype: DType) -> tuple[int, int]:
-    """The range of int8, unless these may be the indices of a gather."""
+    """Returns the range to draw integers from: int8's, unless they may index a gather."""
     tables = [
         one.window.tensor.extents(settled.environment)[0]
         for one in instructions(settled.program.body)
@@ -130,7 +142,7 @@ def judge(
 
 
 def _taken_whole(block: Sequence[Statement]) -> Iterator[str]:
-    """The variables that are a tile's valid extent on every path."""
+    """Yields the variables that are a tile's valid extent on every path."""
     for statement in block:
         if isinstance(statement, Local):
             counts = statement.rows.count, statement.columns.count
@@ -139,7 +151,7 @@ def _taken_whole(block: Sequence[Statement]) -> Iterator[str]:
             yield from _taken_whole(statement.body)
 
 
-def _tilings(program: Program, full: Shape) -> Iterator[tuple[Shape, Shape]]:
+def _tilings(program: TracedKernel, full: Shape) -> Iterator[tuple[Shape, Shape]]:
     """Shapes below a full tile, at it and raggedly beyond it, with full, thin and odd tiles."""
     others = len(full) - 1
     default = (0,) * len(full)
@@ -160,7 +172,7 @@ def _tilings(program: Program, full: Shape) -> Iterator[tuple[Shape, Shape]]:
 
 
 def sweep(kernel: Kernel, tile: Sequence[int] | None = None) -> list[Launch]:
-    """The launches that a check without a shape tries."""
+    """Returns the launches that a check without a shape tries."""
     fulls = [(program, program.capacity) for program in programs(kernel)]
     if tile is not None:
         least = launch(kernel, (1,) * len(kernel.axes), tile)
@@ -178,7 +190,7 @@ def check(
     tile: Sequence[int] | None = None,
     scales: Sequence[float] = SCALES,
     seed: int = 0,
-) -> Report:
+) -> CheckReport:
     """Runs a kernel at each input scale. Without a shape, it sweeps ragged shapes and tilings.
 
     The report is true if every trial passed.
@@ -187,7 +199,7 @@ def check(
         raise InputError("a check needs at least one scale")
     launches = sweep(kernel, tile) if shape is None else [launch(kernel, shape, tile)]
     trials = (_trial(kernel, one, scale, seed) for one in launches for scale in scales)
-    return Report(tuple(trials))
+    return CheckReport(tuple(trials))
 
 
 def _trial(kernel: Kernel, settled: Launch, scale: float, seed: int) -> Trial:

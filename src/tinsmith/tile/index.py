@@ -1,4 +1,4 @@
-"""Integers that are known only when a kernel runs, and the spans that they cut from an axis."""
+"""Defines integers that are known only when a kernel runs, and the spans of axes."""
 
 import operator
 from collections.abc import Callable, Iterator, Mapping
@@ -82,7 +82,7 @@ def variables(index: object) -> Iterator[str]:
 
 
 def substitute(index: Integer, known: Environment) -> Integer:
-    """The index with what is known folded in."""
+    """Replaces the known variables in an index, and folds what becomes constant."""
     if isinstance(index, Variable):
         return known.get(index.name, index)
     if not isinstance(index, Formula):
@@ -101,7 +101,7 @@ def substitute(index: Integer, known: Environment) -> Integer:
 
 
 def spell(index: Integer, known: Environment | None = None) -> str:
-    """The index in C or C++."""
+    """Writes the index as an expression in C or C++."""
 
     def text(part: Integer, bare: tuple[str, ...]) -> str:
         if isinstance(part, Formula):
@@ -138,7 +138,7 @@ class Span:
 
     @property
     def is_single(self) -> bool:
-        """Whether it is one position whatever the tiling. Only such a span broadcasts."""
+        """Tells whether it is one position whatever the tiling. Only such a span broadcasts."""
         return isinstance(self.count, int) and self.capacity == 1
 
 

@@ -1,4 +1,4 @@
-"""A kernel with its tiling settled."""
+"""Binds a traced kernel to one shape and one tiling, so that it can be run, counted or emitted."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from tinsmith.errors import InputError
 from tinsmith.ir import Array, Shape, TensorType
 from tinsmith.tile.counts import Counts, predict
 from tinsmith.tile.index import Environment
-from tinsmith.tile.program import Global, Local, Program, extent_of, tile_of
+from tinsmith.tile.program import Global, Local, TracedKernel, extent_of, tile_of
 from tinsmith.tile.simulator import Simulation, Simulator
 from tinsmith.tile.source import KernelError
 
@@ -18,13 +18,15 @@ LARGEST_TENSOR = 2**31 - 1
 """In elements: generated code indexes with `int`."""
 
 
-def by(extents: Sequence[int]) -> str:
+def shape_text(extents: Sequence[int]) -> str:
     return "x".join(map(str, extents))
 
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    program: Program
+    """A traced kernel with its shape and its tile extents."""
+
+    program: TracedKernel
     shape: Shape
     tile: Shape
     """Positive, and within the program's capacity."""
@@ -33,7 +35,7 @@ class Launch:
         tensors = (*self.program.inputs, *self.program.outputs)
         for tensor, type_ in zip(tensors, self._types(tensors), strict=True):
             if min(type_.shape) < 1 or type_.size > LARGEST_TENSOR:
-                cause = f"the shape {by(self.shape)} makes {tensor.name} {type_}"
+                cause = f"the shape {shape_text(self.shape)} makes {tensor.name} {type_}"
                 limits = f"A tensor has from 1 to {LARGEST_TENSOR} elements."
                 raise KernelError(f"{cause}\n{limits}", tensor.source)
 
@@ -55,7 +57,7 @@ class Launch:
         return predict(self.program.body, self.environment)
 
     def prove(self) -> Mapping[Local, tuple[int, int]]:
-        """The largest valid region of each tile, from a run on zeros that raises any fault.
+        """Runs on zeros to raise any fault, and returns each tile's largest valid region.
 
         No address depends on data but a gather's, so that one run stands for all.
         """
@@ -81,6 +83,6 @@ class Launch:
         return Simulator(self.program, self.environment, inputs).run()
 
     def run(self, inputs: Sequence[Array]) -> Sequence[Array]:
-        """The outputs, for inputs of any shape that hold the right number of elements."""
+        """Simulates on inputs of any shape that hold the right number of elements."""
         shaped = [x.reshape(type_.shape) for x, type_ in zip(inputs, self.inputs, strict=True)]
         return self.simulate(shaped).outputs

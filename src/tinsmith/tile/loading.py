@@ -12,7 +12,7 @@ from tinsmith.tile.source import Source, blaming
 
 
 def find(name: str, options: Sequence[str] = ()) -> tuple[str, Kernel]:
-    """The bare name and the kernel, of the library or as in `file.py:name`, with its options."""
+    """Returns the bare name and the configured kernel, from the library or from `file.py:name`."""
     file, _, bare = name.rpartition(":")
     known = _kernels_in(Path(file)) if file else KERNELS
     if bare not in known:

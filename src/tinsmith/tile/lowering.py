@@ -15,7 +15,7 @@ from tinsmith.tile.program import (
     Opcode,
     Place,
     Scalar,
-    Window,
+    TensorWindow,
 )
 from tinsmith.tile.source import current_source, require
 from tinsmith.tile.trace import active
@@ -37,7 +37,7 @@ def dtype_of(dtype: DTypeLike) -> DType:
 
 
 def declare(dtype: DType, rows: Span, columns: Span, place: Place = Place.VECTOR) -> Local:
-    """A new tile, once its capacity is seen to be aligned."""
+    """Declares a new tile, after checking that its capacity is aligned."""
     row_multiple, column_multiple = 1, BLOCK_BYTES // dtype.itemsize
     if place is not Place.VECTOR:
         row_multiple = column_multiple = max(_BOX, column_multiple)
@@ -56,7 +56,9 @@ def declare(dtype: DType, rows: Span, columns: Span, place: Place = Place.VECTOR
     return local
 
 
-def emit(opcode: Opcode, tile: Local, *operands: Operand, window: Window | None = None) -> Local:
+def emit(
+    opcode: Opcode, tile: Local, *operands: Operand, window: TensorWindow | None = None
+) -> Local:
     scratch = _scratch(opcode, tile, operands)
     active().add(Instruction(opcode, tile, operands, current_source(), window, scratch))
     return tile

@@ -28,7 +28,7 @@ BUFFER_BYTES = {
 
 
 def _lifetimes(body: Sequence[Statement]) -> dict[Local, tuple[int, int]]:
-    """The first and the last step at which each tile holds something."""
+    """Returns the first and the last step at which each tile holds something."""
     # Each instruction has a step on either side, where a loop may begin or end.
     steps = {instruction: 3 * index + 1 for index, instruction in enumerate(instructions(body))}
     lives: dict[Local, tuple[int, int]] = {}
@@ -51,7 +51,7 @@ def _lifetimes(body: Sequence[Statement]) -> dict[Local, tuple[int, int]]:
 
 
 def place_on_chip(body: Sequence[Statement]) -> dict[Local, int]:
-    """The offset of each tile that an instruction touches, in the buffer of its place."""
+    """Returns the offset of each tile that an instruction touches, in the buffer of its place."""
     lifetimes = _lifetimes(body)
     offsets: dict[Local, int] = {}
     for where, room in BUFFER_BYTES.items():

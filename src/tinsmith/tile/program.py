@@ -1,4 +1,7 @@
-"""What tracing a kernel gives: loops around instructions, each close to one of PTO's."""
+"""Defines the result of tracing a kernel: loops around instructions that are close to PTO's.
+
+The simulator runs it, and the emitters write it as C or C++.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -39,7 +42,7 @@ class Global:
 
 
 @dataclass(frozen=True, eq=False)
-class Window:
+class TensorWindow:
     """A matrix inside a tensor. Its columns run along the last axis, and its rows along another."""
 
     tensor: Global
@@ -57,7 +60,7 @@ class Window:
 
     @property
     def offset(self) -> Integer:
-        """Of the first element."""
+        """Returns the index of the window's first element in its tensor."""
         position: Integer = 0
         for span, extent in zip(self.spans, self.tensor.shape, strict=True):
             position = position * extent + span.start
@@ -65,7 +68,7 @@ class Window:
 
     @property
     def pitch(self) -> Integer:
-        """The elements from one row to the next."""
+        """Returns the number of elements from one row to the next."""
         inner = self.tensor.shape[-1 if self.row_axis is None else self.row_axis + 1 :]
         return reduce(lambda product, extent: product * extent, inner)
 
@@ -83,7 +86,7 @@ class Local:
 
     @property
     def stored_columns(self) -> int:
-        """The elements of a row in storage, or the bytes of a mask's. One column is padded."""
+        """Returns a stored row's elements, or a mask's bytes. A single column is padded."""
         columns = BLOCK_BYTES if self.columns.is_single else self.columns.capacity
         return round_up(columns // 8, BLOCK_BYTES) if self.dtype is DType.BOOL else columns
 
@@ -160,12 +163,14 @@ COLUMN_REDUCTIONS = {
 
 @dataclass(frozen=True, eq=False)
 class Instruction:
+    """One operation on tiles, with the source line that it came from."""
+
     opcode: Opcode
     tile: Local
     """What it writes. For a store, what it reads."""
     operands: tuple[Local | Scalar, ...]
     source: Source
-    window: Window | None = None
+    window: TensorWindow | None = None
     scratch: Local | None = None
     """Room that PTO's form of the instruction needs."""
 
@@ -186,7 +191,7 @@ class Instruction:
         return [*self.reads, *self.writes]
 
     def repeats(self, operand: Local) -> bool:
-        """Whether an operand of an elementwise instruction is broadcast."""
+        """Tells whether an operand of an elementwise instruction is broadcast."""
         return operand.is_row_for(self.tile) or operand.is_column_for(self.tile)
 
 
@@ -233,7 +238,7 @@ def tile_of(axis: str) -> Variable:
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
+class TracedKernel:
     """A kernel at one capacity. The extent and the tile extent of each axis come at run time."""
 
     name: str

@@ -17,10 +17,10 @@ from tinsmith.tile.program import (
     Local,
     Loop,
     Opcode,
-    Program,
     Scalar,
     Statement,
-    Window,
+    TensorWindow,
+    TracedKernel,
 )
 from tinsmith.tile.source import KernelError
 
@@ -76,7 +76,7 @@ def _require_region(tile: tuple[int, ...], needed: tuple[int, ...]) -> None:
 class Simulator:
     """One run. A tile is the array of its valid region, so nothing outside it exists."""
 
-    def __init__(self, program: Program, tiling: Environment, inputs: Sequence[Array]) -> None:
+    def __init__(self, program: TracedKernel, tiling: Environment, inputs: Sequence[Array]) -> None:
         self.largest: dict[Local, tuple[int, int]] = {}
         """The most rows and the most columns that were valid in each tile that the run reached."""
         self._program = program
@@ -203,8 +203,8 @@ class Simulator:
         _require_region(self._regions[total], product.shape)
         return self._tiles[total] + product if total in self._tiles else product
 
-    def _locate(self, window: Window) -> tuple[slice | int | None, ...]:
-        """The subscripts of the window as a matrix."""
+    def _locate(self, window: TensorWindow) -> tuple[slice | int | None, ...]:
+        """Returns the subscripts of the window as a matrix."""
         extents = self._tensors[window.tensor].shape
         subscripts: list[slice | int | None] = [None] if window.row_axis is None else []
         for axis, (span, extent) in enumerate(zip(window.spans, extents, strict=True)):
@@ -219,14 +219,14 @@ class Simulator:
             subscripts.append(slice(start, stop) if kept else start)
         return tuple(subscripts)
 
-    def _gather(self, window: Window, indices: Array) -> Array:
+    def _gather(self, window: TensorWindow, indices: Array) -> Array:
         table = self._tensors[window.tensor]
         outside = indices[(indices < 0) | (indices >= len(table))]
         if outside.size:
             raise _RefusalError(f"index {outside[0]} is out of range for an axis of {len(table)}")
         return table[indices, self._locate(window)[-1]]
 
-    def _store(self, window: Window, matrix: Array) -> None:
+    def _store(self, window: TensorWindow, matrix: Array) -> None:
         where = self._locate(window)
         written = self._written[window.tensor][where]
         _require_region(matrix.shape, written.shape)

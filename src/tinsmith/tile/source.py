@@ -14,7 +14,7 @@ from tinsmith.errors import Error, InputError
 
 
 def commented(text: str) -> str:
-    """Any text, made harmless after `//`."""
+    """Makes any text harmless after `//`."""
     return re.sub(r"[^ -~]|\\|\?(?=\?)", "_", text)
 
 
@@ -55,7 +55,7 @@ def require(condition: object, cause: str) -> None:
 
 
 def current_frame() -> FrameType:
-    """The innermost frame of the kernel that is being traced."""
+    """Returns the innermost frame of the kernel that is being traced."""
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back

@@ -1,4 +1,4 @@
-"""Global tensors as a kernel's author sees them. Inputs are only read, and outputs only written."""
+"""Defines global tensors as a kernel's author sees them. Inputs are read, and outputs written."""
 
 from dataclasses import replace
 from typing import TypeAlias
@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from tinsmith.ir import DType
 from tinsmith.tile import lowering
 from tinsmith.tile.index import Integer, Span
-from tinsmith.tile.program import Global, Opcode, Place, Window
+from tinsmith.tile.program import Global, Opcode, Place, TensorWindow
 from tinsmith.tile.source import current_source, require
 from tinsmith.tile.tiles import Tile, local_of
 from tinsmith.tile.trace import Axis, active, require_name
@@ -41,7 +41,7 @@ class Tensor:
         return Tile(lowering.emit(Opcode.LOAD, result, window=window))
 
     def gather(self, indices: Tile, columns: Span) -> Tile:
-        """These columns of the rows that a single row of int32 names."""
+        """Loads these columns of the rows that a single row of int32 names."""
         self._require_input()
         row = local_of(indices)
         lowering.require_vector(row)
@@ -74,7 +74,7 @@ class Tensor:
         name = self._tensor.name
         require(self._tensor in active().inputs, f"{name} is an output, and cannot be read")
 
-    def _window(self, subscripts: tuple[Subscript, ...]) -> Window:
+    def _window(self, subscripts: tuple[Subscript, ...]) -> TensorWindow:
         name, rank = self._tensor.name, len(self._tensor.shape)
         require(len(subscripts) == rank, f"{name} takes {rank} subscripts, not {len(subscripts)}")
         known = all(isinstance(subscript, Span | Integer) for subscript in subscripts)
@@ -82,7 +82,7 @@ class Tensor:
         rows = [axis for axis in range(rank - 1) if isinstance(subscripts[axis], Span)]
         require(len(rows) <= 1, "a tile has two axes, so only one span may come before the last")
         spans = tuple(s if isinstance(s, Span) else Span(s, 1, 1) for s in subscripts)
-        return Window(self._tensor, spans, rows[0] if rows else None)
+        return TensorWindow(self._tensor, spans, rows[0] if rows else None)
 
 
 def _as_tuple(subscripts: Subscript | tuple[Subscript, ...]) -> tuple[Subscript, ...]:

@@ -1,4 +1,4 @@
-"""Tiles as a kernel's author sees them."""
+"""Defines tiles as a kernel's author sees them. Each operation records instructions."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeAlias
@@ -33,7 +33,7 @@ def _apply(opcode: Opcode, *operands: Operand) -> "Tile":
 
 
 def _binary(opcode: Opcode) -> tuple[_Method, _Method, _Method]:
-    """An operator's plain, swapped and in-place methods."""
+    """Returns an operator's plain, swapped and in-place methods."""
 
     def in_place(self: "Tile", other: Operand) -> "Tile":
         lowering.elementwise(opcode, self._local, _operand(other), into=self._local)
@@ -86,8 +86,7 @@ class Tile(Handle):
         return _apply(Opcode.RSQRT, self)
 
     def to(self, dtype: DTypeLike) -> "Tile":
-        """A vector tile of this dtype: itself, if it is one. Ties round to even, and integers
-        saturate."""
+        """Converts to a vector tile of this dtype. Ties round to even, and integers saturate."""
         x, wanted = self._local, lowering.dtype_of(dtype)
         if x.place is Place.ACCUMULATOR:
             x = lowering.moved(x, Place.VECTOR)
@@ -102,7 +101,7 @@ class Tile(Handle):
         lowering.copy(self._local, _operand(value))
 
     def row_sum(self) -> "Tile":
-        """A single column: the sum of each row."""
+        """Returns the sum of each row, as a single column."""
         return self._reduce(Opcode.ROW_SUM)
 
     def row_max(self) -> "Tile":
@@ -112,7 +111,7 @@ class Tile(Handle):
         return self._reduce(Opcode.ROW_MIN)
 
     def column_sum(self) -> "Tile":
-        """A single row: the sum of each column."""
+        """Returns the sum of each column, as a single row."""
         return self._reduce(Opcode.COLUMN_SUM)
 
     def column_max(self) -> "Tile":
@@ -136,7 +135,7 @@ class Tile(Handle):
         return Tile(lowering.emit(Opcode.TRANSPOSE, result, x))
 
     def __matmul__(self, other: "Tile") -> "Tile":
-        """A new accumulator: int32 for int8 operands, and float32 for floats."""
+        """Multiplies into a new accumulator: int32 for int8 operands, and otherwise float32."""
         dtype = lowering.sum_dtype(self._local.dtype)
         total = accumulator(dtype.numpy, self._local.rows, local_of(other).columns)
         total.add_product(self, other)
@@ -155,25 +154,25 @@ def _span(extent: Span | int) -> Span:
 
 
 def empty(dtype: DTypeLike, rows: Span | int, columns: Span | int) -> Tile:
-    """A vector tile that must be assigned before it is read."""
+    """Declares a vector tile that must be assigned before it is read."""
     return Tile(lowering.declare(lowering.dtype_of(dtype), _span(rows), _span(columns)))
 
 
 def full(value: Operand, dtype: DTypeLike, rows: Span | int, columns: Span | int) -> Tile:
-    """A new vector tile of a scalar, or of a row or a column that it repeats."""
+    """Makes a vector tile by repeating a scalar, a row or a column."""
     tile = empty(dtype, rows, columns)
     tile.assign(value)
     return tile
 
 
 def accumulator(dtype: DTypeLike, rows: Span | int, columns: Span | int) -> Tile:
-    """A sum of products. It is unwritten until the first `add_product`."""
+    """Declares a tile for a sum of products. It is unwritten until the first `add_product`."""
     spans = _span(rows), _span(columns)
     return Tile(lowering.declare(lowering.dtype_of(dtype), *spans, Place.ACCUMULATOR))
 
 
 def positions(span: Span) -> Tile:
-    """A single row of int32: the positions that the span covers."""
+    """Returns the positions that the span covers, as a single row of int32."""
     row = lowering.declare(DType.INT32, SINGLE, span)
     return Tile(lowering.emit(Opcode.ARANGE, row, span.start))
 
@@ -187,6 +186,6 @@ def minimum(a: Operand, b: Operand) -> Tile:
 
 
 def where(mask: Tile, a: Operand, b: Operand) -> Tile:
-    """`a` where the mask holds, and `b` elsewhere. The mask does not broadcast."""
+    """Picks `a` where the mask holds, and `b` elsewhere. The mask does not broadcast."""
     require(local_of(mask).dtype is DType.BOOL, "`where` takes a mask, which comparisons give")
     return _apply(Opcode.SELECT, mask, a, b)

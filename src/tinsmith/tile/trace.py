@@ -15,8 +15,8 @@ from tinsmith.tile.program import (
     Instruction,
     Local,
     Loop,
-    Program,
     Statement,
+    TracedKernel,
     extent_of,
     instructions,
     tile_of,
@@ -47,6 +47,8 @@ class Handle:
 
 
 class Trace:
+    """Collects the statements of the kernel that is being traced, scope by scope."""
+
     def __init__(self, outermost: _Scope) -> None:
         self.inputs: list[Global] = []
         self.outputs: list[Global] = []
@@ -144,12 +146,12 @@ class Axis:
 
     @property
     def tile(self) -> Index:
-        """The tile extent of the tiling, which is at most the capacity."""
+        """Returns the tile extent of the tiling, which is at most the capacity."""
         return tile_of(self.name)
 
     @property
     def whole(self) -> Span:
-        """All of the axis in one tile. A run in which it does not fit is refused."""
+        """Returns all of the axis as one span. A run in which it does not fit is refused."""
         return Span(0, self.extent, self.capacity)
 
     def over(self, extent: Integer) -> Iterator[Span]:
@@ -161,7 +163,7 @@ class Axis:
 
 
 def steps(count: Integer) -> Iterator[Integer]:
-    """A run-time loop from 0 up to `count`. Python's `range` unrolls instead."""
+    """Opens a run-time loop from 0 up to `count`. Python's `range` would unroll instead."""
     if isinstance(count, int) and count == 1:
         return iter([0])
     return (span.start for span in _loop("step", count, 1, 1))
@@ -174,7 +176,7 @@ def _branch(condition: Index, trace: Trace, scope: _Scope) -> Iterator[None]:
 
 
 def when(condition: Index) -> AbstractContextManager[None]:
-    """A run-time branch, as in `with tile.when(columns.extent <= columns.tile):`."""
+    """Opens a run-time branch, as in `with tile.when(columns.extent <= columns.tile):`."""
     require(isinstance(condition, Index), "`when` takes a comparison of run-time integers")
     trace = active()
     trace.require_in_scope(condition)
@@ -186,7 +188,7 @@ def trace_kernel(
     names: Sequence[str],
     capacity: Shape,
     options: Mapping[str, object],
-) -> Program:
+) -> TracedKernel:
     source = Source.of(function)
     axes = [Axis(name, room) for name, room in zip(names, capacity, strict=True)]
     outermost = _Scope(source, {f(name).name for name in names for f in (extent_of, tile_of)})
@@ -202,4 +204,6 @@ def trace_kernel(
         raise KernelError("the kernel has no output\nDeclare one with `tile.output`.", source)
     tensors = tuple(trace.inputs), tuple(trace.outputs)
     body = outermost.body
-    return Program(function.__name__, tuple(names), capacity, *tensors, body, place_on_chip(body))
+    return TracedKernel(
+        function.__name__, tuple(names), capacity, *tensors, body, place_on_chip(body)
+    )

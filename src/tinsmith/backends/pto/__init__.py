@@ -1,1 +1,1 @@
-"""Tile NPUs that speak PTO: C++ in the pto-isa dialect, and graphs as runs of tile kernels."""
+"""Compiles for tile NPUs that speak PTO: a graph becomes calls of tile kernels, in C++."""

@@ -1,4 +1,4 @@
-"""The target `pto`. Its regions run on the tile simulator."""
+"""Implements the target `pto`, whose regions run on the tile simulator."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ _PRECISIONS = ("float16", "float32")
 
 @dataclass(frozen=True)
 class Pto(Accelerator):
+    """Takes the nodes that the library of tile kernels can compute."""
+
     def check(self, graph: Graph, precision: str) -> None:
         if precision not in _PRECISIONS:
             raise UnsupportedError(
@@ -73,7 +75,7 @@ class _Region:
         return [read(at).reshape(value.shape).astype(value.dtype.numpy) for at, value in results]
 
     def measure(self, inputs: Sequence[Array]) -> Measurement:
-        """In tile instructions, whose number does not depend on the data."""
+        """Counts each node's tile instructions, whose number does not depend on the data."""
         counts = dict.fromkeys(self._graph.nodes, 0)
         for step in self._schedule.steps:
             counts[step.node] += step.launch.counts.instructions

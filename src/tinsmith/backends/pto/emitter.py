@@ -9,15 +9,15 @@ from tinsmith.backends.pto.pipes import pipe_of, synchronize
 from tinsmith.kernels.code import Code
 from tinsmith.tile.definition import Kernel, programs
 from tinsmith.tile.index import Variable, spell
-from tinsmith.tile.launch import by
+from tinsmith.tile.launch import shape_text
 from tinsmith.tile.program import (
     Branch,
     Global,
     Instruction,
     Local,
     Loop,
-    Program,
     Statement,
+    TracedKernel,
     extent_of,
     instructions,
     tile_of,
@@ -27,7 +27,7 @@ from tinsmith.tile.trace import require_name
 
 
 class _Body(Code):
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: TracedKernel) -> None:
         super().__init__()
         self._offsets = program.offsets
         self._waits = synchronize(program)
@@ -38,7 +38,7 @@ class _Body(Code):
         self.line("pipe_barrier(PIPE_ALL);\nreturn true;")
 
     def _write(self, block: Sequence[Statement], bounds: dict[str, int]) -> None:
-        """`bounds` has the most that each count, as it is spelled, is known to be here."""
+        """Writes a block. `bounds` maps each count, as it is spelled, to its known maximum here."""
         for statement in block:
             if isinstance(statement, Branch):
                 with self.block(f"if ({spell(statement.condition)})"):
@@ -83,16 +83,16 @@ class _Body(Code):
         self._quoted = source
 
 
-def _pointers(program: Program) -> list[str]:
+def _pointers(program: TracedKernel) -> list[str]:
     tensors = (*program.inputs, *program.outputs)
     return [f"__gm__ {ELEMENTS[tensor.dtype]} *{pointer(tensor)}" for tensor in tensors]
 
 
-def _tiling(program: Program) -> list[str]:
+def _tiling(program: TracedKernel) -> list[str]:
     return [variable(axis).name for variable in (extent_of, tile_of) for axis in program.axes]
 
 
-def function(name: str, program: Program) -> str:
+def function(name: str, program: TracedKernel) -> str:
     """Takes each tensor, each extent and each tile extent. False if a tile would overflow."""
     tiling = ", ".join(f"int64_t {variable}" for variable in _tiling(program))
     parameters = f"\n    {', '.join(_pointers(program))},\n    {tiling}"
@@ -113,7 +113,7 @@ def shared_headers() -> dict[str, bytes]:
     }
 
 
-def _entry(name: str, choices: Sequence[Program]) -> str:
+def _entry(name: str, choices: Sequence[TracedKernel]) -> str:
     """Reads the tiling, and picks a capacity as `tile.definition.launch` does."""
     first, code = choices[0], Code()
     for position, variable in enumerate(_tiling(first)):
@@ -121,7 +121,7 @@ def _entry(name: str, choices: Sequence[Program]) -> str:
     extents, tiles = ([f(axis).name for axis in first.axes] for f in (extent_of, tile_of))
     code.line(f"if ({' || '.join(f'{extent} < 1' for extent in extents)}) return false;")
 
-    def holds(program: Program) -> str:
+    def holds(program: TracedKernel) -> str:
         return " && ".join(
             f"{t} <= {room}" for t, room in zip(tiles, program.capacity, strict=True)
         )
@@ -136,9 +136,8 @@ def _entry(name: str, choices: Sequence[Program]) -> str:
         )
         tensors = ", ".join([*map(pointer, (*first.inputs, *first.outputs)), *extents])
         with code.block(f"if ({condition})"):
-            code.line(
-                f"return {name}_{by(program.capacity)}({tensors},\n    {', '.join(settled)});"
-            )
+            chosen = f"{name}_{shape_text(program.capacity)}"
+            code.line(f"return {chosen}({tensors},\n    {', '.join(settled)});")
     code.line("return false;")
     return (
         f"// The tiling is ({', '.join(_tiling(first))}).\n"
@@ -149,7 +148,7 @@ def _entry(name: str, choices: Sequence[Program]) -> str:
 
 
 def driver(name: str, usage: str, code: Code) -> str:
-    """A `main` around code that finds its files in `folder`."""
+    """Wraps code in a `main` function, in which `folder` says where its files are."""
     return (
         f"// {usage}\n// They are in the folder that the argument names, or else in this one.\n"
         f'#include "{name}.hpp"\n#include "tinsmith_driver.hpp"\n\n'
@@ -158,7 +157,7 @@ def driver(name: str, usage: str, code: Code) -> str:
     )
 
 
-def _kernel_driver(name: str, choices: Sequence[Program]) -> str:
+def _kernel_driver(name: str, choices: Sequence[TracedKernel]) -> str:
     first, code = choices[0], Code()
     code.line(f"Buffer tiling({2 * len(first.axes)} * sizeof(int64_t));")
     code.line('read_file(folder + "/tiling_info.bin", {tiling});')
@@ -175,7 +174,7 @@ def _kernel_driver(name: str, choices: Sequence[Program]) -> str:
 
     code.line(f'read_file(folder + "/input.bin", {listed(first.inputs)});')
     arguments = ", ".join(f"{pointer(t)}.as<{ELEMENTS[t.dtype]}>()" for t in tensors)
-    capacities = " or ".join(by(program.capacity) for program in choices)
+    capacities = " or ".join(shape_text(program.capacity) for program in choices)
     with code.block(f"if (!{name}_kernel({arguments}, tiling.as<int64_t>()))"):
         code.line(f'fail("the tiling is beyond the capacity of {name}, {capacities}");')
     code.line(f'write_file(folder + "/output.bin", {listed(first.outputs)});')
@@ -183,10 +182,10 @@ def _kernel_driver(name: str, choices: Sequence[Program]) -> str:
 
 
 def emit_kernel(name: str, kernel: Kernel) -> dict[str, bytes]:
-    """The kernel at each of its capacities, a driver for it, and the headers that they include."""
+    """Returns the files for a kernel: each of its capacities, a driver, and their headers."""
     require_name(name)
     choices = programs(kernel)
-    functions = [function(f"{name}_{by(program.capacity)}", program) for program in choices]
+    functions = [function(f"{name}_{shape_text(program.capacity)}", program) for program in choices]
     text = header(
         f"The tile kernel {name}, generated by Tinsmith.", [*functions, _entry(name, choices)]
     )

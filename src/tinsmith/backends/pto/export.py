@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from tinsmith.backends.pto.emitter import driver, function, header, shared_headers
 from tinsmith.backends.pto.instructions import ELEMENTS
-from tinsmith.backends.pto.schedule import ALIGNMENT, Schedule
+from tinsmith.backends.pto.schedule import ALIGNMENT, LaunchSchedule
 from tinsmith.ir import Value
 from tinsmith.kernels.code import Code
 from tinsmith.tile.source import commented
 
 
-def export(name: str, schedule: Schedule) -> dict[str, bytes]:
+def export(name: str, schedule: LaunchSchedule) -> dict[str, bytes]:
     used = dict.fromkeys(step.launch.program for step in schedule.steps)
     names = {program: f"{name}_{program.name}_{index}" for index, program in enumerate(used)}
     run = Code()
@@ -38,13 +38,13 @@ def export(name: str, schedule: Schedule) -> dict[str, bytes]:
     }
 
 
-def _address(schedule: Schedule, value: Value) -> str:
+def _address(schedule: LaunchSchedule, value: Value) -> str:
     if value in schedule.weights:
         return f"weights + {schedule.weights[value]}"
     return f"arena + {schedule.arena[value]}"
 
 
-def _constants(name: str, schedule: Schedule) -> str:
+def _constants(name: str, schedule: LaunchSchedule) -> str:
     lines = [
         f"constexpr size_t {name}_arena_bytes = {schedule.placement.size};",
         f"constexpr size_t {name}_weight_bytes = {schedule.weight_bytes};",
@@ -58,7 +58,7 @@ def _constants(name: str, schedule: Schedule) -> str:
     return "\n".join(lines)
 
 
-def _weights(schedule: Schedule) -> bytes:
+def _weights(schedule: LaunchSchedule) -> bytes:
     blob = bytearray(schedule.weight_bytes)
     for value, offset in schedule.weights.items():
         assert value.data is not None
@@ -66,7 +66,7 @@ def _weights(schedule: Schedule) -> bytes:
     return bytes(blob)
 
 
-def _driver(name: str, schedule: Schedule) -> str:
+def _driver(name: str, schedule: LaunchSchedule) -> str:
     def pieces(kind: str, values: Sequence[Value]) -> str:
         parts = (
             f"arena.piece({name}_{kind}_{index}_offset, {value.type.nbytes})"

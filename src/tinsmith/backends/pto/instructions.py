@@ -11,7 +11,7 @@ from tinsmith.tile.program import (
     Opcode,
     Place,
     Scalar,
-    Window,
+    TensorWindow,
 )
 
 ELEMENTS = {
@@ -94,7 +94,7 @@ def statements(instruction: Instruction) -> list[str]:
 
 
 def _name(instruction: Instruction) -> str:
-    """PTO has one instruction for each way in which the last operand can be broadcast."""
+    """Names the PTO instruction, which differs with how the last operand is broadcast."""
     opcode, last = instruction.opcode, instruction.operands[-1]
     if opcode not in ARITHMETIC and opcode is not Opcode.COPY:
         return _NAMES.get(opcode, f"T{opcode.name}")
@@ -115,6 +115,6 @@ def _operand(operand: Local | Scalar, dtype: DType) -> str:
     return f"half({literal})" if dtype is DType.FLOAT16 else literal
 
 
-def _address(window: Window) -> str:
+def _address(window: TensorWindow) -> str:
     offset = spell(window.offset)
     return pointer(window.tensor) + ("" if offset == "0" else f" + {offset}")

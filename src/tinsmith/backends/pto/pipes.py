@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import TypeAlias
 
-from tinsmith.tile.program import Branch, Instruction, Loop, Opcode, Place, Program, Statement
+from tinsmith.tile.program import Branch, Instruction, Loop, Opcode, Place, Statement, TracedKernel
 
 
 class Pipe(Enum):
+    """Names a unit of the NPU that runs instructions at the same time as the others."""
+
     LOAD = "PIPE_MTE2"
     STAGE = "PIPE_MTE1"
     MATRIX = "PIPE_M"
@@ -41,6 +43,8 @@ def pipe_of(instruction: Instruction) -> Pipe:
 
 @dataclass(frozen=True)
 class _Access:
+    """A range of on-chip bytes that an instruction reads or writes."""
+
     pipe: Pipe
     place: Place
     begin: int
@@ -61,7 +65,7 @@ def _merged(a: _Unordered, b: _Unordered) -> _Unordered:
 
 
 def _after_waits(unordered: _Unordered, sources: Sequence[Pipe], waiter: Pipe) -> _Unordered:
-    """The waiter learns of each source's own accesses, and of all that the source had learnt."""
+    """Drops the accesses that are ordered once `waiter` has waited for the `sources`."""
     left = unordered[waiter]
     for source in sources:
         left = frozenset(access for access in left & unordered[source] if access.pipe is not source)
@@ -78,8 +82,8 @@ def _fewest_waits(unordered: _Unordered, accesses: frozenset[_Access], pipe: Pip
     return sources
 
 
-def synchronize(program: Program) -> Mapping[Instruction, Sequence[Pipe]]:
-    """The pipes that each instruction first waits for. Its own pipe means a barrier.
+def synchronize(program: TracedKernel) -> Mapping[Instruction, Sequence[Pipe]]:
+    """Returns the pipes that each instruction first waits for. Its own pipe means a barrier.
 
     Global memory needs none: inputs are only read, and each output element is written once.
     """

@@ -1,9 +1,9 @@
-"""A graph as a run of kernel launches, with each tensor placed in global memory."""
+"""Turns a graph into a series of kernel launches, and places each tensor in global memory."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from tinsmith.backends.pto.selection import Call, select
+from tinsmith.backends.pto.selection import KernelCall, select
 from tinsmith.ir import Graph, Node, Op, Value
 from tinsmith.kernels.code import round_up
 from tinsmith.memory import Buffer, Placement, place
@@ -15,7 +15,9 @@ ALIGNMENT = 64
 
 
 @dataclass(frozen=True)
-class Step:
+class NodeLaunch:
+    """One launch of a kernel, on behalf of one node."""
+
     node: Node[Op]
     launch: Launch
     inputs: tuple[Value, ...]
@@ -23,10 +25,10 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Schedule:
-    """Its values are storage: a reshaped tensor is the value that it was reshaped from."""
+class LaunchSchedule:
+    """The launches and the memory plan. A reshaped tensor is the value that it came from."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[NodeLaunch, ...]
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     arena: Mapping[Value, int]
@@ -35,8 +37,8 @@ class Schedule:
     weight_bytes: int
 
 
-def cheapest(call: Call) -> Launch:
-    """The tiling that moves the fewest bytes, and then takes the fewest instructions.
+def cheapest(call: KernelCall) -> Launch:
+    """Returns the tiling that moves the fewest bytes, and then takes the fewest instructions.
 
     A tile below its capacity never counts less, so the capacities are the only candidates.
     """
@@ -44,17 +46,17 @@ def cheapest(call: Call) -> Launch:
     return min(launches, key=lambda one: (one.counts.bytes_moved, one.counts.instructions))
 
 
-def _steps(node: Node[Op], operands: tuple[Value, ...]) -> Iterator[Step]:
+def _steps(node: Node[Op], operands: tuple[Value, ...]) -> Iterator[NodeLaunch]:
     if isinstance(node.op, Custom) and isinstance(launch := node.op.implementation, Launch):
-        yield Step(node, launch, operands, tuple(map(Value, launch.outputs)))
+        yield NodeLaunch(node, launch, operands, tuple(map(Value, launch.outputs)))
         return
     for call in select(node):
         launch, inputs = cheapest(call), (*call.leading, *operands, *call.constants)
         operands = tuple(map(Value, launch.outputs))
-        yield Step(node, launch, inputs, operands)
+        yield NodeLaunch(node, launch, inputs, operands)
 
 
-def schedule(graph: Graph) -> Schedule:
+def schedule(graph: Graph) -> LaunchSchedule:
     steps = []
     storage: dict[Value, Value] = {}
     for node in graph.nodes:
@@ -77,4 +79,6 @@ def schedule(graph: Graph) -> Schedule:
                 weight_bytes = weights[value] + value.type.nbytes
     placement = place([Buffer(v.type.nbytes, *life) for v, life in lives.items()], (), ALIGNMENT)
     arena = dict(zip(lives, placement.offsets, strict=True))
-    return Schedule(tuple(steps), graph.inputs, outputs, arena, placement, weights, weight_bytes)
+    return LaunchSchedule(
+        tuple(steps), graph.inputs, outputs, arena, placement, weights, weight_bytes
+    )

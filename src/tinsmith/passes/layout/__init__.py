@@ -1,4 +1,8 @@
-"""Chooses layouts, by sinking Transposes and Reshapes until they cancel or reach an edge."""
+"""Removes changes of layout, by moving Transposes and Reshapes later until they cancel.
+
+Front ends wrap each convolution in transposes to channels-last and back. Most of these meet their
+inverse, and the rest end up at the graph's inputs and outputs.
+"""
 
 from collections.abc import Sequence
 
@@ -7,7 +11,7 @@ from tinsmith.passes.layout import reshapes, transposes
 
 
 def lay_out(graph: Graph, cleanup: Sequence[Rule]) -> Graph:
-    """`cleanup` must merge neighbouring Transposes and Reshapes, and fold those of constants."""
+    """Runs the layout rules with `cleanup`, which must merge and fold Transposes and Reshapes."""
     sinking = (*transposes.RULES, *reshapes.RULES)
     graph = rewrite(graph, (*cleanup, *sinking))
     # Only now: a transpose of one channel moves nothing, but tells a Concat which layout to take.

@@ -1,4 +1,4 @@
-"""Arithmetic on permutations and on the axes of reshapes."""
+"""Composes and inverts permutations, and works out which axes a reshape splits or merges."""
 
 import itertools
 import math
@@ -22,14 +22,16 @@ def inverse(permutation: Sequence[int]) -> Permutation:
 
 
 def moves_nothing(shape: Shape, permutation: Sequence[int]) -> bool:
-    """Whether transposing this shape leaves each element where it is in memory."""
+    """Tells whether transposing this shape leaves each element where it is in memory."""
     long_axes = [axis for axis in permutation if shape[axis] != 1]
     return long_axes == sorted(long_axes)
 
 
 def swaps(shape: Shape, permutation: Sequence[int]) -> Iterator[Shape]:
-    """A transpose in steps. Each sees the tensor in this shape of four axes, and swaps the middle
-    two, which brings forward the next run of axes that are in order already."""
+    """Splits a transpose into steps, and yields the four-axis shape that each step sees.
+
+    A step swaps the middle two axes, which brings forward the next run of axes that are in order.
+    """
     wanted = [axis for axis in permutation if shape[axis] != 1]
     order = sorted(wanted)
     for first, axis in enumerate(wanted):
@@ -53,7 +55,7 @@ class Factoring:
 
 
 def factor(before: Shape, after: Shape) -> Factoring | None:
-    """A reshape as splits followed by merges. None if it is not, as from (2, 3) to (3, 2)."""
+    """Describes a reshape as splits and then merges, or returns None, as for (2, 3) to (3, 2)."""
     if 0 in before:
         return None
     old, new = ([1, *itertools.accumulate(shape, operator.mul)] for shape in (before, after))
@@ -69,12 +71,12 @@ def factor(before: Shape, after: Shape) -> Factoring | None:
 
 
 def factors_in_order(groups: Sequence[range], permutation: Sequence[int]) -> Permutation:
-    """The permutation of the factors that amounts to this permutation of their groups."""
+    """Returns the permutation of the factors that amounts to this permutation of their groups."""
     return tuple(itertools.chain.from_iterable(permute(groups, permutation)))
 
 
 def reshape_first(permutation: Permutation, before: Shape, after: Shape) -> Permutation | None:
-    """For a transpose to `before` and a reshape to `after`: the transpose that can come last.
+    """Returns the transpose that can follow the reshape to `after` instead of preceding it.
 
     None if the reshape merges axes that were not neighbours before the transpose.
     """

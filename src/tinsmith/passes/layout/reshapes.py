@@ -18,7 +18,7 @@ def _is_product(value: Value) -> bool:
 
 
 def _source_shape(operands: list[Value]) -> Shape | None:
-    """The shape to compute in, given the operands that have the result's."""
+    """Chooses the shape to compute in, from the operands that have the result's shape."""
     sources = [reshape.inputs[0] for x in operands if (reshape := x.made_by(Reshape))]
     plain = [x for x in operands if x.data is None and not x.made_by(Reshape)]
     if not sources or any(map(_is_product, plain)):
@@ -28,13 +28,15 @@ def _source_shape(operands: list[Value]) -> Shape | None:
 
 
 def _factor_extents(operand: Value, factoring: Factoring) -> list[int]:
-    """The extent along each factor of an operand that broadcasts against the reshaped tensor."""
+    """Returns the extent along each factor of an operand that broadcasts against the reshaped
+    tensor.
+    """
     axes = zip(operand.shape, factoring.after, strict=True)
     return [1 if n == 1 else factoring.factors[index] for n, group in axes for index in group]
 
 
 def _before_reshape(operand: Value, source: Shape, result: Shape) -> tuple[Value, Shape] | None:
-    """For an operand that broadcasts against `result`: its value and shape against `source`."""
+    """Returns the value and shape that a broadcast operand needs before the reshape."""
     if operand.shape == result:
         return operand, source
     if operand.type.size == 1:

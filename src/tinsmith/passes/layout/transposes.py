@@ -39,7 +39,9 @@ _LOOK_BACK = 16
 
 
 def _is_channels_last(value: Value) -> bool:
-    """Whether this value has the axes of a convolution or a pool that comes shortly before it."""
+    """Tells whether this value has the axes of a convolution or a pool that comes shortly before
+    it.
+    """
     pending = [value]
     for _ in range(_LOOK_BACK):
         if not pending:
@@ -54,7 +56,7 @@ def _is_channels_last(value: Value) -> bool:
 
 
 def _shared_permutation(operands: Sequence[Value], least_size: int) -> Permutation | None:
-    """The transpose to take off the operands, at the price of its inverse on those without it.
+    """Chooses the transpose to take off the operands. Those without it get its inverse.
 
     A convolution's layout wins, since another is likely to follow. Otherwise most elements win.
     """
@@ -97,7 +99,7 @@ def through_concat(b: Rewriter, node: Node[Concat]) -> Replacement:
 
 
 def before_transpose(op: Op, permutation: Permutation) -> Op | None:
-    """The operator that does before this transpose what `op` does after it."""
+    """Returns the operator that does before this transpose what `op` does after it."""
     back, last = inverse(permutation), len(permutation) - 1
     match op:
         case Slice():

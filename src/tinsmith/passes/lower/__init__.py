@@ -1,4 +1,8 @@
-"""Rewrites the nodes that a target refuses in terms of operators that it takes."""
+"""Rewrites the nodes that a target refuses in terms of operators that it takes.
+
+A back end only says what it takes. For each refused node this pass tries the shared rules, and
+chains of them, and keeps the first result that the target accepts.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import TypeAlias
@@ -88,13 +92,13 @@ def _lowering(takes: Takes, under_way: tuple[Hashable, ...]) -> Rule:
 
 
 def _is_refused(node: Node[Op], takes: Takes) -> bool:
-    """A quantized sum cannot be moved about, so it is lowered with the Rescale that ends it."""
+    """Tells whether a node needs lowering. A refused quantized sum goes with its Rescale."""
     source = node.inputs[0].made_by(Weighted) if isinstance(node.op, Rescale) else None
     return not takes(node) or (source is not None and not takes(source))
 
 
 def _helps(nodes: Sequence[Node[Op]], takes: Takes) -> bool:
-    """Whether the target takes all of the nodes, or at least all of the sums of products."""
+    """Tells whether the target takes all of the nodes, or at least all of the sums of products."""
     heavy = [node for node in nodes if isinstance(node.op, Weighted | MatMul)]
     return all(map(takes, heavy or nodes))
 
@@ -108,7 +112,7 @@ def _only_if_taken(candidate: Rule, takes: Takes) -> Rule:
 
 
 def _attempt(candidate: Rule, node: Node[Op], further: Sequence[Rule]) -> Graph | None:
-    """The nodes that would replace this one, built aside."""
+    """Builds the nodes that would replace this one in a separate graph, or returns None."""
     aside = Rewriter(further)
     aside.origin = node.origin
     results = candidate.apply(aside, node)

@@ -1,4 +1,4 @@
-"""Elementwise functions and reductions in terms of the few that an NPU has."""
+"""Lowers elementwise functions and reductions to the few that an NPU has."""
 
 import math
 from collections.abc import Callable
@@ -57,7 +57,7 @@ def _sign(b: Builder, x: Value) -> Value:
 
 
 def _expm1(b: Builder, x: Value) -> Value:
-    """Near 0, where the difference would cancel, it is four terms of the series."""
+    """Builds `exp(x) - 1`. Near 0, where that would cancel, it uses four terms of the series."""
     series = x
     for order in (4, 3, 2):
         series = c.mul(b, x, c.add(b, c.mul(b, series, 1 / order), 1))
@@ -66,7 +66,7 @@ def _expm1(b: Builder, x: Value) -> Value:
 
 
 def _log1p(b: Builder, x: Value) -> Value:
-    """Near 0 it adds back what the sum has rounded away."""
+    """Builds `log(1 + x)`. Near 0 it adds back what the sum has rounded away."""
     total = c.add(b, x, 1)
     plain = c.unary(b, F.LOG, total)
     lost = c.div(b, c.sub(b, x, c.sub(b, total, 1)), total)
@@ -233,7 +233,7 @@ def quantize_by_threshold(b: Rewriter, node: Node[Quantize]) -> Replacement:
 
 
 def _thresholds(codes: TensorType) -> Array:
-    """For each code but the lowest, the least float32 that is given it."""
+    """Returns, for each code but the lowest, the least float32 that quantizes to it."""
     assert codes.quantization is not None
     low, high = codes.dtype.limits
     wanted = np.arange(low + 1, high + 1)

@@ -1,4 +1,4 @@
-"""Lowerings that serve many operators alike."""
+"""Holds the lowering rules that serve many operators alike, such as expanding a composite."""
 
 from dataclasses import replace
 

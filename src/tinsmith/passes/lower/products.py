@@ -1,4 +1,4 @@
-"""Layers whose weights or types no tuned kernel takes, as matrix products and reductions."""
+"""Lowers layers that no tuned kernel takes to matrix products and reductions."""
 
 import math
 
@@ -16,7 +16,7 @@ from tinsmith.ops.window import Window
 
 
 def _is_exact(x: Value) -> bool:
-    """Whether a layer can be taken apart: not on codes, nor where each part would round."""
+    """Tells whether a layer on `x` can be split up. On codes or float16, each part would round."""
     return x.type.quantization is None and x.dtype is not DType.FLOAT16
 
 
@@ -52,7 +52,7 @@ def linear_as_matmul(b: Rewriter, node: Node[Linear]) -> Replacement:
 
 
 def _windows(b: Rewriter, x: Value, window: Window, fill: float) -> Value:
-    """Every window: `[batch, positions, taps, positions, taps, ..., channels]`."""
+    """Gathers every window, as `[batch, positions, taps, positions, taps, ..., channels]`."""
     extents = window.output_extents(x.type)
     x = b.add(Pad(((0, 0), *window.padding, (0, 0)), fill), x)
     for axis in reversed(range(window.rank)):

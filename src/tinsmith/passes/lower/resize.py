@@ -1,4 +1,4 @@
-"""Resizing as movement and arithmetic."""
+"""Lowers resizing to indexing and arithmetic, for targets that have no operator for it."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Operators in terms of their near relatives, for targets that have only those."""
+"""Replaces operators by their near relatives, for targets that have only those."""
 
 import math
 
@@ -81,7 +81,7 @@ def erf_in_float16(b: Rewriter, node: Node[Unary]) -> Replacement:
 
 
 def _erf_by_tanh(b: Rewriter, x: Value, gain: float) -> Value:
-    """About erf(gain * x)."""
+    """Approximates `erf(gain * x)` by the tanh of a cubic."""
     slope = 2 * gain / math.sqrt(math.pi)
     bend = 0.044715 * 2 * gain**2 * slope
     near = b.add(Clamp(-6.0, 6.0), x)  # tanh is 1 from here on, and the cube cannot overflow.

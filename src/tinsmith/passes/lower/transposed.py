@@ -1,4 +1,4 @@
-"""Transposed convolution as ordinary convolution, with no product of an inserted zero.
+"""Lowers a transposed convolution to ordinary ones, with no product of an inserted zero.
 
 Along an axis, uncropped output `q * stride + phase` is a convolution of the input around `q` with
 the taps of that phase. Phases that read the same inputs are channels of one Conv.
@@ -54,7 +54,7 @@ def _bias(b: Rewriter, bias: Value, channels: Array) -> Value:
 
 
 def _weight(b: Rewriter, weight: Value, channels: Array, taps: Array) -> Value:
-    """For each of these output channels, its taps at these row-major places of the window."""
+    """Gathers, for each of these output channels, its taps at these places of the window."""
     rows = (math.prod(weight.shape[:-1]), weight.shape[-1])
     indices = (channels * math.prod(weight.shape[1:-1]) + taps.T).T
     if weight.data is None:
@@ -65,7 +65,7 @@ def _weight(b: Rewriter, weight: Value, channels: Array, taps: Array) -> Value:
 def _block(
     b: Rewriter, node: Node[ConvTranspose], rescale: Rescale | None, axes: Sequence[_Phases]
 ) -> Value:
-    """The outputs of these phases: `[batch, q, phases, q, phases, ..., channels]`."""
+    """Computes these phases' outputs, as `[batch, q, phases, q, phases, ..., channels]`."""
     (x, weight, bias), groups, rank = node.inputs, node.op.groups, len(axes)
     outputs = weight.shape[0]
     counts, phases = [axis.count for axis in axes], [len(axis.taps) for axis in axes]

@@ -1,4 +1,4 @@
-"""Groups, strides, divisors and look-ups that an NPU's windows and slices do not have."""
+"""Lowers the groups, strides, divisors and look-ups that an NPU's windows and slices lack."""
 
 import itertools
 import math
@@ -23,7 +23,7 @@ _LONG_STRIDE = 4
 
 
 def _convolution(node: Node[Conv | Rescale]) -> tuple[Node[Conv] | None, Rescale | None]:
-    """The convolution with constant weights that this node completes, and its rescale."""
+    """Returns the convolution with constant weights that this node completes, and its rescale."""
     rescale = node.op if isinstance(node.op, Rescale) else None
     conv = (node.inputs[0] if rescale else node.output).made_by(Conv)
     if conv is None or any(value.data is None for value in conv.inputs[1:]):
@@ -89,7 +89,7 @@ def stride_into_channels(b: Rewriter, node: Node[Conv]) -> Replacement:
 
 
 def _folding(shape: Shape, blocks: Sequence[int], window: Window) -> tuple[Shape, Shape, Shape]:
-    """The reshape, transpose and reshape that make channels of each block of pixels."""
+    """Returns the reshape, transpose and reshape that turn each block of pixels into channels."""
     split = (shape[0], *itertools.chain(*zip(blocks, window.stride, strict=True)), shape[-1])
     last = len(split) - 1
     order = (0, *range(1, last, 2), *range(2, last, 2), last)

@@ -12,7 +12,7 @@ _TANH_SLOPE = math.sqrt(2 / math.pi)
 
 
 def _polynomial(value: Value, x: Value, depth: int = 6) -> dict[int, float] | None:
-    """The coefficient of each power, if the value is a polynomial in `x`."""
+    """Returns the coefficient of each power, if the value is a polynomial in `x`."""
     if value is x:
         return {1: 1.0}
     if (found := number(value)) is not None:
@@ -43,7 +43,7 @@ def _equals(value: Value | None, x: Value, expected: dict[int, float]) -> bool:
 
 
 def _gate(gate: Value, x: Value) -> tuple[UnaryFunction, float] | None:
-    """The activation and the number for which `x * gate * number` is that activation of `x`."""
+    """Returns the activation and the factor for which `x * gate * factor` is that activation."""
     if argument(gate, UnaryFunction.SIGMOID) is x:
         return UnaryFunction.SILU, 1
     if argument(gate, UnaryFunction.HARDSIGMOID) is x:
@@ -63,7 +63,7 @@ def _gate(gate: Value, x: Value) -> tuple[UnaryFunction, float] | None:
 
 
 def _shifted_relu6(value: Value) -> Value | None:
-    """`x`, if the value is `Clamp(x + 3, 0, 6)`."""
+    """Returns `x` if the value is `Clamp(x + 3, 0, 6)`."""
     clamp = value.made_by(Clamp)
     if not clamp or clamp.op != Clamp(0, 6):
         return None

@@ -23,7 +23,7 @@ def _scaled_product(b: Rewriter, scores: Value) -> tuple[float, Node[MatMul]] | 
 
 
 def _scores(b: Rewriter, scores: Value) -> tuple[float, Node[MatMul], list[Value]] | None:
-    """The parts of `scale * (q @ k) + mask`, where there may be no mask."""
+    """Returns the parts of `scale * (q @ k) + mask`, where there may be no mask."""
     if found := _scaled_product(b, scores):
         return (*found, [])
     for unmasked, mask in either_way(scores, BinaryFunction.ADD):
@@ -84,7 +84,7 @@ def trim_mask(b: Rewriter, node: Node[Attention]) -> Replacement:
 
 
 def _shared_heads(x: Value) -> Value | None:
-    """The `[batch, heads, 1, tokens, depth]` tensor whose heads `x` repeats."""
+    """Returns the `[batch, heads, 1, tokens, depth]` tensor whose heads `x` repeats."""
     reshape = x.made_by(Reshape)
     broadcast = reshape.inputs[0].made_by(Broadcast) if reshape else None
     if not broadcast or broadcast.output.rank != 5:

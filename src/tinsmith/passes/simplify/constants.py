@@ -17,13 +17,13 @@ _MOST_TRIED = 1 << 22
 
 
 def _stored(value: Value) -> Array | None:
-    """The data of a constant, or of the constant that a value repeats."""
+    """Returns the data of a constant, or of the constant that a value repeats."""
     broadcast = value.made_by(Broadcast)
     return (broadcast.inputs[0] if broadcast else value).data
 
 
 def _without_repeats(data: Array) -> Array:
-    """The least array that broadcasts to these very bits."""
+    """Returns the least array that broadcasts to these very bits."""
     for axis in range(data.ndim):
         bits = np.moveaxis(data.view(f"u{data.itemsize}"), axis, 0)
         if len(bits) > 1 and (bits[0] == bits[-1]).all() and (bits == bits[0]).all():

@@ -1,4 +1,4 @@
-"""Algebra that holds for every input: NaN, infinities, signed zeros and wrapping included."""
+"""Simplifies by algebra that holds for all inputs: NaN, infinities, signed zeros, wrapping."""
 
 import math
 

@@ -10,13 +10,13 @@ from tinsmith.passes.matching import argument, either_way, number, operands
 
 
 def _averaged(value: Value) -> Value | None:
-    """`x`, if the value is the mean of `x` over its last axis."""
+    """Returns `x` if the value is the mean of `x` over its last axis."""
     node = value.made_by(Reduce)
     return node.inputs[0] if node and node.op == Reduce(Reduction.MEAN, (value.rank - 1,)) else None
 
 
 def _epsilon(power: Value | None, x: Value) -> float | None:
-    """`epsilon`, if `power` is `mean(x * x) + epsilon`."""
+    """Returns `epsilon` if `power` is `mean(x * x) + epsilon`."""
     for mean, epsilon in either_way(power, BinaryFunction.ADD) if power else ():
         squares = _averaged(mean)
         if squares and operands(squares, BinaryFunction.MUL) == (x, x):

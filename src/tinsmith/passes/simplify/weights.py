@@ -16,7 +16,7 @@ _AFFINE = (Weighted, LayerNorm, GroupNorm, RmsNorm)
 
 
 def _per_channel(value: Value, layer: Value) -> Array | None:
-    """A finite constant with one number for each channel of the layer."""
+    """Returns a number for each of the layer's channels, if the value is such a constant."""
     if value.data is None or value.type.size != value.shape[-1]:
         return None
     fits = value.shape[-1] in (1, layer.shape[-1]) and np.isfinite(value.data).all()
@@ -24,7 +24,7 @@ def _per_channel(value: Value, layer: Value) -> Array | None:
 
 
 def _folded(function: BinaryFunction, numbers: Array, parameters: list[Array]) -> list[Array]:
-    """A layer's weight and bias, with the function applied to its result. Empty if it cannot be."""
+    """Folds the function into a layer's weight and bias. It returns nothing if it cannot."""
     match function, parameters:
         case BinaryFunction.MUL, _:
             return [(parameter.T * numbers).T for parameter in parameters]
@@ -62,7 +62,7 @@ def fold_affine(b: Rewriter, node: Node[Binary]) -> Replacement:
 
 
 def _padded(x: Value) -> tuple[Node[Pad], tuple[int, ...]] | None:
-    """The Pad that gives `x`, and the transpose between them."""
+    """Returns the Pad that gives `x`, and the transpose between them."""
     if pad := x.made_by(Pad):
         return pad, tuple(range(x.rank))
     node = x.producer

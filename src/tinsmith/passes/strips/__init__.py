@@ -15,7 +15,7 @@ from tinsmith.ir import Builder, Graph, Origin, Value, verify
 from tinsmith.ops import compose as c
 from tinsmith.passes.layers import multiply_adds
 from tinsmith.passes.strips.rows import add_strip
-from tinsmith.passes.strips.search import Search, Stage
+from tinsmith.passes.strips.search import Search, StripStage
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,14 @@ class Usage:
 
 @dataclass(frozen=True)
 class Fitted:
+    """A graph that fits the budget, with notes for the report on what that cost."""
+
     graph: Graph
     notes: tuple[str, ...] = ()
 
 
 def fit(graph: Graph, budget: int, measure: Callable[[Graph], Usage]) -> Fitted:
-    """The graph with about the least extra work whose arena fits the budget, or `BudgetError`."""
+    """Fits the arena into the budget with about the least extra work, or raises `BudgetError`."""
     whole = measure(graph)
     if whole.arena_bytes <= budget:
         return Fitted(graph)
@@ -41,7 +43,7 @@ def fit(graph: Graph, budget: int, measure: Callable[[Graph], Usage]) -> Fitted:
     limits = search.limits()
 
     @functools.cache
-    def usage(stages: tuple[Stage, ...]) -> Usage:
+    def usage(stages: tuple[StripStage, ...]) -> Usage:
         return measure(in_stages(graph, stages))
 
     # The estimate knows nothing of scratch or overlaps, so the back end's plans steer the search.
@@ -69,7 +71,7 @@ def fit(graph: Graph, budget: int, measure: Callable[[Graph], Usage]) -> Fitted:
     return Fitted(fitted, (note,))
 
 
-def in_stages(graph: Graph, stages: Sequence[Stage]) -> Graph:
+def in_stages(graph: Graph, stages: Sequence[StripStage]) -> Graph:
     b = Builder()
     new: dict[Value, Value] = {}
     for stage in stages:

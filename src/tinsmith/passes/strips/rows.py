@@ -12,14 +12,14 @@ from tinsmith.ops.normalization import LayerNorm, RmsNorm
 from tinsmith.ops.pooling import AveragePool, MaxPool
 from tinsmith.ops.quantized.dynamic import DynamicLinear
 from tinsmith.ops.quantized.pooling import QuantizedAveragePool
-from tinsmith.passes.layers import Layer
+from tinsmith.passes.layers import Chain
 
 _WINDOWED = (Conv, MaxPool, AveragePool, QuantizedAveragePool)
 _ROW_BY_ROW = (Elementwise, Linear, DynamicLinear, LayerNorm, RmsNorm)
 
 
-def has_rows(layer: Layer) -> bool:
-    """Whether any rows of this layer's result can be computed without the others."""
+def has_rows(layer: Chain) -> bool:
+    """Tells whether any rows of this layer's result can be computed without the others."""
     op, result = layer.nodes[0].op, layer.outputs[0]
     quantization = result.type.quantization
     if result.rank < 3 or not result.type.size or (quantization and quantization.axis is not None):
@@ -30,7 +30,7 @@ def has_rows(layer: Layer) -> bool:
 
 
 def _reach(node: Node[Op], rows: range) -> range:
-    """The rows of the first operand, padding included, that these rows of the result read."""
+    """Returns the first operand's rows, padding included, that these rows of the result read."""
     if not isinstance(node.op, _WINDOWED):
         return rows
     window = node.op.window
@@ -39,7 +39,7 @@ def _reach(node: Node[Op], rows: range) -> range:
 
 
 def _rows_read(node: Node[Op], rows: range) -> list[range | None]:
-    """For each operand, the rows that these rows of the result read. None if it is read whole."""
+    """Returns, for each operand, the rows that these rows read, or None if they read it all."""
     x, op = node.inputs[0], node.op
     alike = [
         rows if value.rank == x.rank and value.shape[1] == node.output.shape[1] else None
@@ -53,7 +53,7 @@ def _rows_read(node: Node[Op], rows: range) -> list[range | None]:
 
 
 def rows_needed(nodes: Sequence[Node[Op]], rows: range) -> dict[Value, range]:
-    """The rows of each value that these rows of the last node's result depend on."""
+    """Returns the rows of each value that these rows of the last node's result depend on."""
     needed = {nodes[-1].output: rows}
     for node in reversed(nodes):
         for value, read in zip(node.inputs, _rows_read(node, needed[node.output]), strict=True):
@@ -66,7 +66,7 @@ def rows_needed(nodes: Sequence[Node[Op]], rows: range) -> dict[Value, range]:
 
 
 def _for_rows(node: Node[Op], rows: range) -> Op:
-    """The operator, with only the padding that these rows touch."""
+    """Returns the operator, with only the padding that these rows touch."""
     op = node.op
     if not isinstance(op, _WINDOWED):
         return op

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tinsmith.ir import Graph, Node, Op, Value
-from tinsmith.passes.layers import Layer, layers_of, live_bytes, stored_bytes, work
+from tinsmith.passes.layers import Chain, layers_of, live_bytes, stored_bytes, work
 from tinsmith.passes.strips.rows import has_rows, rows_needed
 
 _MOST_LAYERS = 20
@@ -15,10 +15,10 @@ _CALL_COST = 2000
 
 
 @dataclass(frozen=True)
-class Stage:
+class StripStage:
     """Consecutive layers that run together, for `height` rows of their result at a time."""
 
-    layers: tuple[Layer, ...]
+    layers: tuple[Chain, ...]
     height: int | None
     """None for a layer that runs whole."""
     peak: int
@@ -30,6 +30,8 @@ class Stage:
 
 
 class Search:
+    """Lists the ways to group a graph's layers into stages, and picks among them."""
+
     def __init__(self, graph: Graph) -> None:
         self._layers = layers_of(graph)
         self._live = live_bytes(graph, self._layers)
@@ -38,7 +40,7 @@ class Search:
         self._endings = [list(self._stages(last)) for last in range(len(self._layers))]
 
     def limits(self) -> list[int]:
-        """The estimated peaks that `stages` can keep to, from the least."""
+        """Returns the estimated peaks that `stages` can keep to, from the least."""
         least = [0]
         for stages in self._endings:
             least.append(min(max(stage.peak, least[-len(stage.layers)]) for stage in stages))
@@ -46,8 +48,8 @@ class Search:
         whole = max((stages[0].peak for stages in self._endings), default=0)
         return sorted(peak for peak in peaks if least[-1] <= peak < whole)
 
-    def stages(self, limit: int) -> tuple[Stage, ...]:
-        """The whole graph, in the stages that keep to the limit with the least extra work."""
+    def stages(self, limit: int) -> tuple[StripStage, ...]:
+        """Divides the graph into the stages that keep to the limit with the least extra work."""
         costs: list[float] = [0]
         endings = []
         for stages in self._endings:
@@ -63,12 +65,12 @@ class Search:
             del endings[-len(chosen[-1].layers) :]
         return tuple(reversed(chosen))
 
-    def _stages(self, last: int) -> Iterator[Stage]:
-        """Each stage that ends with this layer, the layer alone first."""
+    def _stages(self, last: int) -> Iterator[StripStage]:
+        """Yields each stage that ends with this layer, starting with the layer alone."""
         layer = self._layers[last]
         result = sum(map(stored_bytes, layer.outputs))
         # What cannot run by strips is no reason to give up on the rest, so it counts as free.
-        yield Stage((layer,), None, self._live[last] + result if has_rows(layer) else 0, 0)
+        yield StripStage((layer,), None, self._live[last] + result if has_rows(layer) else 0, 0)
         if not has_rows(layer):
             return
         rows = layer.outputs[0].shape[1]
@@ -81,7 +83,7 @@ class Search:
             for height in sorted(heights):
                 yield self._estimate(layers, height, self._live[first] + result)
 
-    def _estimate(self, layers: tuple[Layer, ...], height: int, held: int) -> Stage:
+    def _estimate(self, layers: tuple[Chain, ...], height: int, held: int) -> StripStage:
         """Judges every strip by one in the middle. Operands and result are `held` throughout."""
         nodes = [node for layer in layers for node in layer.nodes]
         rows = nodes[-1].output.shape[1]
@@ -89,11 +91,11 @@ class Search:
         needed = rows_needed(nodes, range(start, start + height))
         done = sum(work(n) * count * len(needed[n.output]) // n.output.shape[1] for n in nodes)
         extra = max(done - sum(map(work, nodes)), 0) + _CALL_COST * count * len(layers)
-        return Stage(layers, height, held + _working_set(layers, needed), extra)
+        return StripStage(layers, height, held + _working_set(layers, needed), extra)
 
 
-def _working_set(layers: Sequence[Layer], needed: Mapping[Value, range]) -> int:
-    """The most bytes of intermediate strips that are live at once."""
+def _working_set(layers: Sequence[Chain], needed: Mapping[Value, range]) -> int:
+    """Returns the most bytes of intermediate strips that are live at once."""
     live: set[Value] = set()
     inside = {layer.outputs[0] for layer in layers}
     peak = 0

@@ -1,4 +1,4 @@
-"""Where tiles and windows lie in C, and their extents once the tiling is known."""
+"""Works out where tiles and windows lie in C's memory, and their extents for a given tiling."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from tinsmith.kernels.element import Element
 from tinsmith.kernels.kernel import KernelBuilder
 from tinsmith.kernels.view import View
 from tinsmith.tile.index import Environment, Integer, spell, substitute
-from tinsmith.tile.program import Global, Local, Opcode, Window
+from tinsmith.tile.program import Global, Local, Opcode, TensorWindow
 
 Region = tuple[code.Index, code.Index]
 """Valid rows and columns."""
@@ -16,6 +16,8 @@ Region = tuple[code.Index, code.Index]
 
 @dataclass(frozen=True)
 class Matrix:
+    """A matrix in C's memory. `pitch` is the number of elements from one row to the next."""
+
     element: Element
     pointer: str
     pitch: int
@@ -33,6 +35,8 @@ def element_of(holder: Local | Global) -> Element:
 
 
 class Memory:
+    """Knows the C address of each tile and window of one kernel."""
+
     def __init__(
         self,
         k: KernelBuilder,
@@ -53,7 +57,7 @@ class Memory:
         return self.number(tile.rows.count), self.number(tile.columns.count)
 
     def tile(self, tile: Local) -> Matrix:
-        """Scratch for the most that is ever valid, unless the tile has been given a place."""
+        """Returns a tile's place. One with none yet gets scratch for its largest valid region."""
         if tile not in self._tiles:
             shape, element = self._largest.get(tile, (1, 1)), element_of(tile)
             self._tiles[tile] = Matrix(
@@ -64,7 +68,7 @@ class Memory:
     def bind(self, tile: Local, matrix: Matrix) -> None:
         self._tiles[tile] = matrix
 
-    def window(self, window: Window, opcode: Opcode) -> Matrix:
+    def window(self, window: TensorWindow, opcode: Opcode) -> Matrix:
         tensor, pitch = window.tensor, self.number(window.pitch)
         assert isinstance(pitch, int)
         pointer = self._k.writes if opcode is Opcode.STORE else self._k.reads

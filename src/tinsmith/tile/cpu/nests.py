@@ -1,4 +1,4 @@
-"""The instructions that are not elementwise, each as a loop nest of its own."""
+"""Writes the instructions that are not elementwise, each as a loop nest of its own."""
 
 from tinsmith.kernels.kernel import Failure, KernelBuilder
 from tinsmith.kernels.lanes import Lanes

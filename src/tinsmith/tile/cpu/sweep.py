@@ -1,4 +1,7 @@
-"""One pass over a valid region, shared by a run of elementwise instructions and row reductions."""
+"""Writes neighbouring elementwise instructions and row reductions as one loop over a tile.
+
+Values that only this loop uses stay in registers.
+"""
 
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
@@ -26,7 +29,7 @@ def across(
 
 @dataclass
 class _Point:
-    """One turn of the innermost loop, and the tiles that it holds in registers."""
+    """One iteration of the innermost loop, and the tiles that it holds in registers."""
 
     k: KernelBuilder
     memory: Memory
@@ -82,7 +85,7 @@ def write_sweep(
     region: Region,
     shared: Set[Local],
 ) -> None:
-    """Only the `shared` tiles, which other instructions touch too, are written to memory."""
+    """Writes the loop. Only the `shared` tiles, which other instructions use, go to memory."""
     rows, columns = region
     is_short = isinstance(columns, int) and columns < lanes.count
     if is_short or not all(values.is_supported(lanes, instruction) for instruction in run):

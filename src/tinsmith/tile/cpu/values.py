@@ -1,4 +1,7 @@
-"""What each instruction computes, on scalars or on vectors. Float16 is held as rounded float32."""
+"""Spells in C what each instruction computes, on scalars or vectors.
+
+Float16 is held as float32, and rounded after each instruction.
+"""
 
 import math
 from collections.abc import Sequence

@@ -32,7 +32,7 @@ _SWEPT = {*ELEMENTWISE, *ROW_REDUCTIONS, Opcode.LOAD, Opcode.STORE, Opcode.ARANG
 
 
 def c_kernel(machine: Machine, launch: Launch, views: Sequence[View]) -> Kernel:
-    """`views` are the dense inputs, then the outputs."""
+    """Writes a launch as a C kernel. `views` are its dense inputs, and then its outputs."""
     program, counts = launch.program, launch.counts
     k = KernelBuilder(program.name)
     tensors = dict(zip((*program.inputs, *program.outputs), views, strict=True))
@@ -43,7 +43,7 @@ def c_kernel(machine: Machine, launch: Launch, views: Sequence[View]) -> Kernel:
 
 
 def _decided(block: Sequence[Statement], tiling: Environment) -> list[Statement]:
-    """Without the branches that the tiling decides."""
+    """Removes the branches that the tiling decides, but keeps the bodies that are taken."""
     kept: list[Statement] = []
     for statement in block:
         if isinstance(statement, Branch) and isinstance(
@@ -58,7 +58,7 @@ def _decided(block: Sequence[Statement], tiling: Environment) -> list[Statement]
 
 
 def _needed(body: Sequence[Statement]) -> set[Instruction]:
-    """The instructions that some store depends on."""
+    """Returns the instructions that some store depends on."""
     needed = {one for one in instructions(body) if one.opcode is Opcode.STORE}
     while True:
         read = {tile for one in needed for tile in one.reads}
@@ -69,7 +69,7 @@ def _needed(body: Sequence[Statement]) -> set[Instruction]:
 
 
 def _parallel_loop(body: Sequence[Statement]) -> Loop | None:
-    """The last statement, if it is a loop that makes every store and carries nothing."""
+    """Returns the last statement, if it is a loop that threads can share between them."""
     *before, last = body
     if not isinstance(last, Loop) or any(i.opcode is Opcode.STORE for i in instructions(before)):
         return None

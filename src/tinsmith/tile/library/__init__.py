@@ -1,4 +1,4 @@
-"""The kernels that come with Tinsmith.
+"""Holds the tile kernels that come with Tinsmith.
 
 `KERNELS` is the one registry: the tests, the harness and `tinsmith tile emit --all` read it.
 """

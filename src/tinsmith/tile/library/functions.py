@@ -1,4 +1,4 @@
-"""Elementwise functions of float32 tiles, each beside its meaning in NumPy."""
+"""Defines elementwise functions of float32 tiles, each beside its meaning in NumPy."""
 
 import math
 import operator
@@ -35,7 +35,7 @@ def silu(x: Tile) -> Tile:
 
 
 def tanh(x: Tile) -> Tile:
-    """By its series near 0, where the exponential form cancels."""
+    """Computes tanh. Near 0, where the exponential form cancels, it uses the series."""
     near = x * _polynomial(x * x, _TANH_SERIES)
     return tile.where(abs(x) < _TANH_SERIES_END, near, sigmoid(x * 2) * 2 - 1)
 
@@ -63,23 +63,23 @@ def _gelu_tanh(x: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Function:
+class TileFunction:
     arity: int
     on_tiles: Callable[..., Tile]
     on_arrays: Callable[..., Array]
 
 
-def _shared(arity: int, function: Callable[..., Any]) -> Function:
-    return Function(arity, function, function)
+def _shared(arity: int, function: Callable[..., Any]) -> TileFunction:
+    return TileFunction(arity, function, function)
 
 
-def _comparison(compare: Callable[[Any, Any], Any]) -> Function:
+def _comparison(compare: Callable[[Any, Any], Any]) -> TileFunction:
     """Gives 1 or 0."""
 
     def on_tiles(a: Tile, b: Tile) -> Tile:
         return tile.where(compare(a, b), tile.full(1, np.float32, 1, 1), 0)
 
-    return Function(2, on_tiles, compare)
+    return TileFunction(2, on_tiles, compare)
 
 
 FUNCTIONS = {
@@ -87,25 +87,27 @@ FUNCTIONS = {
     "neg": _shared(1, operator.neg),
     "abs": _shared(1, abs),
     "reciprocal": _shared(1, lambda x: 1 / x),
-    "exp": Function(1, Tile.exp, np.exp),
-    "log": Function(1, Tile.log, np.log),
-    "sqrt": Function(1, Tile.sqrt, np.sqrt),
-    "rsqrt": Function(1, Tile.rsqrt, lambda x: 1 / np.sqrt(x)),
-    "tanh": Function(1, tanh, np.tanh),
-    "sigmoid": Function(1, sigmoid, _logistic),
-    "silu": Function(1, silu, lambda x: x * _logistic(x)),
-    "gelu": Function(1, gelu, _gelu),
-    "gelu_tanh": Function(1, gelu_tanh, _gelu_tanh),
+    "exp": TileFunction(1, Tile.exp, np.exp),
+    "log": TileFunction(1, Tile.log, np.log),
+    "sqrt": TileFunction(1, Tile.sqrt, np.sqrt),
+    "rsqrt": TileFunction(1, Tile.rsqrt, lambda x: 1 / np.sqrt(x)),
+    "tanh": TileFunction(1, tanh, np.tanh),
+    "sigmoid": TileFunction(1, sigmoid, _logistic),
+    "silu": TileFunction(1, silu, lambda x: x * _logistic(x)),
+    "gelu": TileFunction(1, gelu, _gelu),
+    "gelu_tanh": TileFunction(1, gelu_tanh, _gelu_tanh),
     "add": _shared(2, operator.add),
     "sub": _shared(2, operator.sub),
     "mul": _shared(2, operator.mul),
     "div": _shared(2, operator.truediv),
-    "max": Function(2, tile.maximum, np.maximum),
-    "min": Function(2, tile.minimum, np.minimum),
+    "max": TileFunction(2, tile.maximum, np.maximum),
+    "min": TileFunction(2, tile.minimum, np.minimum),
     "equal": _comparison(operator.eq),
     "not_equal": _comparison(operator.ne),
     "less": _comparison(operator.lt),
     "less_equal": _comparison(operator.le),
-    "swiglu": Function(2, lambda gate, up: silu(gate) * up, lambda g, up: g * _logistic(g) * up),
-    "select": Function(3, lambda on, a, b: tile.where(on != 0, a, b), np.where),
+    "swiglu": TileFunction(
+        2, lambda gate, up: silu(gate) * up, lambda g, up: g * _logistic(g) * up
+    ),
+    "select": TileFunction(3, lambda on, a, b: tile.where(on != 0, a, b), np.where),
 }

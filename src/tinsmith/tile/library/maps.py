@@ -1,4 +1,7 @@
-"""Elementwise maps with broadcasting, and reductions along one axis. They compute in float32."""
+"""Defines kernels for elementwise maps with broadcasting, and for reductions along one axis.
+
+They compute in float32.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +22,7 @@ Item = TypeVar("Item")
 
 
 def grid(shape: Shape) -> Iterator[tuple[Integer, ...]]:
-    """A run-time loop for each extent."""
+    """Opens a run-time loop for each extent, and yields the loops' indices."""
     if not shape:
         yield ()
         return
@@ -29,7 +32,7 @@ def grid(shape: Shape) -> Iterator[tuple[Integer, ...]]:
 
 
 def pinned(items: Sequence[Item], axes: Sequence[int], value: int) -> list[Item | int]:
-    """A shape or subscripts, for an operand that has extent 1 on some axes."""
+    """Puts `value` at these axes of a shape or of subscripts, for an operand that broadcasts."""
     return [value if axis in axes else item for axis, item in enumerate(items)]
 
 
@@ -98,7 +101,7 @@ def _reduction(name: str) -> _Reduction:
 def reduce_rows(
     rows: Axis, columns: Axis, *, reduction: str = "sum", dtype: DTypeLike = np.float16
 ) -> None:
-    """The sum, mean, max or min of each row."""
+    """Computes the sum, mean, max or min of each row."""
     how = _reduction(reduction)
     x, y = tile.input("x", dtype, rows, columns), tile.output("y", dtype, rows, 1)
     for r in rows:
@@ -119,7 +122,7 @@ def reduce_columns(
     dtype: DTypeLike = np.float16,
     batch: Shape = (),
 ) -> None:
-    """The sum, mean, max or min of each column."""
+    """Computes the sum, mean, max or min of each column."""
     how = _reduction(reduction)
     x = tile.input("x", dtype, *batch, rows, columns)
     y = tile.output("y", dtype, *batch, 1, columns)

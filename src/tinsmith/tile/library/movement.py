@@ -1,4 +1,4 @@
-"""Kernels that move and pick elements."""
+"""Defines kernels that move and pick elements."""
 
 import math
 
@@ -33,7 +33,7 @@ def transpose(
 def split_heads(
     rows: Axis, columns: Axis, *, heads: int = 3, dtype: DTypeLike = np.float16, batch: Shape = ()
 ) -> None:
-    """`[rows, heads, columns]` to `[heads, rows, columns]`."""
+    """Transposes `[rows, heads, columns]` to `[heads, rows, columns]`."""
     x = tile.input("x", dtype, *batch, rows, heads, columns)
     y = tile.output("y", dtype, *batch, heads, rows, columns)
     for *leading, head in grid((*batch, heads)):
@@ -94,7 +94,7 @@ def _top_k(x: Array, *, k: int) -> tuple[Array, Array]:
 
 @tile.kernel(capacity=(16, 256), tolerance=0, reference=_top_k)
 def top_k(rows: Axis, columns: Axis, *, k: int = 4, dtype: DTypeLike = np.float16) -> None:
-    """The `k` largest of each row in order, and their positions. Equal values keep their order.
+    """Finds each row's `k` largest, in order, and their positions. Equal values keep their order.
 
     NaN is never picked. A row that runs out gives -inf at position -1.
     """
@@ -120,7 +120,7 @@ def top_k(rows: Axis, columns: Axis, *, k: int = 4, dtype: DTypeLike = np.float1
 
 
 def _best_after(x: Tile, rows: Span, columns: Span, last: Tile, last_at: Tile) -> tuple[Tile, Tile]:
-    """The value and the position of what comes next after `last`, in each row of a tile."""
+    """Finds, in each row of a tile, the value that ranks next after `last`, and its position."""
     at = tile.full(tile.positions(columns).to(np.float32), np.float32, rows, columns)
     later = tile.where(at > last_at, at, _NO_POSITION)
     open_at = tile.where(x < last, at, tile.where(x <= last, later, _NO_POSITION))

@@ -1,4 +1,4 @@
-"""Kernels on the matrix unit: matrix products and flash attention."""
+"""Defines the kernels that use the matrix unit: matrix products and flash attention."""
 
 from collections.abc import Sequence
 
@@ -30,7 +30,7 @@ def matmul(
     batch: Shape = (),
     broadcast: tuple[Sequence[int], Sequence[int]] = ((), ()),
 ) -> None:
-    """`a @ b`, summed in float32, or exactly in int32 for int8. `b` may be stored transposed."""
+    """Computes `a @ b`, in float32 or, for int8, exactly in int32. `b` may be transposed."""
     exact = np.dtype(dtype) == np.int8
     wide, result = (np.int32, np.int32) if exact else (np.float32, dtype)
     a = tile.input("a", dtype, *pinned(batch, broadcast[0], 1), m, k)
@@ -72,7 +72,7 @@ def flash_attention(
     shared: Sequence[int] = (),
     mask: Sequence[int] | None = None,
 ) -> None:
-    """`softmax(scale * q @ k.T + mask) @ v`, with a running softmax, so no score is stored.
+    """Computes `softmax(scale * q @ k.T + mask) @ v`. A running softmax stores no score.
 
     `shared` lists the batch axes on which `k` and `v` have extent 1, and `mask` those of an
     additive mask, if there is one. A query with every key at -inf gives zeros.

@@ -1,4 +1,4 @@
-"""Kernels that sweep each row more than once: norms and softmax. They compute in float32."""
+"""Defines the kernels that read each row more than once: norms and softmax, in float32."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class RowBlock:
     held: Mapping[Tensor, Tile]
 
     def __iter__(self) -> Iterator[tuple[Span, Tile]]:
-        """One sweep along the rows."""
+        """Yields each span of the columns, with its values as float32."""
         if self.held:
             yield self.columns.whole, self.held[self.x].to(np.float32)
         else:
@@ -35,7 +35,7 @@ class RowBlock:
         return (self.held[vector] if self.held else vector[span]).to(np.float32)
 
     def column(self, value: float) -> Tile:
-        """A new number for each row."""
+        """Makes a single column that holds this number for each row."""
         return tile.full(value, np.float32, self.rows, 1)
 
 
@@ -51,7 +51,7 @@ def row_blocks(rows: Axis, columns: Axis, x: Tensor, *parameters: Tensor) -> Ite
 
 
 def _capacities(elements: int) -> list[Shape]:
-    """Many short rows, or one long one."""
+    """Returns two capacities: one for many short rows, and one for a single long row."""
     return [(16, elements // 16), (1, elements)]
 
 
@@ -125,7 +125,7 @@ def softmax_reference(x: Array, *, log: bool = False) -> Array:
 
 @tile.kernel(capacity=_capacities(16384), reference=softmax_reference)
 def softmax(rows: Axis, columns: Axis, *, dtype: DTypeLike = np.float16, log: bool = False) -> None:
-    """The softmax of each row, or its logarithm."""
+    """Computes the softmax of each row, or its logarithm."""
     x, y = tile.input("x", dtype, rows, columns), tile.output("y", dtype, rows, columns)
     for block in row_blocks(rows, columns, x):
         best, total = block.column(LOWEST), block.column(0)

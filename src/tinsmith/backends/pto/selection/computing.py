@@ -1,10 +1,17 @@
-"""Selectors for the operators that compute."""
+"""Selects library kernels for the operators that compute."""
 
 import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from tinsmith.backends.pto.selection.table import FLOATS, Call, configured, need, selects, stored
+from tinsmith.backends.pto.selection.table import (
+    FLOATS,
+    KernelCall,
+    configured,
+    need,
+    selects,
+    stored,
+)
 from tinsmith.ir import DType, Node, Op, Shape, Value
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Linear, MatMul
@@ -35,8 +42,8 @@ def _as_rows(shape: Shape) -> Shape:
 
 def _map(
     function: str, result: Value, operands: Sequence[Value], constants: tuple[Value, ...] = ()
-) -> Call:
-    """Neighbouring axes merge where each operand repeats along both, or along neither."""
+) -> KernelCall:
+    """Selects an elementwise kernel, after merging axes along which the operands repeat alike."""
     operands = (*operands, *constants)
     axes = [
         (tuple(x.shape[axis] == 1 for x in operands), extent)
@@ -57,11 +64,11 @@ def _map(
             for index in range(len(operands))
         ),
     )
-    return Call(kernel, extents[-2:], constants)
+    return KernelCall(kernel, extents[-2:], constants)
 
 
 @selects(Unary, Binary)
-def _function(node: Node[Unary | Binary]) -> Iterator[Call]:
+def _function(node: Node[Unary | Binary]) -> Iterator[KernelCall]:
     name, result = node.op.function.value, node.output
     if result.dtype is DType.BOOL:
         zeros = (c.scalar(0, result),) if name == "not" else ()
@@ -73,20 +80,20 @@ def _function(node: Node[Unary | Binary]) -> Iterator[Call]:
 
 
 @selects(Compare)
-def _compare(node: Node[Compare]) -> Iterator[Call]:
+def _compare(node: Node[Compare]) -> Iterator[KernelCall]:
     need(node.inputs[0].dtype is not DType.INT32, "pto compares in float32, which rounds int32")
     yield _map(node.op.comparison.value, node.output, node.inputs)
 
 
 @selects(Cast, Select, Broadcast)
-def _choice(node: Node[Op]) -> Iterator[Call]:
+def _choice(node: Node[Op]) -> Iterator[KernelCall]:
     if isinstance(node.op, Cast) or node.output.dtype is not DType.BOOL:
         _float_dtype(node)
     yield _map("select" if isinstance(node.op, Select) else "copy", node.output, node.inputs)
 
 
 @selects(Clamp)
-def _clamp(node: Node[Clamp]) -> Iterator[Call]:
+def _clamp(node: Node[Clamp]) -> Iterator[KernelCall]:
     _float_dtype(node)
     for function, bound in ("max", node.op.low), ("min", node.op.high):
         if bound is not None:
@@ -94,26 +101,26 @@ def _clamp(node: Node[Clamp]) -> Iterator[Call]:
 
 
 @selects(RmsNorm)
-def _rms_norm(node: Node[RmsNorm]) -> Iterator[Call]:
+def _rms_norm(node: Node[RmsNorm]) -> Iterator[KernelCall]:
     kernel = configured(rows.rms_norm, _float_dtype(node), epsilon=node.op.epsilon, weighted=True)
-    yield Call(kernel, _as_rows(node.output.shape))
+    yield KernelCall(kernel, _as_rows(node.output.shape))
 
 
 @selects(LayerNorm)
-def _layer_norm(node: Node[LayerNorm]) -> Iterator[Call]:
+def _layer_norm(node: Node[LayerNorm]) -> Iterator[KernelCall]:
     kernel = configured(rows.layer_norm, _float_dtype(node), epsilon=node.op.epsilon)
-    yield Call(kernel, _as_rows(node.output.shape))
+    yield KernelCall(kernel, _as_rows(node.output.shape))
 
 
 @selects(Softmax)
-def _softmax(node: Node[Softmax]) -> Iterator[Call]:
+def _softmax(node: Node[Softmax]) -> Iterator[KernelCall]:
     need(node.op.axis == node.output.rank - 1, "pto takes a softmax along the last axis")
     kernel = configured(rows.softmax, _float_dtype(node), log=node.op.log)
-    yield Call(kernel, _as_rows(node.output.shape))
+    yield KernelCall(kernel, _as_rows(node.output.shape))
 
 
 @selects(Reduce)
-def _reduce(node: Node[Reduce]) -> Iterator[Call]:
+def _reduce(node: Node[Reduce]) -> Iterator[KernelCall]:
     dtype, name, axes = _float_dtype(node), node.op.reduction.value, node.op.axes
     need(name in maps.REDUCTIONS, f"pto has no tile kernel for {name}")
     shape = list(node.inputs[0].shape)
@@ -127,28 +134,28 @@ def _reduce(node: Node[Reduce]) -> Iterator[Call]:
         )
         shape[first:end] = [1] * len(run)
         if inner == 1:
-            yield Call(configured(maps.reduce_rows, dtype, reduction=name), (outer, length))
+            yield KernelCall(configured(maps.reduce_rows, dtype, reduction=name), (outer, length))
         else:
             kernel = configured(maps.reduce_columns, dtype, reduction=name, batch=(outer,))
-            yield Call(kernel, (length, inner))
+            yield KernelCall(kernel, (length, inner))
 
 
 @selects(Linear)
-def _linear(node: Node[Linear]) -> Iterator[Call]:
+def _linear(node: Node[Linear]) -> Iterator[KernelCall]:
     kernel = configured(products.matmul, _float_dtype(node), transposed=True, biased=True)
-    yield Call(kernel, (*_as_rows(node.output.shape), node.inputs[0].shape[-1]))
+    yield KernelCall(kernel, (*_as_rows(node.output.shape), node.inputs[0].shape[-1]))
 
 
 @selects(MatMul)
-def _matmul(node: Node[MatMul]) -> Iterator[Call]:
+def _matmul(node: Node[MatMul]) -> Iterator[KernelCall]:
     shape = node.output.shape
     broadcast = tuple(_single_axes(x.shape[:-2]) for x in node.inputs)
     kernel = configured(products.matmul, _float_dtype(node), batch=shape[:-2], broadcast=broadcast)
-    yield Call(kernel, (*shape[-2:], node.inputs[0].shape[-1]))
+    yield KernelCall(kernel, (*shape[-2:], node.inputs[0].shape[-1]))
 
 
 @selects(Attention)
-def _attention(node: Node[Attention]) -> Iterator[Call]:
+def _attention(node: Node[Attention]) -> Iterator[KernelCall]:
     q, k, v, *masks = node.inputs
     need(k.shape == v.shape, "pto takes attention with keys and values of one depth")
     batch, heads, queries, depth = q.shape
@@ -159,4 +166,4 @@ def _attention(node: Node[Attention]) -> Iterator[Call]:
         mask = _single_axes((leading, *(groups if own_heads > 1 else (1, 1)), *matrix))
     options = {"scale": node.op.scale, "batch": (batch, *groups), "shared": (2,), "mask": mask}
     kernel = configured(products.flash_attention, _float_dtype(node), **options)
-    yield Call(kernel, (queries, k.shape[2], depth))
+    yield KernelCall(kernel, (queries, k.shape[2], depth))

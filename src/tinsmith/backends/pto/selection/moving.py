@@ -1,4 +1,4 @@
-"""Selectors for the operators that only move elements, on any dtype that a tile holds."""
+"""Selects library kernels for the operators that only move elements."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tinsmith.backends.pto.selection.table import Call, configured, need, selects
+from tinsmith.backends.pto.selection.table import KernelCall, configured, need, selects
 from tinsmith.ir import DType, Node, constant
 from tinsmith.ops.indexing import Take
 from tinsmith.ops.movement import Concat, Pad, Reshape, Slice, Transpose
@@ -15,30 +15,32 @@ from tinsmith.tile.library import movement
 
 
 @selects(Reshape)
-def _reshape(node: Node[Reshape]) -> Iterator[Call]:
+def _reshape(node: Node[Reshape]) -> Iterator[KernelCall]:
     return iter(())
 
 
 @selects(Transpose)
-def _transpose(node: Node[Transpose]) -> Iterator[Call]:
+def _transpose(node: Node[Transpose]) -> Iterator[KernelCall]:
     x = node.inputs[0]
     for outer, passed, moved, inner in swaps(x.shape, node.op.permutation):
         if inner == 1:
-            yield Call(configured(movement.transpose, x.dtype, batch=(outer,)), (passed, moved))
+            yield KernelCall(
+                configured(movement.transpose, x.dtype, batch=(outer,)), (passed, moved)
+            )
         else:
             kernel = configured(movement.split_heads, x.dtype, heads=moved, batch=(outer,))
-            yield Call(kernel, (passed, inner))
+            yield KernelCall(kernel, (passed, inner))
 
 
 @selects(Slice)
-def _slice(node: Node[Slice]) -> Iterator[Call]:
-    """An axis is cropped to whole steps, and then each step to one position."""
+def _slice(node: Node[Slice]) -> Iterator[KernelCall]:
+    """Slices each axis in two crops: to whole steps, and then each step to one position."""
     x, op = node.inputs[0], node.op
 
-    def crop(rows_: int, width: int, start: int, kept: int) -> Iterator[Call]:
+    def crop(rows_: int, width: int, start: int, kept: int) -> Iterator[KernelCall]:
         if kept < width:
             kernel = configured(movement.crop, x.dtype, before=start, after=width - start - kept)
-            yield Call(kernel, (rows_, kept))
+            yield KernelCall(kernel, (rows_, kept))
 
     for axis, (extent, start, count) in enumerate(zip(x.shape, op.start, op.shape, strict=True)):
         step = op.step[axis] if count > 1 else 1
@@ -49,19 +51,21 @@ def _slice(node: Node[Slice]) -> Iterator[Call]:
         yield from crop(outer * count, step * inner, (start - first) * inner, inner)
 
 
-def _joining(dtype: DType, outer: int, widths: Sequence[int]) -> Call:
-    return Call(configured(movement.concat, dtype, others=tuple(widths[1:])), (outer, widths[0]))
+def _joining(dtype: DType, outer: int, widths: Sequence[int]) -> KernelCall:
+    return KernelCall(
+        configured(movement.concat, dtype, others=tuple(widths[1:])), (outer, widths[0])
+    )
 
 
 @selects(Concat)
-def _concat(node: Node[Concat]) -> Iterator[Call]:
+def _concat(node: Node[Concat]) -> Iterator[KernelCall]:
     axis, result = node.op.axis, node.output
     widths = [math.prod(part.shape[axis:]) for part in node.inputs]
     yield _joining(result.dtype, math.prod(result.shape[:axis]), widths)
 
 
 @selects(Pad)
-def _pad(node: Node[Pad]) -> Iterator[Call]:
+def _pad(node: Node[Pad]) -> Iterator[KernelCall]:
     """Joins constants to both ends of each axis in turn."""
     x, result = node.inputs[0], node.output
     fill = np.array(node.op.value, x.dtype.numpy)
@@ -77,8 +81,8 @@ def _pad(node: Node[Pad]) -> Iterator[Call]:
 
 
 @selects(Take)
-def _take(node: Node[Take]) -> Iterator[Call]:
+def _take(node: Node[Take]) -> Iterator[KernelCall]:
     (table, indices), axis = node.inputs, node.op.axis
     need(math.prod(table.shape[:axis]) == 1 and not node.op.wrap, "pto gathers only whole rows")
     kernel = configured(movement.gather, table.dtype, entries=table.shape[axis])
-    yield Call(kernel, (indices.type.size, math.prod(table.shape[axis + 1 :])))
+    yield KernelCall(kernel, (indices.type.size, math.prod(table.shape[axis + 1 :])))

@@ -1,4 +1,7 @@
-"""The table of selectors, and what a selector has to work with."""
+"""Keeps the table from operators to their selectors, and the helpers that selectors share.
+
+A selector takes a node, and yields the calls of library kernels that compute it.
+"""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -14,12 +17,13 @@ _STORABLE = (*FLOATS, DType.INT8, DType.INT32, DType.BOOL)
 
 
 class NoKernelError(Exception):
-    """Why the library cannot compute a node."""
+    """Says why the library cannot compute a node."""
 
 
 @dataclass(frozen=True)
-class Call:
-    """A node's first call reads its operands, and each later one the result of the call before.
+class KernelCall:
+    """One call of a kernel. A node's first call reads its operands, and each later call reads the
+    one before.
 
     A node with no call only renames its operand.
     """
@@ -32,7 +36,7 @@ class Call:
     """Further operands, before those."""
 
 
-_Selector: TypeAlias = Callable[[Node[Any]], Iterator[Call]]
+_Selector: TypeAlias = Callable[[Node[Any]], Iterator[KernelCall]]
 _SELECTORS: dict[type[Op], _Selector] = {}
 
 
@@ -49,7 +53,7 @@ def need(condition: object, otherwise: str) -> None:
         raise NoKernelError(otherwise)
 
 
-def select(node: Node[Op]) -> list[Call]:
+def select(node: Node[Op]) -> list[KernelCall]:
     """Raises `NoKernelError` if there is none. It traces nothing, so it is cheap."""
     need(type(node.op) in _SELECTORS, f"pto has no tile kernel for {node.op.name}")
     for value in *node.inputs, *node.outputs:
@@ -60,11 +64,11 @@ def select(node: Node[Op]) -> list[Call]:
 
 
 def stored(dtype: DType) -> DType:
-    """A bool in global memory is a byte."""
+    """Returns the dtype in global memory, where a bool is a byte."""
     return DType.INT8 if dtype is DType.BOOL else dtype
 
 
 @functools.lru_cache(maxsize=1024)
 def configured(kernel: Kernel, dtype: DType, **options: object) -> Kernel:
-    """Equal layers share one kernel, which is traced and emitted once."""
+    """Configures a kernel. Equal layers share the result, so it is traced and emitted once."""
     return kernel.configure(dtype=stored(dtype).numpy, **options)
