@@ -9,7 +9,7 @@
     whole(x)                    a float32 that is an int32 already
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from tinsmith.kernels.element import Element
@@ -39,12 +39,21 @@ class Expression:
         return tuple(dict.fromkeys(part.view for part in self.walk() if isinstance(part, Load)))
 
     def transform(self, change: Callable[["Expression"], "Expression"]) -> "Expression":
-        """The expression with `change` applied to each part, operands first."""
-        new: dict[Expression, Expression] = {}
+        """Returns the expression with `change` applied to each part, operands first."""
+        return self.rebuilt(change)[self]
+
+    def rebuilt(
+        self,
+        change: Callable[["Expression"], "Expression"],
+        given: Mapping["Expression", "Expression"] | None = None,
+    ) -> dict["Expression", "Expression"]:
+        """Maps each part to what `transform` makes of it. Parts in `given` are replaced whole."""
+        new = dict(given or {})
         for part in self.walk():
-            operands = tuple(new[operand] for operand in part.operands)
-            new[part] = change(replace(part, operands=operands))
-        return new[self]
+            if part not in new:
+                operands = tuple(new[operand] for operand in part.operands)
+                new[part] = change(replace(part, operands=operands))
+        return new
 
     def with_views(self, change: Callable[[View], View]) -> "Expression":
         return self.transform(

@@ -1,4 +1,4 @@
-"""What kernel generators need to know of a target."""
+"""What the kernel generators need to know of a target."""
 
 import functools
 from dataclasses import dataclass
@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from tinsmith.kernels.expression import Expression
 from tinsmith.kernels.isa import TABLES
 from tinsmith.kernels.isa.derived import vector_helpers
-from tinsmith.kernels.isa.table import Table
+from tinsmith.kernels.isa.vector_unit import VectorUnit
 from tinsmith.kernels.kernel import Helper
 from tinsmith.kernels.lanes import Lanes
+from tinsmith.kernels.layer import Formats, Operation
 from tinsmith.kernels.library import SCALAR_HELPERS
+from tinsmith.kernels.microkernel import Microkernel
 from tinsmith.kernels.scalar import SCALAR
 from tinsmith.kernels.vector import VectorLanes
 from tinsmith.targets.cpu import CpuTarget
@@ -23,8 +25,8 @@ class Machine:
     """Whether weights must be packed alike for any number of rows, to be shared."""
 
     @property
-    def table(self) -> Table | None:
-        return TABLES.get(self.target.instruction_set)
+    def table(self) -> VectorUnit | None:
+        return TABLES[self.target.instruction_set].vectors
 
     @functools.cached_property
     def lanes(self) -> Lanes:
@@ -32,8 +34,14 @@ class Machine:
 
     @property
     def helpers(self) -> tuple[Helper, ...]:
-        return (*SCALAR_HELPERS, *(vector_helpers(self.table) if self.table else ()))
+        """The C functions that any kernel may name. Of two with one name, the later counts."""
+        vector = vector_helpers(self.table) if self.table else ()
+        return (*SCALAR_HELPERS, *vector, *TABLES[self.target.instruction_set].all_helpers)
+
+    def microkernels(self, operation: Operation, formats: Formats) -> list[Microkernel]:
+        """Returns the instruction set's choices for such a layer, with the fastest first."""
+        return list(TABLES[self.target.instruction_set].choices(operation, formats))
 
     def lanes_for(self, *expressions: Expression) -> Lanes:
-        """Vectors if they can compute these expressions, and otherwise scalars."""
+        """Returns the vector lanes if they can compute these expressions, and otherwise scalars."""
         return self.lanes if all(map(self.lanes.supports, expressions)) else SCALAR

@@ -9,7 +9,7 @@ from tinsmith.kernels.code import Index, total
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Apply, Expression, Literal, Lookup, Scale
 from tinsmith.kernels.isa.derived import LANE_BY_LANE, MOVED
-from tinsmith.kernels.isa.table import Table
+from tinsmith.kernels.isa.vector_unit import VectorUnit
 from tinsmith.kernels.kernel import KernelBuilder
 from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.scalar import COMPARISONS
@@ -71,7 +71,7 @@ _ROUNDING_BIAS = 0x4B400000
 
 
 class VectorLanes(Lanes):
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: VectorUnit) -> None:
         self.table = table
         self.count = table.lanes
         self.registers = table.registers

@@ -4,7 +4,15 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tinsmith.backends.c import custom, general, micro, products, statistics, tied
+from tinsmith.backends.c import (
+    custom,
+    general,
+    normalization,
+    pooling,
+    products,
+    row_functions,
+    tied,
+)
 from tinsmith.backends.c.executable import CExecutable
 from tinsmith.backends.c.layer import Selector
 from tinsmith.backends.c.native import NativeExecutable
@@ -62,7 +70,7 @@ def plan_graph(
     machine = Machine(target, threads, shares_weights)
     selectors = (*selectors, *_selectors(target))
     if target.is_microcontroller:
-        graph = lower(graph, lambda node: not micro.is_faster_lowered(node))
+        graph = lower(graph, lambda node: not products.gains_by_ungrouping(node))
     graph = lower(graph, lambda node: takes(node, selectors))
     refused = [node for node in graph.nodes if not takes(node, selectors)]
     if refused:
@@ -87,11 +95,12 @@ def _usage(plan: Plan) -> strips.Usage:
 
 
 def _selectors(target: CpuTarget) -> tuple[Selector, ...]:
-    special = micro.SELECTORS if target.is_microcontroller else ()
+    special = row_functions.SELECTORS if target.is_microcontroller else ()
     return (
         *special,
         *products.SELECTORS,
-        *statistics.SELECTORS,
+        *pooling.SELECTORS,
+        *normalization.SELECTORS,
         *general.SELECTORS,
         *custom.SELECTORS,
     )

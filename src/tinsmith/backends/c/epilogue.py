@@ -43,7 +43,7 @@ class Translator:
     """Builds one expression of this shape. `fetch` gives the view of a value from outside it."""
 
     def __init__(self, fetch: Callable[[Value], View], shape: Shape) -> None:
-        self._fetch = fetch
+        self.fetch = fetch
         self._shape = shape
         self._known: dict[Value, Expression] = {}
         self._bounds: dict[Value, float] = {}
@@ -55,7 +55,7 @@ class Translator:
 
     def of(self, value: Value) -> Expression:
         if value not in self._known:
-            self._known[value] = load(self._fetch(value))
+            self._known[value] = load(self.fetch(value))
         return self._known[value]
 
     def translate(self, nodes: Sequence[Node[Op]]) -> Expression:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias
 
 from tinsmith.backends.c.epilogue import Translator
+from tinsmith.backends.c.stages import staged
 from tinsmith.backends.c.tensors import Accepts, Tensors, anything, dense, dense_rows
 from tinsmith.ir import DType, Node, Op, Value
 from tinsmith.ir.graph import OpT
-from tinsmith.kernels.expression import Expression
+from tinsmith.kernels.epilogue import Epilogue, EpilogueStage
+from tinsmith.kernels.expression import Accumulator, Apply, Expression
 from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.view import Array, View
@@ -74,17 +76,31 @@ class Layer(Generic[OpT]):
         return Translator(lambda value: self.view(value, accepts).broadcast(shape), shape)
 
     def epilogue(self, result: Expression | None = None, bound: float | None = None) -> Expression:
-        """The followers, applied to the node's result: by default an `Accumulator` of its type.
+        """Returns the followers, applied to the node's result, as one expression.
 
-        `bound` limits that result's magnitude. Each load has dense rows, or repeats along them.
+        By default that result is an `Accumulator` of its type. `bound` limits its magnitude. Each
+        tensor that the expression loads has dense rows, or repeats along them.
         """
+        return self.staged_epilogue(result, bound).expression
+
+    def staged_epilogue(
+        self,
+        result: Expression | None = None,
+        bound: float | None = None,
+        first: EpilogueStage | None = None,
+    ) -> Epilogue:
+        """Returns `epilogue` with its stages. `first` is the stage that gives `result`, if any."""
         translator = self.translator(lambda view: dense_rows(view) or view.strides[-1] == 0)
         translator.seed(self.node.output, result, bound)
-        return (
-            translator.translate(self.followers)
-            if self.followers
-            else translator.of(self.node.output)
-        )
+        epilogue = staged(translator, self.node.output, self.followers, first)
+        starts_at_sums = result is None or first is not None or _is_widened_sum(result)
+        return epilogue if starts_at_sums else Epilogue(epilogue.expression)
+
+
+def _is_widened_sum(result: Expression) -> bool:
+    """Says whether an expression has the value of the accumulator, in its type or a wider one."""
+    is_cast = isinstance(result, Apply) and result.function == "cast"
+    return isinstance(result.operands[0] if is_cast else result, Accumulator)
 
 
 Select: TypeAlias = Callable[[Layer[Any]], Sequence[Kernel] | None]

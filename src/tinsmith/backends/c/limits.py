@@ -14,8 +14,10 @@ from tinsmith.kernels import probes
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Literal
 from tinsmith.kernels.kernel import Kernel
+from tinsmith.kernels.layer import A16W8, FLOAT32, INT8, INT16, Operation
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import elementwise
+from tinsmith.kernels.microkernel import DotInstruction
 from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.view import View
 
@@ -32,14 +34,15 @@ class Speeds:
 
     @staticmethod
     def measure(machine: Machine, time_layers: Callable[[Plan], Sequence[float]]) -> "Speeds":
-        float32, int32 = Element.FLOAT32, Element.INT32
-        kinds = ((float32, float32), (Element.INT16, int32), (Element.INT8, int32))
-        dots = {Dot.best(machine.lanes, x, x, sums) for x, sums in kinds}
-        products = {
-            dot.activations: probes.multiplying(machine, dot)
-            for dot in (*dots, Dot.saturating(machine.lanes))
-            if dot
-        }
+        dots = [
+            Dot.of(machine.lanes, formats, choice)
+            for formats in (A16W8, INT8)
+            for choice in machine.microkernels(Operation.DENSE, formats)
+            if isinstance(choice, DotInstruction)
+        ]
+        plain = [Dot.of(machine.lanes, formats, None) for formats in (FLOAT32, INT16)]
+        by_operands = {dot.activations: dot for dot in (*plain, *dots)}
+        products = {x: probes.multiplying(machine, dot) for x, dot in by_operands.items()}
         sizes = [size * machine.threads for size in _SIZES]
         memory = View.fresh(Element.INT8, [sizes[-1]])
         reads = {

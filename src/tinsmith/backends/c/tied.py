@@ -1,18 +1,18 @@
 """An embedding that is also a linear layer's weights is stored once, as that layer packs it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tinsmith.backends.c.layer import Layer, Selector, lead_node, selects
 from tinsmith.backends.c.tensors import anything
 from tinsmith.ir import Array, DType, Graph, Node, Op
-from tinsmith.kernels.element import Element
 from tinsmith.kernels.general import indexing
 from tinsmith.kernels.kernel import Kernel
+from tinsmith.kernels.layer import FLOAT32, INT8, Operation
 from tinsmith.kernels.simd import gemm
-from tinsmith.kernels.simd.contraction import stored_element
-from tinsmith.kernels.simd.dot import Dot
+from tinsmith.kernels.simd.dot import Dot, stored_element
 from tinsmith.ops.contraction import Linear
 from tinsmith.ops.indexing import Take
 from tinsmith.ops.quantized.dynamic import DynamicLinear
@@ -30,9 +30,9 @@ def selector(graph: Graph) -> Selector:
             return None
         weights = _weights(product)
         if isinstance(product.op, Linear):
-            dot = Dot.best(lanes, Element.FLOAT32, stored_element(lanes, weights), Element.FLOAT32)
+            dot = Dot.of(lanes, replace(FLOAT32, weights=stored_element(lanes, weights)), None)
         else:
-            dot = Dot.best(lanes, Element.INT8, Element.INT8, Element.INT32)
+            dot = Dot.exact(layer.machine, lanes, Operation.DENSE, INT8)
         tile = gemm.tile_for(layer.machine, dot, product.output.type.size // len(table), len(table))
         panel = tile.pitch // dot.depth
         packed = dot.pack(np.pad(weights, [(0, 0), (0, -table.shape[1] % dot.depth)]), panel)

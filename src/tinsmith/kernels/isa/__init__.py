@@ -1,8 +1,22 @@
-"""One table for each wide SIMD instruction set."""
+"""Everything that is particular to an instruction set, with one module or folder for each.
+
+`TABLES` is the one table of microkernels. Its key is the instruction set and then, in each
+`InstructionSetTable`, a layer's operation and number formats.
+"""
 
 from tinsmith.kernels.isa.avx2 import AVX2
 from tinsmith.kernels.isa.avx512 import AVX512
+from tinsmith.kernels.isa.dsp import DSP
+from tinsmith.kernels.isa.helium import HELIUM
 from tinsmith.kernels.isa.neon import NEON
+from tinsmith.kernels.isa.plain import PLAIN
 from tinsmith.targets.cpu import InstructionSet
 
-TABLES = {InstructionSet.AVX2: AVX2, InstructionSet.AVX512: AVX512, InstructionSet.NEON: NEON}
+TABLES = {
+    InstructionSet.PLAIN: PLAIN,
+    InstructionSet.AVX2: AVX2,
+    InstructionSet.AVX512: AVX512,
+    InstructionSet.NEON: NEON,
+    InstructionSet.DSP: DSP,
+    InstructionSet.HELIUM: HELIUM,
+}

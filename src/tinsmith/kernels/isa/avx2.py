@@ -2,8 +2,12 @@
 
 import numpy as np
 
+from tinsmith.kernels.element import Element
 from tinsmith.kernels.isa import x86
-from tinsmith.kernels.isa.table import Table
+from tinsmith.kernels.isa.table import InstructionSetTable
+from tinsmith.kernels.isa.vector_unit import VectorUnit
+from tinsmith.kernels.layer import A16W8, INT8, INT16, Operation
+from tinsmith.kernels.microkernel import DotInstruction
 from tinsmith.kernels.view import Array
 
 _PACKED = """
@@ -22,7 +26,7 @@ def _shuffle_differences(entries: Array) -> Array:
     return np.ravel(np.concatenate([rows[:, :1], rows[:, 1:] ^ rows[:, :-1]], 1))
 
 
-AVX2 = Table(
+_VECTORS = VectorUnit(
     lanes=8,
     registers=16,
     header="immintrin.h",
@@ -88,4 +92,16 @@ AVX2 = Table(
         "v_load_some_float32": "_mm256_maskload_ps(p, (__m256i)(v_lane_numbers() < n))",
         "v_load_some_int32": "(vi)_mm256_maskload_epi32(p, (__m256i)(v_lane_numbers() < n))",
     },
+)
+
+_PAIRS = DotInstruction("v_dot_pairs", Element.INT16, 2, temporaries=1, per_cycle=1.5)
+_SATURATING = DotInstruction("v_dot_saturating", Element.UINT8, 4, temporaries=2, saturates=True)
+
+AVX2 = InstructionSetTable(
+    {
+        (Operation.DENSE, INT8): (_SATURATING, _PAIRS),
+        (Operation.DENSE, A16W8): (_PAIRS,),
+        (Operation.MATMUL, INT16): (_PAIRS,),
+    },
+    _VECTORS,
 )

@@ -2,17 +2,19 @@
 
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.isa import x86
-from tinsmith.kernels.isa.table import Table
+from tinsmith.kernels.isa.table import InstructionSetTable
+from tinsmith.kernels.isa.vector_unit import VectorUnit
+from tinsmith.kernels.layer import A16W8, INT8, INT16, Operation
+from tinsmith.kernels.microkernel import DotInstruction
 
 _FIRST_LANES = "(__mmask16)((1u << n) - 1)"
 _FIRST_WORDS = f"_mm256_maskz_loadu_epi16({_FIRST_LANES}, p)"
 
-AVX512 = Table(
+_VECTORS = VectorUnit(
     lanes=16,
     registers=32,
     header="immintrin.h",
     attribute='#define TUNED target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma,f16c")',
-    quad_activations=Element.UINT8,
     byte_table=lambda entries: entries.reshape(2, 128).T.ravel(),
     rows={
         "v_splat": "_mm512_set1_ps(x)",
@@ -87,4 +89,17 @@ AVX512 = Table(
             _mm_mask_storeu_epi8(p, {_FIRST_LANES}, bytes);
             """,
     },
+)
+
+_PAIRS = DotInstruction("v_dot_pairs", Element.INT16, 2)
+_QUADS = DotInstruction("v_dot_quads", Element.UINT8, 4)
+
+AVX512 = InstructionSetTable(
+    {
+        (Operation.DENSE, INT8): (_QUADS,),
+        (Operation.DEPTHWISE, INT8): (_QUADS,),
+        (Operation.DENSE, A16W8): (_PAIRS,),
+        (Operation.MATMUL, INT16): (_PAIRS,),
+    },
+    _VECTORS,
 )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.isa.mathematics import MATHEMATICS
-from tinsmith.kernels.isa.table import OPTIONAL_SIGNATURES, SIGNATURES, Table
+from tinsmith.kernels.isa.vector_unit import OPTIONAL_SIGNATURES, SIGNATURES, VectorUnit
 from tinsmith.kernels.kernel import Helper
 from tinsmith.kernels.library import function
 from tinsmith.kernels.scalar import LIBM
@@ -106,7 +106,7 @@ def _across_lanes(lanes: int) -> Iterator[Helper]:
         yield function(signature, body, inline=False)
 
 
-def vector_helpers(table: Table) -> tuple[Helper, ...]:
+def vector_helpers(table: VectorUnit) -> tuple[Helper, ...]:
     """Every vector function. Of two with one name, the later is the better."""
     signatures = SIGNATURES | OPTIONAL_SIGNATURES
     rows = [function(signatures[name], body) for name, body in table.rows.items()]

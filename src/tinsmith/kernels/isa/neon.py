@@ -1,7 +1,10 @@
 """AArch64 NEON with the dot product extension."""
 
 from tinsmith.kernels.element import Element
-from tinsmith.kernels.isa.table import Table
+from tinsmith.kernels.isa.table import InstructionSetTable
+from tinsmith.kernels.isa.vector_unit import VectorUnit
+from tinsmith.kernels.layer import INT8, Operation
+from tinsmith.kernels.microkernel import DotInstruction
 
 _FOUR_BYTES = """
     uint32_t word;
@@ -11,7 +14,7 @@ _HALVES = """
     const int16x4_t half = vqmovn_s32((int32x4_t)x);
     const int16x8_t both = vcombine_s16(half, half);"""
 
-NEON = Table(
+_VECTORS = VectorUnit(
     lanes=4,
     registers=32,
     header="arm_neon.h",
@@ -21,7 +24,6 @@ NEON = Table(
 #else
 #define TUNED target("arch=armv8.2-a+dotprod")
 #endif""",
-    quad_activations=Element.INT8,
     byte_table=lambda entries: entries,
     rows={
         "v_splat": "vdupq_n_f32(x)",
@@ -78,4 +80,10 @@ NEON = Table(
             return sum;
             """,
     },
+)
+
+_QUADS = DotInstruction("v_dot_quads", Element.INT8, 4)
+
+NEON = InstructionSetTable(
+    {(Operation.DENSE, INT8): (_QUADS,), (Operation.DEPTHWISE, INT8): (_QUADS,)}, _VECTORS
 )

@@ -1,83 +1,34 @@
-"""What describes a wide SIMD instruction set.
+"""The table that describes one instruction set to the kernel generators."""
 
-Generated code holds floats in `vf` and integers of up to 32 bits in `vi`, which are the vector
-types of GCC and Clang. A table spells only what the operators of those types cannot say.
-"""
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-
-from tinsmith.kernels.element import Element
-from tinsmith.kernels.view import Array
-
-SIGNATURES = {
-    "v_splat": "vf v_splat(float x)",
-    "vi_splat": "vi vi_splat(int32_t x)",
-    "v_fma": "vf v_fma(vf a, vf b, vf c)",
-    # Of two floats, the result is NaN if `b` is, and either operand if only `a` is.
-    "v_max": "vf v_max(vf a, vf b)",
-    "v_min": "vf v_min(vf a, vf b)",
-    "vi_max": "vi vi_max(vi a, vi b)",
-    "vi_min": "vi vi_min(vi a, vi b)",
-    "v_sqrt": "vf v_sqrt(vf x)",
-    "v_floor": "vf v_floor(vf x)",
-    "v_ceil": "vf v_ceil(vf x)",
-    "v_trunc": "vf v_trunc(vf x)",
-    "v_round": "vf v_round(vf x)",
-    "v_nearest": "vi v_nearest(vf x)",
-    "v_lookup": "vi v_lookup(const int32_t *table, vi index)",
-    # Each byte picks one of 256 entries, which are laid out as `Table.byte_table` has them.
-    "v_lookup_bytes": "vi v_lookup_bytes(const int8_t *table, vi bytes)",
-    # The low 32 bits of (x * multiplier + (1 << (shift - 1))) >> shift.
-    "v_scale": "vi v_scale(vi x, vi multiplier, vi shift)",
-    # Loads widen each element to a lane, and stores saturate it.
-    "v_load_float16": "vf v_load_float16(const uint16_t *p)",
-    "v_store_float16": "void v_store_float16(uint16_t *p, vf x)",
-    **{
-        f"v_load_{name}": f"vi v_load_{name}(const {name}_t *p)"
-        for name in ("int8", "uint8", "int16")
-    },
-    **{
-        f"v_store_{name}": f"void v_store_{name}({name}_t *p, vi x)"
-        for name in ("int8", "uint8", "int16")
-    },
-}
-"""The rows that every table has."""
-
-OPTIONAL_SIGNATURES = {
-    # v_scale for a shift of 31, where one instruction does it. Otherwise it goes through floats.
-    "v_scale_31": "vi v_scale_31(vi x, vi multiplier)",
-    # Each lane of `sum` gains the products of the two int16, or four bytes, in that lane.
-    "v_dot_pairs": "vi v_dot_pairs(vi sum, vi a, vi b)",
-    "v_dot_quads": "vi v_dot_quads(vi sum, vi activations, vi weights)",
-    # As v_dot_quads of unsigned activations, but each two neighbouring products add up in int16.
-    "v_dot_saturating": "vi v_dot_saturating(vi sum, vi activations, vi weights)",
-    # Each lane holds its own element of each of the four rows.
-    "v_load_quads": "vi v_load_quads(const void *a, const void *b, const void *c, const void *d)",
-    # The low 7 bits of each int16 of `at` pick one of the 128 in the other four.
-    "v_pick_word": "vi v_pick_word(vi a, vi b, vi c, vi d, vi at)",
-    "v_load_pairs": "vi v_load_pairs(const int8_t *p)",
-    # Without these, the first `n` lanes go through the stack, where a wide load has to wait.
-    "v_load_some_float32": "vf v_load_some_float32(const float *p, int n)",
-    "v_load_some_float16": "vf v_load_some_float16(const uint16_t *p, int n)",
-    **{
-        f"v_load_some_{name}": f"vi v_load_some_{name}(const {name}_t *p, int n)"
-        for name in ("int8", "int16", "int32")
-    },
-    "v_store_some_float32": "void v_store_some_float32(float *p, vf x, int n)",
-    "v_store_some_int8": "void v_store_some_int8(int8_t *p, vi x, int n)",
-}
+from tinsmith.kernels.isa.vector_unit import VectorUnit
+from tinsmith.kernels.kernel import Helper
+from tinsmith.kernels.layer import Formats, Operation
+from tinsmith.kernels.microkernel import Microkernel
 
 
-@dataclass(frozen=True)
-class Table:
-    lanes: int
-    registers: int
-    header: str
-    attribute: str
-    """C that defines `TUNED`, the function attribute that allows these instructions."""
-    rows: Mapping[str, str]
-    byte_table: Callable[[Array], Array]
-    """Lays out the entries for bytes 0 to 127 and then -128 to -1."""
-    quad_activations: Element | None = None
-    """The type of the activations of `v_dot_quads`."""
+@dataclass(frozen=True, eq=False)
+class InstructionSetTable:
+    """Lists only what gains from these instructions. Other layers get general loop nests."""
+
+    microkernels: Mapping[tuple[Operation, Formats], tuple[Microkernel, ...]] = field(
+        default_factory=dict
+    )
+    """The choices for each kind of layer, with the fastest first."""
+    vectors: VectorUnit | None = None
+    """With a vector unit, every loop nest of `simd/` and every elementwise map uses vectors."""
+    helpers: tuple[Helper, ...] = ()
+    """C functions that kernels call by name. They replace the base's functions of those names."""
+    base: "InstructionSetTable | None" = None
+    """The instruction set that this one extends, whose microkernels are tried next."""
+
+    def choices(self, operation: Operation, formats: Formats) -> Iterator[Microkernel]:
+        yield from self.microkernels.get((operation, formats), ())
+        if self.base:
+            yield from self.base.choices(operation, formats)
+
+    @property
+    def all_helpers(self) -> tuple[Helper, ...]:
+        return (*(self.base.all_helpers if self.base else ()), *self.helpers)

@@ -1,13 +1,36 @@
-"""Int8 kernels for microcontrollers, where RAM and flash are as scarce as time.
+"""The loop nests of microcontrollers, where RAM and flash are as scarce as time.
 
-A loop nest in C walks the pixels, and calls a tile that computes all their channels. Tiles come
-from a `Core`. They read all that differs between layers of one shape from the packed weights, so
-such layers share their code.
+A nest in C walks the pixels, and calls a routine from the instruction set's table for all their
+channels. It needs only a few rows of scratch, and lets the output overwrite the input that it has
+used up. This module picks the nest for a layer.
 """
 
-from tinsmith.kernels.mcu.dsp import Dsp
-from tinsmith.kernels.mcu.helium import Helium
-from tinsmith.kernels.mcu.plain import Core
-from tinsmith.targets.cpu import InstructionSet
+from tinsmith.kernels.kernel import Kernel
+from tinsmith.kernels.layer import LayerSpec, Operation
+from tinsmith.kernels.machine import Machine
+from tinsmith.kernels.mcu import channelwise, dense
+from tinsmith.kernels.mcu.windows import as_image
+from tinsmith.kernels.microkernel import ProductGenerator, WindowGenerator
 
-CORES = {InstructionSet.PLAIN: Core(), InstructionSet.DSP: Dsp(), InstructionSet.HELIUM: Helium()}
+
+def takes(machine: Machine, layer: LayerSpec) -> bool:
+    """Says whether the nests suit this machine, and can walk this layer's geometry."""
+    is_flat = layer.window is None or len(layer.window.size) <= 2
+    is_grouped = layer.operation is Operation.DENSE and layer.groups > 1
+    return machine.target.is_microcontroller and is_flat and not is_grouped
+
+
+def can_read(layer: LayerSpec) -> bool:
+    """Says whether the nests can read the layer's input where it lies."""
+    return layer.x.has_dense_rows and min(layer.x.strides) >= 0 and as_image(layer) is not None
+
+
+def by_routines(
+    layer: LayerSpec, microkernel: ProductGenerator | WindowGenerator
+) -> list[Kernel] | None:
+    """Returns kernels that call the microkernel's routine, or None if it declines the layer."""
+    if isinstance(microkernel, WindowGenerator):
+        window_routine = microkernel.generate(layer)
+        return [channelwise.slide(layer, window_routine)] if window_routine else None
+    routine = microkernel.generate(layer)
+    return [dense.convolution(layer, routine)] if routine else None

@@ -1,6 +1,6 @@
-"""Depthwise convolution, pooling and sums, where each channel keeps to itself.
+"""The loop nests of depthwise convolution, pooling and sums, where channels do not mix.
 
-A window tile reads through a table of pointers, one for each tap. Taps in the padding point to
+A window routine reads through a table of pointers, one for each tap. Taps in the padding point to
 one pixel of padding. Windows that touch no padding differ only by an offset, so a row of them
 takes one table and one call.
 """
@@ -9,26 +9,55 @@ from tinsmith.kernels.code import Index, times, total
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Expression
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
-from tinsmith.kernels.mcu.filters import Filters, Sweep, WindowTile
-from tinsmith.kernels.mcu.plain import Core
-from tinsmith.kernels.mcu.results import Results, Writer, assign
-from tinsmith.kernels.mcu.sliding import Sliding
+from tinsmith.kernels.layer import LayerSpec, Operation
+from tinsmith.kernels.mcu import moves
+from tinsmith.kernels.mcu.results import Destination, Remainder, assign
+from tinsmith.kernels.mcu.windows import ImageWindows, inside_test
+from tinsmith.kernels.routine import WindowRoutine
 from tinsmith.kernels.view import View
 
 
-def depthwise(core: Core, window: Sliding, filters: Filters, results: Results) -> Kernel:
-    return _slide("depthwise", core, core.depthwise(filters, _sweep(window)), window, results)
+def slide(layer: LayerSpec, routine: WindowRoutine) -> Kernel:
+    """Returns the kernel that calls a routine for every window of the layer."""
+    k = KernelBuilder("max_pool" if layer.operation is Operation.MAX_POOL else "depthwise")
+    k.uses(routine.function)
+    windows, element = ImageWindows.of(layer), layer.x.element
+    remainder = Remainder.after(layer, routine.stages, element)
+    remainder.offer_overlaps(k, windows.x, windows.reads_from, 1)
+    destination = Destination(k, remainder, 1, windows.channels)
+    table = k.scratch(Element.INT32, [windows.taps], "table")
+    pointers = f"const {element.stored} **"
+    taps = k.let(pointers, "taps", f"({pointers}){table}")
+    padding = _padding_pixel(k, layer) if windows.is_padded else None
+    first = k.let("int", "first", 0)
+    columns = windows.across.outputs
+    with (
+        windows.output_rows(k) as (image, row),
+        k.block(
+            f"for (int column = 0, count; column < {columns}; column += count, {first} += count)"
+        ),
+    ):
+        is_direct = remainder.is_written_directly(windows.channels)
+        k.line(f"count = {_run_length(windows, row) if is_direct else 1};")
+        top = k.index("top", windows.down.start(row))
+        left = k.index("left", windows.across.start("column"))
+        with windows.each_tap(k, top, left) as (tap, y, x):
+            pixel = f"{k.reads(windows.x)} + ({windows.place(image, y, x)})"
+            test = windows.on_input_test(y, x)
+            k.line(f"{taps}[{tap}] = {f'{test} ? {pixel} : {padding}' if test else pixel};")
+        with destination.pixels(first, 1) as target:
+            constants = "" if routine.constants is None else f", {k.constant(routine.constants)}"
+            k.line(f"{routine.function.name}({target}, {taps}, count{constants});")
+    remainder.conclude(k)
+    return k.finish(cost=windows.pixels * windows.taps * windows.channels)
 
 
-def max_pool(core: Core, window: Sliding, results: Results) -> Kernel:
-    return _slide("max_pool", core, core.maximum(_sweep(window)), window, results)
+def column_sums(x: View, y: View, epilogue: Expression) -> Kernel:
+    """Sums the stored int8 codes of `[images, pixels, channels]` over the pixels.
 
-
-def column_sums(core: Core, x: View, y: View, epilogue: Expression) -> Kernel:
-    """Sums the stored codes of `[images, pixels, channels]` over its pixels, four channels at a
-    time. `y` is the epilogue of each sum."""
+    It takes four channels at a time. Each element of `y` is the epilogue of its sum.
+    """
     k = KernelBuilder("sum")
-    k.uses(*core.helpers)
     images, pixels, channels = x.shape
     sums = k.scratch(Element.INT32, [4], "sums")
     with k.loop("image", images) as image, k.loop("group", channels, step=4) as group:
@@ -39,52 +68,23 @@ def column_sums(core: Core, x: View, y: View, epilogue: Expression) -> Kernel:
     return k.finish(cost=x.size)
 
 
-def _sweep(window: Sliding) -> Sweep:
-    return Sweep(window.taps, window.channels, window.across.stride * window.across.pitch)
-
-
-def _slide(kind: str, core: Core, tile: WindowTile, window: Sliding, results: Results) -> Kernel:
-    k = KernelBuilder(kind)
-    k.uses(*core.helpers, tile.routine)
-    results.offer_overlaps(k, window.x, window.reads_from, 1)
-    writer = Writer(k, results, 1, window.channels)
-    table = k.scratch(Element.INT32, [window.taps], "table")
-    taps = k.let("const int8_t **", "taps", f"(const int8_t **){table}")
-    padding = _padding(k, window)
-    first = k.let("int", "first", 0)
-    columns = window.across.outputs
-    with (
-        window.output_rows(k) as (image, row),
-        k.block(
-            f"for (int column = 0, count; column < {columns}; column += count, {first} += count)"
-        ),
-    ):
-        k.line(f"count = {_run(window, row) if results.takes_directly(window.channels) else 1};")
-        top = k.index("top", window.down.start(row))
-        left = k.index("left", window.across.start("column"))
-        with window.each_tap(k, top, left) as (tap, y, x):
-            pixel = f"{k.reads(window.x)} + ({window.place(image, y, x)})"
-            test = window.holds_test(y, x)
-            k.line(f"{taps}[{tap}] = {f'{test} ? {pixel} : {padding}' if test else pixel};")
-        with writer.pixels(first, 1) as target:
-            stream = "" if tile.stream is None else f", {k.constant(tile.stream)}"
-            k.line(f"{tile.routine.name}({target}, {taps}, count{stream});")
-    results.conclude(k)
-    return k.finish(cost=window.pixels * window.taps * window.channels)
-
-
-def _padding(k: KernelBuilder, window: Sliding) -> str | None:
-    if not window.is_padded:
-        return None
-    pixel = k.scratch(Element.INT8, [window.channels], "padding")
-    k.line(f"fill_bytes({pixel}, {window.padding_code}, {window.channels});")
+def _padding_pixel(k: KernelBuilder, layer: LayerSpec) -> str:
+    """Returns a pointer to one pixel of the value that padding has."""
+    element = layer.x.element
+    pixel = k.scratch(element, [layer.channels], "padding")
+    value = element.limits[0] if layer.operation is Operation.MAX_POOL else layer.zero_point
+    if value == 0 or element.size == 1:
+        k.line(moves.fill(pixel, value, layer.channels, element))
+    else:
+        with k.loop("channel", layer.channels) as channel:
+            k.line(f"{pixel}[{channel}] = {value};")
     return pixel
 
 
-def _run(window: Sliding, row: Index) -> Index:
-    """How many windows one call takes, from `column` on."""
-    inside = window.across.inside
+def _run_length(windows: ImageWindows, row: Index) -> Index:
+    """Returns how many windows one call takes, from `column` on."""
+    inside = windows.across.inside
     if len(inside) <= 1:
         return 1
-    starts_run = " && ".join([f"column == {inside.start}", *window.down.inside_test(row)])
+    starts_run = " && ".join([f"column == {inside.start}", *inside_test(windows.down, row)])
     return f"{starts_run} ? {len(inside)} : 1"

@@ -1,94 +1,103 @@
-"""Convolutions and linear layers, where every output channel reads every input channel.
+"""The loop nest of convolutions and linear layers, whose filters read every input channel.
 
-A product tile multiplies a few pixels at once. It reads a pointwise layer's rows where they lie.
-Any other windows are first gathered into patches, just enough of them for one tile.
+A product routine multiplies a few pixels at once. It reads a pointwise layer's rows where they
+lie. Any other windows are first gathered into patches, just enough of them for one call.
 """
 
 from tinsmith.kernels.code import Index, times, total
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
-from tinsmith.kernels.mcu.filters import Filters
-from tinsmith.kernels.mcu.plain import Core
-from tinsmith.kernels.mcu.results import Results, Writer
-from tinsmith.kernels.mcu.sliding import Sliding
+from tinsmith.kernels.layer import LayerSpec
+from tinsmith.kernels.mcu import moves
+from tinsmith.kernels.mcu.results import Destination, Remainder
+from tinsmith.kernels.mcu.windows import ImageWindows, inside_test
+from tinsmith.kernels.routine import ProductRoutine
 
 
-def convolution(core: Core, window: Sliding, filters: Filters, results: Results) -> Kernel:
-    return _Convolution(core, window, filters, results).build()
+def convolution(layer: LayerSpec, routine: ProductRoutine) -> Kernel:
+    """Returns the kernel that calls a routine for every few pixels of the layer."""
+    return _DenseNest(layer, routine).build()
 
 
-class _Convolution:
-    def __init__(self, core: Core, window: Sliding, filters: Filters, results: Results) -> None:
-        self._k = k = KernelBuilder("pointwise" if window.taps == 1 else "convolution")
-        self._window, self._results = window, results
-        self._tile = tile = core.product(filters, window.pixels)
-        self._writer = Writer(k, results, tile.rows, tile.channels)
-        self._x = k.reads(window.x)
-        self._arguments = [k.constant(tile.stream)]
-        if tile.panel_words:
-            self._arguments.append(k.scratch(Element.INT32, [tile.panel_words], "panel"))
-        k.uses(*core.helpers, tile.routine)
-        results.offer_overlaps(k, window.x, window.reads_from, tile.rows)
+class _DenseNest:
+    def __init__(self, layer: LayerSpec, routine: ProductRoutine) -> None:
+        self._layer, self._routine = layer, routine
+        self._windows = windows = ImageWindows.of(layer)
+        self._k = k = KernelBuilder("pointwise" if windows.taps == 1 else "convolution")
+        self._remainder = Remainder.after(layer, routine.stages, routine.writes)
+        self._destination = Destination(k, self._remainder, routine.rows, routine.channels)
+        self._x = k.reads(windows.x)
+        self._arguments = [k.constant(constants) for constants in routine.constants]
+        if routine.panel_words:
+            self._arguments.append(k.scratch(Element.INT32, [routine.panel_words], "panel"))
+        k.uses(routine.function)
+        self._remainder.offer_overlaps(k, windows.x, windows.reads_from, routine.rows)
 
     def build(self) -> Kernel:
-        window, tile = self._window, self._tile
-        is_pointwise = window.taps == 1 and window.pixels * window.channels == window.x.size
-        if is_pointwise and not window.is_padded and window.x.is_dense:
+        windows, routine = self._windows, self._routine
+        is_pointwise = windows.taps == 1 and windows.pixels * windows.channels == windows.x.size
+        if is_pointwise and not windows.is_padded and windows.x.is_dense:
             self._from_rows()
         else:
             self._from_patches()
-        self._results.conclude(self._k)
-        return self._k.finish(cost=window.pixels * tile.depth * tile.channels)
+        self._remainder.conclude(self._k)
+        return self._k.finish(cost=windows.pixels * routine.depth * routine.channels)
 
     def _multiply(self, rows: Index, first: Index, count: int) -> None:
-        with self._writer.pixels(first, count) as y:
+        with self._destination.pixels(first, count) as y:
             arguments = ", ".join(map(str, [y, rows, *self._arguments]))
-            self._k.line(f"{self._tile.routine.name}({arguments});")
+            self._k.line(f"{self._routine.function.name}({arguments});")
 
     def _patches(self) -> str:
-        """Codes beyond the layer's depth are never set: their weights are zero."""
-        return self._k.scratch(Element.INT8, [self._tile.rows, self._tile.depth], "patches")
+        """Codes beyond the layer's depth are never set, since their weights are zero."""
+        routine = self._routine
+        return self._k.scratch(routine.reads, [routine.rows, routine.depth], "patches")
+
+    def _move(self, to: Index, source: Index, count: Index) -> None:
+        self._k.line(moves.copy(to, source, count, self._routine.reads))
 
     def _from_rows(self) -> None:
-        k, tile, depth = self._k, self._tile, self._window.channels
+        k, routine, depth = self._k, self._routine, self._windows.channels
         patches = None
-        for first, count in k.pieces("first", self._window.pixels, tile.rows):
+        for first, count in k.pieces("first", self._windows.pixels, routine.rows):
             rows = total(self._x, times(first, depth))
-            if count < tile.rows or depth < tile.depth:  # The tile would read past them.
+            if count < routine.rows or depth < routine.depth:  # The routine would read past them.
                 patches = patches or self._patches()
                 for row in range(count):
-                    source = total(rows, row * depth)
-                    k.line(f"copy_bytes({total(patches, row * tile.depth)}, {source}, {depth});")
+                    self._move(total(patches, row * routine.depth), total(rows, row * depth), depth)
                 rows = patches
             self._multiply(rows, first, count)
 
     def _from_patches(self) -> None:
-        k, window, tile = self._k, self._window, self._tile
+        k, windows, routine = self._k, self._windows, self._routine
         patches = self._patches()
-        patch, first = k.let("int8_t *", "patch", patches), k.let("int", "first", 0)
+        patch = k.let(f"{routine.reads.stored} *", "patch", patches)
+        first = k.let("int", "first", 0)
         with (
-            window.output_rows(k) as (image, row),
-            k.loop("column", window.across.outputs) as column,
+            windows.output_rows(k) as (image, row),
+            k.loop("column", windows.across.outputs) as column,
         ):
             self._gather(patch, image, row, column)
-            k.line(f"{patch} += {tile.depth};")
-            with k.block(f"if ({patch} == {patches} + {tile.rows * tile.depth})"):
-                self._multiply(patches, first, tile.rows)
-                k.line(f"{patch} = {patches};\n{first} += {tile.rows};")
-        if rest := window.pixels % tile.rows:
+            k.line(f"{patch} += {routine.depth};")
+            with k.block(f"if ({patch} == {patches} + {routine.rows * routine.depth})"):
+                self._multiply(patches, first, routine.rows)
+                k.line(f"{patch} = {patches};\n{first} += {routine.rows};")
+        if rest := windows.pixels % routine.rows:
             self._multiply(patches, first, rest)
 
     def _gather(self, patch: str, image: Index, row: Index, column: Index) -> None:
-        k, window = self._k, self._window
-        down, across = window.down, window.across
+        """Copies one window into a patch."""
+        k, windows, reads = self._k, self._windows, self._routine.reads
+        down, across = windows.down, windows.across
         top, left = k.index("top", down.start(row)), k.index("left", across.start(column))
-        fill = f"fill_bytes({patch}, {window.padding_code}, {window.taps * window.channels});"
-        if across.dilation > 1 or down.dilation > 1 or across.pitch != window.channels:
-            if window.is_padded:
+        padding = self._layer.zero_point if reads is Element.INT8 else 0
+        fill = moves.fill(patch, padding, windows.taps * windows.channels, reads)
+        if across.dilation > 1 or down.dilation > 1 or across.pitch != windows.channels:
+            if windows.is_padded:
                 k.line(fill)
             self._copy_taps(patch, image, top, left)
-        elif window.is_padded:
-            inside = " && ".join([*down.inside_test(row), *across.inside_test(column)])
+        elif windows.is_padded:
+            inside = " && ".join([*inside_test(down, row), *inside_test(across, column)])
             with k.block(f"if ({inside})"):
                 self._copy_rows(patch, image, top, left)
             with k.block("else"):
@@ -98,29 +107,29 @@ class _Convolution:
             self._copy_rows(patch, image, top, left)
 
     def _copy(self, patch: str, tap: Index, source: Index, taps: Index) -> None:
-        channels = self._window.channels
+        channels = self._windows.channels
         target = total(patch, times(tap, channels))
-        self._k.line(f"copy_bytes({target}, {self._x} + ({source}), {times(taps, channels)});")
+        self._move(target, f"{self._x} + ({source})", times(taps, channels))
 
     def _copy_taps(self, patch: str, image: Index, top: Index, left: Index) -> None:
-        k, window = self._k, self._window
-        with window.each_tap(k, top, left) as (tap, row, column):
-            test = window.holds_test(row, column)
+        k, windows = self._k, self._windows
+        with windows.each_tap(k, top, left) as (tap, row, column):
+            test = windows.on_input_test(row, column)
             with k.block(f"if ({test})" if test else ""):
-                self._copy(patch, tap, window.place(image, row, column), 1)
+                self._copy(patch, tap, windows.place(image, row, column), 1)
 
     def _copy_rows(self, patch: str, image: Index, top: Index, left: Index) -> None:
-        window, width = self._window, self._window.across.size
-        corner = self._k.index("corner", window.place(image, top, left))
-        for i in range(window.down.size):
-            self._copy(patch, i * width, total(corner, i * window.down.pitch), width)
+        windows, width = self._windows, self._windows.across.size
+        corner = self._k.index("corner", windows.place(image, top, left))
+        for i in range(windows.down.size):
+            self._copy(patch, i * width, total(corner, i * windows.down.pitch), width)
 
     def _copy_clipped_rows(self, patch: str, image: Index, top: Index, left: Index) -> None:
-        k, window = self._k, self._window
-        down, across = window.down, window.across
+        k, windows = self._k, self._windows
+        down, across = windows.down, windows.across
         skipped = k.index("skipped", f"max_int32(0, -({left}))")
         kept = k.index("kept", f"min_int32({across.size}, {across.extent} - ({left})) - {skipped}")
         stop = k.index("stop", f"{kept} > 0 ? min_int32({down.size}, {down.extent} - ({top})) : 0")
         with k.loop("i", stop, f"max_int32(0, -({top}))") as i:
-            source = window.place(image, total(top, i), total(left, skipped))
+            source = windows.place(image, total(top, i), total(left, skipped))
             self._copy(patch, total(times(i, across.size), skipped), source, kept)

@@ -1,4 +1,8 @@
-"""The ways to multiply a broadcast activation by a vector of weights."""
+"""One step of a sum of products: a broadcast activation times a vector of weights.
+
+A `Dot` spells that step in C, with a table's dot product instruction or with a plain multiply-add,
+and packs weights in the order in which the steps read them.
+"""
 
 from dataclasses import dataclass
 
@@ -7,38 +11,42 @@ import numpy as np
 from tinsmith.kernels.code import Index, round_up, total
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.lanes import Lanes
-from tinsmith.kernels.vector import VectorLanes
+from tinsmith.kernels.layer import Formats, LayerSpec, Operation
+from tinsmith.kernels.machine import Machine
+from tinsmith.kernels.microkernel import DotInstruction
 from tinsmith.kernels.view import Array
 
 
 @dataclass(frozen=True)
 class Dot:
-    """One step of a sum. Each lane takes `depth` consecutive activations, and its own weights."""
+    """In one step, each lane takes `depth` consecutive activations and its own weights."""
 
     lanes: Lanes
     activations: Element
     weights: Element
     sums: Element
-    depth: int = 1
-    saturates: bool = False
-    """Whether neighbouring products are added in 16 bits. See `saturation`."""
+    instruction: DotInstruction | None = None
 
     @staticmethod
-    def best(lanes: Lanes, x: Element, weights: Element, sums: Element) -> "Dot":
-        """The fastest step for such operands. It may want the activations in another type."""
-        if isinstance(lanes, VectorLanes) and sums is Element.INT32:
-            quads = lanes.table.quad_activations
-            if quads and x is weights is Element.INT8:
-                return Dot(lanes, quads, weights, sums, 4)
-            if "v_dot_pairs" in lanes.table.rows:
-                return Dot(lanes, Element.INT16, weights, sums, 2)
-        return Dot(lanes, x, weights, sums)
+    def of(lanes: Lanes, formats: Formats, instruction: DotInstruction | None) -> "Dot":
+        activations = instruction.activations if instruction else formats.activations
+        return Dot(lanes, activations, formats.weights, formats.sums, instruction)
 
     @staticmethod
-    def saturating(lanes: Lanes) -> "Dot | None":
-        if isinstance(lanes, VectorLanes) and "v_dot_saturating" in lanes.table.rows:
-            return Dot(lanes, Element.UINT8, Element.INT8, Element.INT32, 4, saturates=True)
-        return None
+    def exact(machine: Machine, lanes: Lanes, operation: Operation, formats: Formats) -> "Dot":
+        """Returns the fastest step that is exact whatever the weights are."""
+        choices = machine.microkernels(operation, formats) if lanes.count > 1 else []
+        safe = (c for c in choices if isinstance(c, DotInstruction) and not c.saturates)
+        return Dot.of(lanes, formats, next(safe, None))
+
+    @staticmethod
+    def for_layer(machine: Machine, layer: LayerSpec, instruction: DotInstruction | None) -> "Dot":
+        lanes = machine.lanes_for(layer.epilogue.expression)
+        return Dot.of(lanes, stored_formats(lanes, layer), instruction)
+
+    @property
+    def depth(self) -> int:
+        return self.instruction.depth if self.instruction else 1
 
     @property
     def offset(self) -> int:
@@ -46,44 +54,42 @@ class Dot:
         return 128 if self.activations is Element.UINT8 else 0
 
     def of_bytes(self, vector: str) -> str:
-        """A vector of signed bytes, as activations."""
+        """Converts a vector of signed bytes to activations."""
         return f"{vector} ^ ~0x7f7f7f7f" if self.offset else vector
 
     @property
-    def _adds_apart(self) -> bool:
-        """Whether the products and their addition are two instructions."""
-        return self.depth == 2 and self.lanes.registers == 16
-
-    @property
     def spare_registers(self) -> int:
-        """For the activation, for any products, and for the ones that widen them."""
-        return 3 if self.saturates else 1 + self._adds_apart
+        """The registers that a tile leaves free, for the activation and for any temporaries."""
+        return 1 + (self.instruction.temporaries if self.instruction else 0)
 
     @property
     def products_per_cycle(self) -> float:
-        return self.lanes.count * self.depth * (1.5 if self._adds_apart else 2)
+        per_cycle = self.instruction.per_cycle if self.instruction else 2
+        return self.lanes.count * self.depth * per_cycle
 
     def broadcast(self, pointer: str, index: Index) -> str:
+        """Loads one step's activations into every lane."""
         if self.depth == 1:
             return self.lanes.load_splat(self.activations, pointer, index)
         return f"v_splat_raw({total(pointer, index)})"
 
     def load(self, pointer: str, index: Index, width: int | None = None) -> str:
+        """Loads one step's weights for a vector of output channels."""
         if self.depth == 1:
             return self.lanes.load(self.weights, pointer, index, width)
         widens = self.weights.size * self.depth < 4
         return f"v_load_{'pairs' if widens else 'raw'}({total(pointer, index)})"
 
     def add(self, sum_: str, activation: str, weights: str) -> str:
-        if self.depth == 1:
+        """Adds one step's products to a sum."""
+        if self.instruction is None:
             return self.lanes.multiply_add(self.sums, activation, weights, sum_)
-        kind = "saturating" if self.saturates else "pairs" if self.depth == 2 else "quads"
-        return f"v_dot_{kind}({sum_}, {activation}, {weights})"
+        return f"{self.instruction.function}({sum_}, {activation}, {weights})"
 
     def pack(self, weights: Array, panel: int) -> Array:
-        """`[..., columns, depth]` as the panels that tiles read, each `[steps, columns, depth]`.
+        """Packs `[..., columns, depth]` as the panels that tiles read: `[steps, columns, depth]`.
 
-        The depth is whole steps. The last panel is only as wide as its vectors.
+        The depth must be whole steps. The last panel is only as wide as its vectors.
         """
         *lead, columns, depth = weights.shape
         padding = [(0, 0)] * len(lead) + [(0, -columns % self.lanes.count), (0, 0)]
@@ -94,3 +100,22 @@ class Dot:
             steps = part.reshape(*lead, part.shape[-2], -1, self.depth).swapaxes(-3, -2)
             packed[..., start * depth : (start + panel) * depth] = steps.reshape(*lead, -1)
         return packed
+
+
+def stored_formats(lanes: Lanes, layer: LayerSpec) -> Formats:
+    """Returns the layer's formats, with its weights in the type in which they are stored."""
+    formats = layer.formats
+    if layer.operation is Operation.MATMUL:
+        return formats
+    return Formats(formats.activations, stored_element(lanes, layer.weights), formats.sums)
+
+
+def stored_element(lanes: Lanes, weights: Array) -> Element:
+    """Returns float16 for float32 weights that lose nothing by it, if vectors will load them."""
+    is_halved = lanes.count > 1 and weights.dtype == np.float32 and _fits_half(weights)
+    return Element.FLOAT16 if is_halved else Element.of(weights.dtype)
+
+
+def _fits_half(weights: Array) -> bool:
+    with np.errstate(over="ignore"):
+        return all(np.array_equal(part.astype(np.float16), part) for part in (weights[0], weights))

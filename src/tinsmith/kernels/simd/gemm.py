@@ -18,12 +18,12 @@ from tinsmith.kernels.code import (
     unflatten,
 )
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
+from tinsmith.kernels.layer import LayerSpec
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import allow_in_place
 from tinsmith.kernels.simd import staging
-from tinsmith.kernels.simd.contraction import Contraction, Window
 from tinsmith.kernels.simd.dot import Dot
-from tinsmith.kernels.simd.saturation import OtherHalves, fastest_dot
+from tinsmith.kernels.simd.saturation import OtherHalves
 from tinsmith.kernels.simd.tile import Tile, row_offsets
 from tinsmith.kernels.view import Array, View
 
@@ -31,19 +31,18 @@ _FIRST_CACHE_BYTES = 32 << 10
 _TYPICAL_ROWS = 96
 
 
-def linear(machine: Machine, layer: Contraction, dot: Dot | None = None) -> Kernel:
-    """Sums over the last axis. With a `dot`, `x` is in its form already, in whole steps."""
-    x, is_ready = layer.x, dot is not None
-    dot = dot or fastest_dot(machine, layer)
-    depth = layer.weights[0].size
+def linear(machine: Machine, layer: LayerSpec, dot: Dot, is_staged: bool = False) -> Kernel:
+    """Sums over the last axis. If `is_staged`, `x` has the dot's type and whole steps already."""
+    x, depth = layer.x, layer.weights[0].size
     weights = layer.weights.reshape(1, -1, depth)
-    is_ready |= x.element is dot.activations and depth % dot.depth == 0
+    is_ready = is_staged or (x.element is dot.activations and depth % dot.depth == 0)
     return _product("linear", machine, layer, dot, weights, x, x.axes[:-1], x.axes[-1:], is_ready)
 
 
-def convolution(machine: Machine, layer: Contraction, window: Window) -> list[Kernel]:
+def convolution(machine: Machine, layer: LayerSpec, dot: Dot) -> list[Kernel]:
     """Reads the windows in place. Only padding or a change of type calls for a copy."""
-    dot, x, kernels = fastest_dot(machine, layer), layer.x, []
+    x, window, kernels = layer.x, layer.window, []
+    assert window is not None
     channels = layer.weights.shape[-1]
     is_readable = x.element is dot.activations and (
         dot.depth == 1 or (x.has_dense_rows and channels % dot.depth == 0)
@@ -74,7 +73,7 @@ def tile_for(machine: Machine, dot: Dot, height: int, columns: int) -> Tile:
 def _product(
     kind: str,
     machine: Machine,
-    layer: Contraction,
+    layer: LayerSpec,
     dot: Dot,
     weights: Array,
     x: View,
@@ -110,7 +109,7 @@ def _product(
 
     k = KernelBuilder(kind)
     source, w, b = k.reads(x), k.constant(packed), k.constant(bias, "bias")
-    allow_in_place(k, layer.output, layer.epilogue)
+    allow_in_place(k, layer.output, layer.epilogue.expression)
     if not is_ready:
         staged = k.scratch(dot.activations, (block, run), "staged")
         current = k.let("int", "current", -1)
@@ -147,7 +146,7 @@ def _product(
                 if halves:
                     halves.add(k, sums, starts, f"({lane}) / {dot.lanes.count}")
                 at = total(times(group, columns), column)
-                part.finish(k, sums, layer.output, layer.epilogue, row, at, tile.rows)
+                part.finish(k, sums, layer.output, layer.epilogue.expression, row, at, tile.rows)
     k.multiplies(dot.activations, layer.products)
     return k.finish(layer.products)
 

@@ -13,10 +13,11 @@ from tinsmith.kernels.code import (
     total,
     unflatten,
 )
-from tinsmith.kernels.expression import Expression
+from tinsmith.kernels.expression import Expression, apply, cast, load
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
+from tinsmith.kernels.layer import LayerSpec
 from tinsmith.kernels.machine import Machine
-from tinsmith.kernels.map import transpose
+from tinsmith.kernels.map import elementwise, transpose
 from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.simd.rows import FLOAT, Row
 from tinsmith.kernels.simd.tile import Tile
@@ -53,11 +54,31 @@ def _pack_panel(
         k.line(f"{to}[{total(step, times(j, dot.depth))}] = {shifted};")
 
 
-def matmul(
-    dot: Dot, a: View, b: View, output: View, epilogue: Expression, zero_point: int = 0
+def matmul(machine: Machine, layer: LayerSpec, dot: Dot) -> list[Kernel]:
+    """Multiplies two tensors. Codes on the left are first widened, less their zero point."""
+    a, b, output, kernels = layer.x, layer.right, layer.output, []
+    assert b is not None
+    if not layer.sums.is_float:
+        steps = View.fresh(dot.activations, a.shape, slack=dot.depth - 1)
+        difference = apply("sub", cast(load(a), dot.activations), layer.zero_point)
+        kernels, a = [elementwise(machine, steps, difference)], steps
+    a, b = (view.broadcast((*output.shape[:-2], *view.shape[-2:])) for view in (a, b))
+    if not layer.sums.is_float:
+        a = a.with_axes([*a.axes[:-1], (a.shape[-1], 1)])
+    return [
+        *kernels,
+        _product(dot, a, b, output, layer.epilogue.expression, layer.right_zero_point),
+    ]
+
+
+def _product(
+    dot: Dot, a: View, b: View, output: View, epilogue: Expression, zero_point: int
 ) -> Kernel:
-    """`a @ (b - zero_point)` for equal batches. `a` is in the dot's form, and may be read to the
-    end of a step. An item is one panel of `b`, which is packed unless it can be read in place."""
+    """Computes `a @ (b - zero_point)` for equal batches.
+
+    `a` has the dot's type, and may be read to the end of a step. A work item is one panel of `b`,
+    which is packed unless it can be read in place.
+    """
     *batches, rows, columns = output.shape
     depth = round_up(b.shape[-2], dot.depth)
     tile = Tile.best(dot, rows, columns)

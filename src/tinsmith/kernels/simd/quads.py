@@ -13,15 +13,9 @@ import numpy as np
 
 from tinsmith.kernels.code import Index, ceil_div, times, total, unflatten
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
-from tinsmith.kernels.machine import Machine
-from tinsmith.kernels.simd.contraction import Contraction, Window
+from tinsmith.kernels.layer import LayerSpec, WindowAxis
 from tinsmith.kernels.simd.dot import Dot
-from tinsmith.kernels.simd.sliding import (
-    LONGEST_UNROLLED_WINDOW,
-    Axis,
-    axes_of,
-    tiles,
-)
+from tinsmith.kernels.simd.sliding import LONGEST_UNROLLED_WINDOW, readers_of, tiles
 from tinsmith.kernels.view import Array
 
 _DEPTH = 4
@@ -32,7 +26,7 @@ _SPARE_REGISTERS = 6
 class _Band:
     """`height` neighbouring output rows."""
 
-    down: Axis
+    down: WindowAxis
     height: int
 
     def seen_by(self, row: int) -> range:
@@ -59,14 +53,13 @@ class _Band:
         return spread.reshape(self.height, -1, _DEPTH, across, channels).transpose(1, 0, 3, 4, 2)
 
 
-def depthwise(machine: Machine, layer: Contraction, window: Window) -> Kernel | None:
+def depthwise(layer: LayerSpec, dot: Dot) -> Kernel | None:
     """None unless it is 2-d, a window has rows to put side by side, and channels fill a vector."""
-    dot, output = layer.dot(machine), layer.output
-    lanes = dot.lanes
+    lanes, output, epilogue = dot.lanes, layer.output, layer.epilogue.expression
     if dot.depth != _DEPTH or output.rank != 4 or output.shape[-1] < lanes.count:
         return None
-    down, across = axes_of(layer.x, window)
-    if down.size == 1 or max(window.size) > LONGEST_UNROLLED_WINDOW:
+    down, across = layer.axes
+    if down.size == 1 or max(down.size, across.size) > LONGEST_UNROLLED_WINDOW:
         return None
     batch, height, positions, channels = output.shape
     single, double = _Band(down, 1), _Band(down, min(height, 2))
@@ -99,14 +92,14 @@ def depthwise(machine: Machine, layer: Contraction, window: Window) -> Kernel | 
                     with k.block("" if is_sure else f"if ({total(top, row)} < {height})"):
                         for i, value in enumerate(values):
                             at = (image, total(top, row), total(position, i), channel)
-                            places = {v: v.at(*at) for v in (output, *layer.epilogue.views)}
-                            lanes.assign(k, output, layer.epilogue, places.__getitem__, None, value)
+                            places = {v: v.at(*at) for v in (output, *epilogue.views)}
+                            lanes.assign(k, output, epilogue, places.__getitem__, None, value)
     k.multiplies(dot.activations, layer.products)
     return k.finish(layer.products)
 
 
 def _row_pointers(
-    k: KernelBuilder, layer: Contraction, band: _Band, across: Axis, image: Index, top: Index
+    k: KernelBuilder, layer: LayerSpec, band: _Band, across: WindowAxis, image: Index, top: Index
 ) -> list[str]:
     """A pointer to each input row of a band. One outside the image is a row of zero points."""
     x, down = layer.x, band.down
@@ -125,8 +118,8 @@ def _row_pointers(
 def _spend_rows(
     k: KernelBuilder,
     dot: Dot,
-    layer: Contraction,
-    across: Axis,
+    layer: LayerSpec,
+    across: WindowAxis,
     sums: Sequence[Sequence[str]],
     rows: Sequence[Index],
     pattern: Sequence[bool],
@@ -143,7 +136,7 @@ def _spend_rows(
     ]
     padding = np.full(_DEPTH, layer.zero_point, np.int8).view(np.int32).item()
     for column, is_inside in enumerate(pattern):
-        if not across.uses(sums[0], column):
+        if not readers_of(across, sums[0], column):
             continue
         quads = dot.lanes.literal(dot.sums, padding)
         if is_inside:
@@ -152,5 +145,5 @@ def _spend_rows(
             quads = f"v_load_quads({', '.join(map(str, places))})"
         activations = k.let("const vi", "t", dot.of_bytes(quads))
         for values, own in zip(sums, weights, strict=True):
-            for sum_, tap in across.uses(values, column):
+            for sum_, tap in readers_of(across, values, column):
                 k.line(f"{sum_} = {dot.add(sum_, activations, own[tap])};")

@@ -11,10 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tinsmith.kernels.code import Axes, Index, total
-from tinsmith.kernels.element import Element
 from tinsmith.kernels.kernel import KernelBuilder
-from tinsmith.kernels.machine import Machine
-from tinsmith.kernels.simd.contraction import Contraction
+from tinsmith.kernels.layer import LayerSpec
 from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.view import Array
 
@@ -23,15 +21,11 @@ _MOST_HALVED = 0.2
 """The dot saves a quarter of the instructions, and a further step costs more than a main one."""
 
 
-def fastest_dot(machine: Machine, layer: Contraction) -> Dot:
-    """The layer's own dot, or a saturating one if few of its weights need halving."""
-    dot = layer.dot(machine)
-    saturating = Dot.saturating(dot.lanes)
-    has_bytes = layer.x.element is dot.weights is Element.INT8 and dot.sums is Element.INT32
-    if not (saturating and has_bytes) or layer.weights.shape[-1] % saturating.depth:
-        return dot
-    vectors = _as_vectors(saturating, layer.weights.reshape(1, len(layer.weights), -1))
-    return saturating if _is_unsafe(vectors).mean() <= _MOST_HALVED else dot
+def pays(dot: Dot, layer: LayerSpec) -> bool:
+    """Says whether few enough of the layer's weights need halving for this dot to be faster."""
+    if layer.weights.shape[-1] % dot.depth:
+        return False
+    return bool(_is_unsafe(_as_vectors(dot, layer.filters[None])).mean() <= _MOST_HALVED)
 
 
 def _as_vectors(dot: Dot, weights: Array) -> Array:
@@ -59,7 +53,7 @@ class OtherHalves:
     @staticmethod
     def split_off(dot: Dot, weights: Array, depth: Axes) -> tuple[Array, "OtherHalves | None"]:
         """What stays of `[groups, columns, depth]`, and what was taken off, if anything."""
-        if not dot.saturates:
+        if not (dot.instruction and dot.instruction.saturates):
             return weights, None
         vectors = _as_vectors(dot, weights)
         if not (unsafe := _is_unsafe(vectors)).any():

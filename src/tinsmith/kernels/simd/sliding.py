@@ -17,45 +17,26 @@ from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Accumulator, Expression, apply
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.lanes import Lanes
+from tinsmith.kernels.layer import LayerSpec, WindowAxis
 from tinsmith.kernels.machine import Machine
-from tinsmith.kernels.simd.contraction import Contraction, Window
 from tinsmith.kernels.view import Array, View
 
 LONGEST_UNROLLED_WINDOW = 7
 _MOST_POSITIONS = 8
 
 
-@dataclass(frozen=True)
-class Axis:
-    """A window along one axis of the input, which has this `extent`, and `pitch` in memory."""
-
-    size: int = 1
-    stride: int = 1
-    dilation: int = 1
-    before: int = 0
-    extent: int = 1
-    pitch: int = 0
-
-    def uses(self, sums: Sequence[str], column: int) -> list[tuple[str, int]]:
-        """The sums of a tile that see this one of its columns, each with the tap that it is."""
-        return [
-            (sum_, tap)
-            for i, sum_ in enumerate(sums)
-            for tap in range(self.size)
-            if i * self.stride + tap * self.dilation == column
-        ]
-
-
-def axes_of(x: View, window: Window) -> list[Axis]:
-    settings = zip(window.size, window.stride, window.dilation, window.padding, strict=True)
+def readers_of(axis: WindowAxis, sums: Sequence[str], column: int) -> list[tuple[str, int]]:
+    """Returns the sums of a tile whose windows cover one of its columns, each with that tap."""
     return [
-        Axis(size, stride, dilation, before, *axis)
-        for (size, stride, dilation, (before, _)), axis in zip(settings, x.axes[1:-1], strict=True)
+        (sum_, tap)
+        for i, sum_ in enumerate(sums)
+        for tap in range(axis.size)
+        if i * axis.stride + tap * axis.dilation == column
     ]
 
 
 @dataclass(frozen=True)
-class _Sweep:
+class _WindowFold:
     """Combines each window by `add` or `max`. Any weights are `[taps, channels]`."""
 
     lanes: Lanes
@@ -70,10 +51,11 @@ class _Sweep:
     """What padding reads as. It is skipped if that is 0."""
 
 
-def depthwise(machine: Machine, layer: Contraction, window: Window) -> Kernel:
+def depthwise(machine: Machine, layer: LayerSpec) -> Kernel:
     """For one output of each input channel. Small integer sums are exact, and faster, as floats."""
-    lanes, epilogue, sums = machine.lanes_for(layer.epilogue), layer.epilogue, layer.sums
-    weights, bias = layer.weights.reshape(len(layer.weights), -1).T, layer.folded_bias()
+    epilogue, sums = layer.epilogue.expression, layer.sums
+    lanes = machine.lanes_for(epilogue)
+    weights, bias = layer.filters.T, layer.folded_bias()
     if lanes.count > 1 and not sums.is_float:
         largest = np.abs(bias.astype(np.int64)) - layer.x.element.limits[0] * np.abs(
             weights.astype(np.int64)
@@ -84,54 +66,46 @@ def depthwise(machine: Machine, layer: Contraction, window: Window) -> Kernel:
         weights, bias = weights.astype(sums.numpy), bias.astype(sums.numpy)
     spare = -len(bias) % lanes.count if len(bias) < lanes.count else 0
     weights, bias = np.pad(weights, [(0, 0), (0, spare)]), np.pad(bias, (0, spare))
-    sweep = _Sweep(
+    fold = _WindowFold(
         lanes, layer.x, layer.output, epilogue, sums, bias, "add", weights, layer.zero_point
     )
-    return _kernel("depthwise", sweep, window)
+    return _kernel("depthwise", fold, layer.axes)
 
 
-def max_pool(
-    machine: Machine, x: View, window: Window, output: View, epilogue: Expression
-) -> Kernel:
+def max_pool(machine: Machine, layer: LayerSpec) -> Kernel:
+    x, epilogue = layer.x, layer.epilogue.expression
     lowest = -math.inf if x.element.is_float else x.element.limits[0]
     lanes = machine.lanes_for(epilogue, Accumulator(x.element))
-    return _kernel("max_pool", _Sweep(lanes, x, output, epilogue, x.element, lowest, "max"), window)
+    fold = _WindowFold(lanes, x, layer.output, epilogue, x.element, lowest, "max")
+    return _kernel("max_pool", fold, layer.axes)
 
 
-def sum_pool(
-    machine: Machine,
-    x: View,
-    window: Window,
-    output: View,
-    epilogue: Expression,
-    zero_point: int = 0,
-) -> Kernel:
+def sum_pool(machine: Machine, layer: LayerSpec) -> Kernel:
     """Sums `x - zero_point`, as float32 or as int32."""
-    sums = Element.FLOAT32 if x.element.is_float else Element.INT32
-    first = -zero_point * math.prod(window.size)
-    sweep = _Sweep(
-        machine.lanes_for(epilogue), x, output, epilogue, sums, first, padding=zero_point
+    epilogue, first = layer.epilogue.expression, -layer.zero_point * layer.weights[0].size
+    lanes = machine.lanes_for(epilogue)
+    fold = _WindowFold(
+        lanes, layer.x, layer.output, epilogue, layer.sums, first, padding=layer.zero_point
     )
-    return _kernel("sum_pool", sweep, window)
+    return _kernel("sum_pool", fold, layer.axes)
 
 
-def _kernel(kind: str, sweep: _Sweep, window: Window) -> Kernel:
-    x, lanes = sweep.x, sweep.lanes
-    axes = axes_of(x, window)
+def _kernel(kind: str, fold: _WindowFold, axes: Sequence[WindowAxis]) -> Kernel:
+    x, lanes = fold.x, fold.lanes
     if lanes.count == 1 or axes[-1].size > LONGEST_UNROLLED_WINDOW:
-        axes.append(Axis())
-        sweep = replace(
-            sweep, output=_one_wide(sweep.output), epilogue=sweep.epilogue.with_views(_one_wide)
+        axes = [*axes, WindowAxis()]
+        fold = replace(
+            fold, output=_one_wide(fold.output), epilogue=fold.epilogue.with_views(_one_wide)
         )
     *outer, inner = axes
-    *places, positions, channels = sweep.output.shape
-    views = (sweep.output, *sweep.epilogue.views)
+    *places, positions, channels = fold.output.shape
+    views = (fold.output, *fold.epilogue.views)
     k = KernelBuilder(kind)
     source, blank, width = k.reads(x), "", min(lanes.count, channels)
-    if sweep.padding and any(map(any, window.padding[: len(outer)])):
+    if fold.padding and any(axis.has_padding for axis in outer):
         length = (inner.extent - 1) * abs(inner.pitch) + channels
         blank = k.scratch(x.element, [length], "blank")
-        k.line(f"memset({blank}, {sweep.padding}, {length});")
+        k.line(f"memset({blank}, {fold.padding}, {length});")
     with k.items(math.prod(places)) as item:
         place = [k.index("place", at) for at in unflatten(item, places)]
         starts = {view: k.index("at", view.at(*place)) for view in views}
@@ -140,17 +114,17 @@ def _kernel(kind: str, sweep: _Sweep, window: Window) -> Kernel:
             k, inner, positions, lanes.registers - inner.size - 2
         ):
             with k.overlapping("channel", channels, lanes.count) as channel:
-                sums = _start(k, sweep, channel, count)
+                sums = _start(k, fold, channel, count)
                 across = total(times(position, inner.stride * inner.pitch), channel)
                 with ExitStack() as loops:
-                    row, tap = _row(k, loops, x.element, outer, place[1:], image, blank, window)
+                    row, tap = _row(k, loops, x.element, outer, place[1:], image, blank)
                     columns = [
                         lanes.load(x.element, row, total(across, at * inner.pitch), width)
                         if is_inside
                         else None
                         for at, is_inside in enumerate(pattern, -inner.before)
                     ]
-                    _spend_row(k, sweep, inner, sums, columns, tap, channel)
+                    _spend_row(k, fold, inner, sums, columns, tap, channel)
                 for i, sum_ in enumerate(sums):
                     here = {
                         view: total(
@@ -160,9 +134,9 @@ def _kernel(kind: str, sweep: _Sweep, window: Window) -> Kernel:
                         )
                         for view, at in starts.items()
                     }
-                    lanes.assign(k, sweep.output, sweep.epilogue, here.__getitem__, width, sum_)
-    taps = sweep.output.size * math.prod(window.size)
-    k.multiplies(sweep.sums, 0 if sweep.weights is None else taps)
+                    lanes.assign(k, fold.output, fold.epilogue, here.__getitem__, width, sum_)
+    taps = fold.output.size * math.prod(axis.size for axis in axes)
+    k.multiplies(fold.sums, 0 if fold.weights is None else taps)
     return k.finish(2 * taps)
 
 
@@ -171,7 +145,7 @@ def _one_wide(view: View) -> View:
 
 
 def tiles(
-    k: KernelBuilder, axis: Axis, positions: int, most: int
+    k: KernelBuilder, axis: WindowAxis, positions: int, most: int
 ) -> Iterator[tuple[Index, int, Sequence[bool]]]:
     """Loops over alike tiles: their first position, their count, and which columns are inside."""
     count = ceil_div(positions, ceil_div(positions, min(most, _MOST_POSITIONS)))
@@ -188,37 +162,36 @@ def tiles(
             yield position, outputs, pattern
 
 
-def _start(k: KernelBuilder, sweep: _Sweep, channel: Index, count: int) -> list[str]:
-    lanes = sweep.lanes
-    if isinstance(sweep.first, np.ndarray):
-        value = lanes.load(sweep.sums, k.constant(sweep.first, "bias"), channel)
+def _start(k: KernelBuilder, fold: _WindowFold, channel: Index, count: int) -> list[str]:
+    lanes = fold.lanes
+    if isinstance(fold.first, np.ndarray):
+        value = lanes.load(fold.sums, k.constant(fold.first, "bias"), channel)
     else:
-        value = lanes.literal(sweep.sums, sweep.first)
-    first = k.let(lanes.type(sweep.sums), "sum", value)
-    return [first, *(k.let(lanes.type(sweep.sums), "sum", first) for _ in range(1, count))]
+        value = lanes.literal(fold.sums, fold.first)
+    first = k.let(lanes.type(fold.sums), "sum", value)
+    return [first, *(k.let(lanes.type(fold.sums), "sum", first) for _ in range(1, count))]
 
 
 def _row(
     k: KernelBuilder,
     loops: ExitStack,
     element: Element,
-    axes: Sequence[Axis],
+    axes: Sequence[WindowAxis],
     place: Sequence[Index],
     image: Index,
     blank: str,
-    window: Window,
 ) -> tuple[str, Index]:
     """Opens the loops over the outer taps. Gives a pointer to their row, and their number."""
     tap: Index = 0
     skipped, outside = [], []
-    for axis, at, padding in zip(axes, place, window.padding, strict=False):
+    for axis, at in zip(axes, place, strict=False):
         step = loops.enter_context(k.loop("tap", axis.size))
         seen = k.index(
             "seen", total(times(at, axis.stride), times(step, axis.dilation), -axis.before)
         )
         tap = total(times(tap, axis.size), step)
         skipped.append(times(seen, axis.pitch))
-        if any(padding):
+        if axis.has_padding:
             outside.append(f"(unsigned){seen} >= {axis.extent}")
     row = total(image, *skipped)
     if outside and blank:
@@ -230,34 +203,34 @@ def _row(
 
 def _spend_row(
     k: KernelBuilder,
-    sweep: _Sweep,
-    axis: Axis,
+    fold: _WindowFold,
+    axis: WindowAxis,
     sums: Sequence[str],
     columns: Sequence[str | None],
     outer_tap: Index,
     channel: Index,
 ) -> None:
     """`columns` loads each element of the row that the tile spans, or is None for padding."""
-    lanes, vector = sweep.lanes, f"const {sweep.lanes.type(sweep.sums)}"
+    lanes, vector = fold.lanes, f"const {fold.lanes.type(fold.sums)}"
     weights: dict[int, str] = {}
 
     def combined(sum_: str, value: str, tap: int) -> str:
-        if sweep.weights is None:
-            return lanes.call(sweep.function, sweep.sums, sum_, value)
+        if fold.weights is None:
+            return lanes.call(fold.function, fold.sums, sum_, value)
         if tap not in weights:
-            at = times(total(times(outer_tap, axis.size), tap), sweep.weights.shape[1])
+            at = times(total(times(outer_tap, axis.size), tap), fold.weights.shape[1])
             loaded = lanes.load(
-                Element.of(sweep.weights.dtype), k.constant(sweep.weights), total(at, channel)
+                Element.of(fold.weights.dtype), k.constant(fold.weights), total(at, channel)
             )
             weights[tap] = k.let(vector, "w", loaded)
-        return lanes.multiply_add(sweep.sums, value, weights[tap], sum_)
+        return lanes.multiply_add(fold.sums, value, weights[tap], sum_)
 
     for column, load in enumerate(columns):
-        uses = axis.uses(sums, column)
-        if not uses or not (load or sweep.padding):
+        uses = readers_of(axis, sums, column)
+        if not uses or not (load or fold.padding):
             continue
-        value = load or lanes.literal(sweep.sums, sweep.padding)
-        if load and sweep.sums.is_float and not sweep.x.element.is_float:
+        value = load or lanes.literal(fold.sums, fold.padding)
+        if load and fold.sums.is_float and not fold.x.element.is_float:
             value = f"v_to_float({value})"
         value = k.let(vector, "t", value)
         for sum_, tap in uses:

@@ -18,10 +18,10 @@ import numpy as np
 from tinsmith.kernels.code import ceil_div, least, times, total, unflatten
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
+from tinsmith.kernels.layer import FLOAT32, INT16, LayerSpec, Operation
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import allow_in_place
-from tinsmith.kernels.simd.contraction import Contraction, Window
-from tinsmith.kernels.simd.dot import Dot
+from tinsmith.kernels.simd.dot import Dot, stored_formats
 from tinsmith.kernels.simd.winograd.design import Design, plane
 from tinsmith.kernels.simd.winograd.filtering import BY_STRIDE
 from tinsmith.kernels.simd.winograd.patches import transform_inputs, transform_outputs
@@ -29,16 +29,16 @@ from tinsmith.kernels.simd.winograd.products import Planes, Products
 from tinsmith.kernels.view import View
 
 
-def convolution(
-    machine: Machine, layer: Contraction, window: Window, headroom: int
-) -> Kernel | None:
+def convolution(machine: Machine, layer: LayerSpec) -> Kernel | None:
     """None where it does not apply, or where direct convolution should be about as fast.
 
-    Its scratch stays within `headroom` bytes, unless that would leave too few patches in a block.
+    Its scratch stays within the layer's headroom, unless that leaves too few patches in a block.
     """
-    direct, x = layer.dot(machine), layer.x
-    points = Element.FLOAT32 if direct.sums.is_float else Element.INT16
-    dot = Dot.best(direct.lanes, points, points, direct.sums)
+    x, window, lanes = layer.x, layer.window, machine.lanes_for(layer.epilogue.expression)
+    assert window is not None
+    direct = Dot.exact(machine, lanes, Operation.DENSE, stored_formats(lanes, layer))
+    points = FLOAT32 if layer.sums.is_float else replace(INT16, sums=layer.sums)
+    dot = Dot.exact(machine, lanes, Operation.MATMUL, points)
     is_plain = window.size == (3, 3) and {*window.dilation, layer.groups} == {1}
     is_typed = x.element is Element.FLOAT32 or (
         x.element is direct.weights is Element.INT8 and dot.depth == 2
@@ -54,7 +54,7 @@ def convolution(
     )
     stored = replace(dot, weights=direct.weights)
     choices = itertools.product(*(BY_STRIDE.get(stride, ()) for stride in window.stride))
-    designs = [Design(machine, layer, window, dot, stored, headroom, *pair) for pair in choices]
+    designs = [Design(machine, layer, window, dot, stored, *pair) for pair in choices]
     designs = [design for design in designs if largest < 2 ** (31 - design.twos)]
     # The two forms pack weights differently, so entry points of every size must choose alike.
     judged = map(_at_typical_size, designs) if machine.shares_weights else designs
@@ -65,7 +65,7 @@ def convolution(
 
 def _at_typical_size(design: Design) -> Design:
     output = View.fresh(design.layer.output.element, (1, 14, 14, design.outputs))
-    return replace(design, layer=replace(design.layer, output=output), headroom=0)
+    return replace(design, layer=replace(design.layer, output=output, headroom=0))
 
 
 def _kernel(design: Design) -> Kernel:
@@ -81,7 +81,7 @@ def _kernel(design: Design) -> Kernel:
     steps = layer.weights.reshape(design.outputs, 9, -1, dot.depth).swapaxes(1, 2)
     packed = k.constant(design.stored.pack(steps.reshape(design.outputs, -1), design.panel))
     counts = [ceil_div(design.patches, design.block), ceil_div(design.outputs, design.panel)]
-    allow_in_place(k, layer.output, layer.epilogue)
+    allow_in_place(k, layer.output, layer.epilogue.expression)
     products = Products(k, design, inputs, sums)
     current = k.let("int", "current", -1)
     with k.items(math.prod(counts)) as item:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tinsmith.kernels.code import ceil_div, round_up
+from tinsmith.kernels.layer import LayerSpec, WindowShape
 from tinsmith.kernels.machine import Machine
-from tinsmith.kernels.simd.contraction import Contraction, Window
 from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.simd.tile import Tile
 from tinsmith.kernels.simd.winograd.filtering import Filtering
@@ -22,12 +22,11 @@ _SHARED_ROWS = 6
 @dataclass(frozen=True)
 class Design:
     machine: Machine
-    layer: Contraction
-    window: Window
+    layer: LayerSpec
+    window: WindowShape
     dot: Dot
     stored: Dot
     """As `dot`, for the weights before their transform."""
-    headroom: int
     down: Filtering
     across: Filtering
 
@@ -94,7 +93,7 @@ class Design:
         points = self.points * self.inputs * self.dot.activations.size
         scratch = self.machine.threads * (points + self.points * self.panel * self.dot.sums.size)
         in_cache = max(self.machine.target.cache_bytes // points, _SHORTEST_BLOCK // 2)
-        in_arena = max(self.headroom // scratch - self.tile.rows, _SHORTEST_BLOCK)
+        in_arena = max(self.layer.headroom // scratch - self.tile.rows, _SHORTEST_BLOCK)
         even = ceil_div(self.patches, ceil_div(self.patches, min(in_cache, in_arena)))
         return min(round_up(even, self.tile.rows), self.patches)
 

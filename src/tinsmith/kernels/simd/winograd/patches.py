@@ -78,7 +78,9 @@ def transform_outputs(
         place = (image, total(top, i), total(left, j), total(first, column))
         is_sure = j == 0 or output.shape[2] % len(design.across.outputs) == 0
         with k.block("" if is_sure else f"if ({place[2]} < {output.shape[2]})"):
-            lanes.assign(k, output, layer.epilogue, lambda view: view.at(*place), width, result)
+            lanes.assign(
+                k, output, layer.epilogue.expression, lambda view: view.at(*place), width, result
+            )
 
     formulas = design.down.outputs, design.across.outputs
     for column, width in k.pieces("column", columns, lanes.count):

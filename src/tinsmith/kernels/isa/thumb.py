@@ -1,12 +1,13 @@
-"""Whole functions in Thumb-2 assembly.
+"""Writes whole functions in Thumb-2 assembly, for the DSP extension and for Helium.
 
-A tile needs every register. As a naked function it gets them under any compiler and flags.
+A routine needs every register. As a naked function it gets them under any compiler and flags.
 """
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tinsmith.kernels.kernel import Helper
+from tinsmith.kernels.routine import WindowWalk
 
 MACROS = (
     Helper(
@@ -19,11 +20,12 @@ MACROS = (
     Helper("IN_REGISTER", "#define IN_REGISTER __attribute__((unused))"),
 )
 
+MOST_UNROLLED_TAPS = 49
 _LARGEST_IMMEDIATE = 4095
 
 
 class Assembly:
-    """Calling it adds instructions."""
+    """Collects the instructions of one function. Calling it adds some."""
 
     def __init__(self) -> None:
         self._lines: list[str] = []
@@ -38,7 +40,7 @@ class Assembly:
 
     @contextmanager
     def loop(self, branch: str = "bne") -> Iterator[None]:
-        """A body that ends in a branch to its start."""
+        """Wraps a body, which ends in a branch back to its start."""
         self._labels += 1
         label = self._labels
         self(f"{label}:")
@@ -53,7 +55,7 @@ class Assembly:
             self(f"movt {register}, #{high}")
 
     def add(self, result: str, source: str, amount: int, spare: str | None = None) -> None:
-        """Keeps the flags. A large amount goes through `spare`, or else through `result`."""
+        """Adds a constant, and keeps the flags. A large one goes through `spare` or `result`."""
         if abs(amount) > _LARGEST_IMMEDIATE:
             assert (spare or result) != source
             self.set(spare or result, amount)
@@ -80,3 +82,28 @@ class Assembly:
         return Helper(
             name, f"/* {summary} */\nTHUMB_ROUTINE void {name}(\n    {listed}) {{\n{body}\n}}"
         )
+
+
+@contextmanager
+def over_windows(a: Assembly, walk: WindowWalk, width: int, saved: str = "") -> Iterator[None]:
+    """Writes a whole window routine, around its body for one group of `width` channels.
+
+    The body finds y in r0, the taps in r1, its offset from them in r2, and its part of the stream
+    in r3, and advances r0 and r3. It may use r4 to r12, and the vector registers in `saved`.
+    The stream's address is on top of the stack.
+    """
+    a("push {r4-r11, lr}", *([f"vpush {{{saved}}}"] if saved else []))
+    a("mov r4, r2", "push {r3, r4}", "movs r2, #0")
+    with a.loop():
+        a("ldr r3, [sp]", "adds r3, #4")
+        a.add("lr", "r2", walk.channels)
+        with a.loop():
+            yield
+            a(f"adds r2, #{width}")
+            if repeated := -walk.channels % width:
+                a("sub r4, lr, r2", f"cmp r4, #{width - repeated}")
+                a(f"itt eq; subeq r0, #{repeated}; subeq r2, #{repeated}")
+            a("cmp r2, lr")
+        a.add("r2", "r2", walk.step - walk.channels, spare="r4")
+        a("ldr r4, [sp, #4]", "subs r4, #1", "str r4, [sp, #4]")
+    a("add sp, #8", *([f"vpop {{{saved}}}"] if saved else []), "pop {r4-r11, pc}")

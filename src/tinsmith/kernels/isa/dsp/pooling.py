@@ -1,0 +1,20 @@
+"""Max pooling with the DSP extension, which compares and selects the codes of a word at once."""
+
+from tinsmith.kernels.isa.thumb import MOST_UNROLLED_TAPS, Assembly, over_windows
+from tinsmith.kernels.layer import LayerSpec
+from tinsmith.kernels.routine import WindowRoutine, WindowWalk
+
+
+def maximum(layer: LayerSpec) -> WindowRoutine | None:
+    walk = WindowWalk.of(layer)
+    if walk.channels < 4 or walk.taps > MOST_UNROLLED_TAPS:
+        return None
+    a = Assembly()
+    with over_windows(a, walk, 4):
+        for tap in range(walk.taps):
+            a(f"ldr r5, [r1, #{4 * tap}]", f"ldr {'r5' if tap else 'r4'}, [r5, r2]")
+            if tap:
+                a("ssub8 r6, r4, r5", "sel r4, r4, r5")
+        a("str r4, [r0], #4")
+    summary = "Max pooling, four channels at a time."
+    return WindowRoutine(a.routine(f"maximum_{walk}", walk.parameters(False), summary))

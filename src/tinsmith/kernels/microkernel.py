@@ -1,0 +1,61 @@
+"""The kinds of microkernel that an instruction set's table can list.
+
+A microkernel is the innermost, instruction-specific part of a layer. Its kind decides which loop
+nests go around it: those of `simd/`, those of `mcu/`, or none.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from tinsmith.kernels.element import Element
+from tinsmith.kernels.kernel import Kernel
+from tinsmith.kernels.layer import LayerSpec
+from tinsmith.kernels.routine import ProductRoutine, WindowRoutine
+
+
+@dataclass(frozen=True)
+class DotInstruction:
+    """A vector function that adds `depth` neighbouring products to each 32-bit lane of a sum.
+
+    The loop nests of `simd/` build their register tiles from it.
+    """
+
+    function: str
+    """The name of `vi function(vi sum, vi activations, vi weights)` in the vector unit."""
+    activations: Element
+    """The type in which it takes activations. The loop nest converts them."""
+    depth: int
+    temporaries: int = 0
+    """How many vector registers it needs beside its operands."""
+    per_cycle: float = 2
+    saturates: bool = False
+    """Whether it adds neighbouring products in 16 bits. See `simd/saturation.py`."""
+
+
+@dataclass(frozen=True)
+class ProductGenerator:
+    """Writes a routine that multiplies a few rows by all filters, for the loop nests of `mcu/`."""
+
+    generate: Callable[[LayerSpec], ProductRoutine | None]
+
+
+@dataclass(frozen=True)
+class WindowGenerator:
+    """Writes a routine for a run of depthwise or pooling windows, for the loop nests of `mcu/`."""
+
+    generate: Callable[[LayerSpec], WindowRoutine | None]
+
+
+@dataclass(frozen=True)
+class WholeLayer:
+    """Writes all of a layer's kernels with no shared loop nest, as for a call of a library.
+
+    The layer's input is dense.
+    """
+
+    generate: Callable[[LayerSpec], list[Kernel] | None]
+
+
+Microkernel: TypeAlias = DotInstruction | ProductGenerator | WindowGenerator | WholeLayer
+"""A generator gives None to leave a layer to the next microkernel in the table."""
