@@ -39,7 +39,9 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("tinsmith.tile")
     if name not in __all__:
         raise AttributeError(f"module 'tinsmith' has no attribute {name!r}")
-    return getattr(importlib.import_module("tinsmith.api"), name)
+    # A program that the build cache knows is loaded without the compiler.
+    module = "program.program" if name in ("Program", "load") else "api"
+    return getattr(importlib.import_module(f"tinsmith.{module}"), name)
 
 
 def __dir__() -> list[str]:

@@ -7,16 +7,16 @@ from typing import Any
 
 from tinsmith.build import build_entry_points, check_entry_points
 from tinsmith.data.folders import ImageFolder
-from tinsmith.files import PathLike
 from tinsmith.frontends.dispatch import import_entry_points
 from tinsmith.passes.simplify import simplify
+from tinsmith.program.built import BuiltModel
 from tinsmith.program.entry_points import Calls, examples, with_calibration
-from tinsmith.program.program import Program
+from tinsmith.program.lazy_instance import LazyInstance
+from tinsmith.program.program import Program, load
 from tinsmith.progress import Progress, progress
 from tinsmith.quantize.joint import join, split
 from tinsmith.quantize.pipeline import quantize
 from tinsmith.quantize.prequantized import own_precision
-from tinsmith.tin import archive
 from tinsmith.tin.model import Accuracy, Model, Recipe, detached, positive
 from tinsmith.verify.checker import Checker, FloatSource
 from tinsmith.verify.locate import fingerprints
@@ -88,34 +88,10 @@ def compile(
         if verify:
             show(f"Checking against {next(iter(imported.values())).oracle.name}")
             models = checked_models(list(map(Checker, models, executables, floats.values())))
-    program = Program(models, executables)
+    program = Program(LazyInstance.of(BuiltModel(models, executables, threads)))
     if warning := program.report.warning:
         warnings.warn(warning, stacklevel=2)
     return program
-
-
-def load(
-    path: PathLike, target: str | None = None, threads: int = 1, verify: bool = True
-) -> Program:
-    """Builds a saved program again, perhaps for another target. It needs no torch.
-
-    With `verify`, one that now runs elsewhere than it was checked is checked again, against the
-    interpreter.
-    """
-    threads = positive("threads", threads)
-    saved = archive.read(path)
-    recipe, checked_on = saved[0].recipe.moved_to(target), saved[0].accuracy.checked_on
-    models = [replace(model, recipe=recipe) for model in saved]
-    with progress() as show:
-        show(f"Building for {recipe.target}")
-        executables = build_entry_points([m.graph for m in models], recipe, threads)
-        checkers = list(map(Checker, models, executables))
-        if (recipe, checkers[0].runs_on) != (saved[0].recipe, checked_on):
-            models = [replace(m, accuracy=replace(m.accuracy, checked_on=None)) for m in models]
-            if verify and checked_on:
-                show("Checking against the interpreter")
-                models = checked_models(checkers)
-    return Program(models, executables)
 
 
 def _quantized(

@@ -118,6 +118,9 @@ def export(
     arena_section: Annotated[
         str | None, Option(help="Define an arena in this linker section.")
     ] = None,
+    wheel: Annotated[
+        bool, Option("--wheel", help="Also build a Python wheel that needs only NumPy.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Write all that a firmware or an app needs.
@@ -133,6 +136,7 @@ def export(
         separate_state=separate_state,
         weights_section=weights_section,
         arena_section=arena_section,
+        wheel=wheel,
     )
     show(f"{program.report}\nExported to {folder}", program.report, as_json)
 

@@ -1,95 +1,118 @@
-"""Turns a user's call into a graph's inputs, and the graph's outputs into what the module gives."""
+"""Turns a user's call into a graph's inputs, and the graph's outputs into what the module gives.
 
-import sys
+This needs a signature and the types of the graph's inputs and outputs, but no graph. So it also
+serves a program that starts from the build cache, and one that ships in a wheel.
+"""
+
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from tinsmith.backends.interface import Executable
-from tinsmith.data.arrays import as_array
 from tinsmith.errors import InputError
-from tinsmith.ir import Array, Interpreter
-from tinsmith.ir.runs import encoded
-from tinsmith.tin.model import FORWARD, Model
+from tinsmith.ir.signature import Signature
+from tinsmith.ir.types import Array, TensorType
+
+_PREFERRED = "forward"
+"""The entry point that gets a call which several could take."""
+
+
+class StatefulRunner(Protocol):
+    """What runs one entry point: an executable, or a prebuilt library."""
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]: ...
+
+    def reset(self) -> None: ...
+
+    @property
+    def state(self) -> list[Array]: ...
+
+    @state.setter
+    def state(self, arrays: Sequence[Array]) -> None: ...
 
 
 class CallArrays(NamedTuple):
-    """The inputs of one call: the user's arrays, their views in the graph's layouts, and whether
-    any came as a tensor."""
+    """The inputs of one call, as the user's arrays and as views in the graph's layouts."""
 
     arrays: list[Array]
     views: list[Array]
     has_tensors: bool
+    """Whether any input came as a tensor, in which case the outputs are tensors too."""
 
 
-class EntryPoint:
-    """One function of a program, which runs on the target or on the interpreter."""
+class Caller:
+    """Calls one entry point with NumPy arrays. `inputs` and `outputs` are the graph's types."""
 
-    def __init__(self, model: Model, executable: Executable) -> None:
-        self.model = model
-        self.executable = executable
-        self.interpreter = Interpreter(model.graph)
-        graph, signature = model.graph, model.signature
-        # An executable encodes floats as codes itself, which is faster than NumPy.
-        self._converts_inputs = any(
-            value.dtype is not port.dtype
-            and (value.type.quantization is None or port.dtype.numpy != np.float32)
-            for value, port in zip(graph.inputs, signature.inputs, strict=True)
-        )
+    def __init__(
+        self,
+        name: str,
+        signature: Signature,
+        inputs: Sequence[TensorType],
+        outputs: Sequence[TensorType],
+        runner: StatefulRunner,
+    ) -> None:
+        self.name, self.signature, self.runner = name, signature, runner
+        # A runner encodes floats as codes itself, which is faster than NumPy.
+        self._encoded_inputs = [
+            (index, type_)
+            for index, (type_, port) in enumerate(zip(inputs, signature.inputs, strict=True))
+            if type_.dtype is not port.dtype
+            and (type_.quantization is None or port.dtype.numpy != np.float32)
+        ]
         self._decoded_outputs = [
-            (index, graph.outputs[index].type, port.dtype.numpy)
-            for index, port in enumerate(signature.outputs)
-            if graph.outputs[index].dtype is not port.dtype
+            (index, type_, port.dtype.numpy)
+            for index, (type_, port) in enumerate(zip(outputs, signature.outputs, strict=True))
+            if type_.dtype is not port.dtype
         ]
 
     def prepare(self, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> CallArrays:
         """Returns the arrays of a call. Raises `InputError` unless the call is like the example."""
-        signature = self.model.signature
-        arrays = signature.flatten(inputs, keywords)
-        # With no inputs to go by, a caller who has PyTorch gets what the module gives.
-        has_tensors = not arrays and "torch" in sys.modules
-        for index, leaf in enumerate(arrays):
-            if not isinstance(leaf, np.ndarray):
-                has_tensors |= not isinstance(leaf, np.generic)
-                arrays[index] = as_array(leaf)
-        return CallArrays(arrays, signature.to_graph(arrays), has_tensors)
+        arrays, has_tensors = self._as_arrays(self.signature.flatten(inputs, keywords))
+        return CallArrays(arrays, self.signature.to_graph(arrays), has_tensors)
 
-    def run(self, views: Sequence[Array]) -> list[Array]:
-        stored = encoded(self.model.graph, views) if self._converts_inputs else views
-        return self.executable.run(stored)
+    def run(self, call: CallArrays) -> list[Array]:
+        """Returns the graph's outputs as it stores them. Only one thread may be in here."""
+        stored = list(call.views)
+        for index, type_ in self._encoded_inputs:
+            stored[index] = type_.encode(stored[index])
+        return self.runner.run(stored)
 
-    def result(self, outputs: list[Array], arguments: CallArrays) -> Any:
+    def result(self, outputs: list[Array], call: CallArrays) -> Any:
         """Returns the graph's outputs as the module would: decoded, nested, perhaps as tensors."""
         for index, type_, dtype in self._decoded_outputs:
             outputs[index] = type_.decode(outputs[index]).astype(dtype, copy=False)
-        signature = self.model.signature
-        arrays = signature.from_graph(outputs, arguments.arrays)
-        if not arguments.has_tensors:
-            return signature.unflatten(arrays)
-        from tinsmith.frontends.torch import to_tensor
+        arrays = self.signature.from_graph(outputs, call.arrays)
+        return self.signature.unflatten(self._as_tensors(arrays) if call.has_tensors else arrays)
 
-        return signature.unflatten([to_tensor(array) for array in arrays])
+    def _as_arrays(self, leaves: Sequence[Any]) -> tuple[list[Array], bool]:
+        """Returns the leaves as arrays, and whether the outputs should be tensors."""
+        return [np.asarray(leaf) for leaf in leaves], False
+
+    def _as_tensors(self, arrays: Sequence[Array]) -> Sequence[Any]:
+        return arrays
+
+
+CallerT = TypeVar("CallerT", bound=Caller)
 
 
 def select_entry_point(
-    entries: Sequence[EntryPoint], inputs: Sequence[Any], keywords: Mapping[str, Any]
-) -> tuple[EntryPoint, CallArrays]:
+    entries: Sequence[CallerT], inputs: Sequence[Any], keywords: Mapping[str, Any]
+) -> tuple[CallerT, CallArrays]:
     """Returns the entry point whose signature matches the call. Among several, `forward` wins."""
     if len(entries) == 1:
         return entries[0], entries[0].prepare(inputs, keywords)
     fits, misfits = {}, []
     for entry in entries:
         try:
-            fits[entry.model.name] = entry, entry.prepare(inputs, keywords)
+            fits[entry.name] = entry, entry.prepare(inputs, keywords)
         except InputError as error:
-            misfits.append(f"\n  {entry.model.name}: {error}")
+            misfits.append(f"\n  {entry.name}: {error}")
     if not fits:
         raise InputError("No entry point takes these inputs." + "".join(misfits))
     first = next(iter(fits))
-    if len(fits) > 1 and FORWARD not in fits:
+    if len(fits) > 1 and _PREFERRED not in fits:
         raise InputError(
             f"These inputs fit the entry points {', '.join(fits)}.\n"
             f"  Name one, as in program[{first!r}](...)."
         )
-    return fits.get(FORWARD, fits[first])
+    return fits.get(_PREFERRED, fits[first])

@@ -7,20 +7,31 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tinsmith.backends.interface import Footprint
+from tinsmith.backends.interface import Executable, Footprint
 from tinsmith.data.samples import samples
 from tinsmith.errors import InputError
 from tinsmith.frontends.interface import Example, Imported
-from tinsmith.ir import Array
+from tinsmith.ir import Array, Interpreter
 from tinsmith.ir.signature import Signature
-from tinsmith.program.calling import EntryPoint
+from tinsmith.program.tensors import TensorCaller
 from tinsmith.quantize.joint import joint_calls
 from tinsmith.report.figures import TensorReport
 from tinsmith.report.report import Report
-from tinsmith.tin.model import FORWARD, naming_fault, worst
+from tinsmith.tin.model import FORWARD, Model, naming_fault, worst
 
 Calls: TypeAlias = Iterator[Sequence[Array]]
 """The inputs of one call after another, in the graph's layouts."""
+
+
+class EntryPoint(TensorCaller):
+    """One function of a built model, which runs on the target or on the interpreter."""
+
+    def __init__(self, model: Model, executable: Executable) -> None:
+        graph = model.graph
+        inputs, outputs = ([value.type for value in side] for side in (graph.inputs, graph.outputs))
+        super().__init__(model.name, model.signature, inputs, outputs, executable)
+        self.model, self.executable = model, executable
+        self.interpreter = Interpreter(graph)
 
 
 def examples(

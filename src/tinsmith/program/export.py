@@ -18,7 +18,7 @@ from tinsmith.backends.c.source import EntryPlan
 from tinsmith.backends.interface import ExportOptions, Footprint
 from tinsmith.errors import InputError
 from tinsmith.ir.runs import encoded
-from tinsmith.program.calling import EntryPoint
+from tinsmith.program.entry_points import EntryPoint
 
 _LANDMARKS = {
     "README.md": b"A model that Tinsmith compiled",

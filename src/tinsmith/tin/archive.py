@@ -4,11 +4,15 @@ A file holds data and no code. Its JSON has a version and a list of named entry 
 the tensors. Reading trusts nothing in it, since what it holds ends up in generated C.
 """
 
+import hashlib
+import io
 import json
 import zipfile
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import safetensors
 import safetensors.numpy
@@ -45,12 +49,26 @@ _DAMAGE = (
 )
 
 
-def write(path: files.PathLike, models: Sequence[Model]) -> None:
-    """Saves a program's entry points atomically. The same program always gives the same bytes."""
+def write(path: files.PathLike, models: Sequence[Model]) -> str:
+    """Saves a program's entry points atomically, and returns the file's SHA-256."""
+    with files.replacing(path) as draft, draft.open("w+b") as file:
+        _pack(models, file)
+        file.seek(0)
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def to_bytes(models: Sequence[Model]) -> bytes:
+    """Returns the content of the file. The same program always gives the same bytes."""
+    buffer = io.BytesIO()
+    _pack(models, buffer)
+    return buffer.getvalue()
+
+
+def _pack(models: Sequence[Model], file: BinaryIO) -> None:
     tensors = Tensors()
     entry_points = tuple(_entry_point(model, tensors) for model in models)
     manifest = encode(Manifest(VERSION, models[0].recipe, entry_points), Manifest)
-    with files.replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         text = json.dumps(manifest, allow_nan=False, separators=(",", ":"))
         archive.writestr(zipfile.ZipInfo(formats.TIN_MANIFEST), text, zipfile.ZIP_DEFLATED)
         archive.writestr(zipfile.ZipInfo(_TENSORS), safetensors.numpy.save(tensors.arrays))
@@ -67,20 +85,31 @@ def _entry_point(model: Model, tensors: Tensors) -> EntryPointRecord:
     )
 
 
-def read(path: files.PathLike) -> list[Model]:
-    """Raises `InputError` unless the file is whole, within the limits and well formed."""
-    formats.require(Path(path), formats.Format.TIN)
+def read(path: files.PathLike, content: bytes | None = None) -> list[Model]:
+    """Raises `InputError` unless the file is whole, within the limits and well formed.
+
+    A caller who has the file's `content` already may pass it, and the path then only names it.
+    """
+    if content is None or not _holds_manifest(content):
+        formats.require(Path(path), formats.Format.TIN)
     try:
-        with zipfile.ZipFile(path) as archive:
+        size = Path(path).stat().st_size if content is None else len(content)
+        with zipfile.ZipFile(path if content is None else io.BytesIO(content)) as archive:
             document = json.loads(_member(archive, formats.TIN_MANIFEST, LARGEST_MANIFEST_BYTES))
             manifest = decode(migrated(document, str(path)), Manifest, "model")
             # Weights hardly compress, so this refuses a zip bomb before it is unpacked.
-            room = max(LARGEST_MANIFEST_BYTES, _MOST_INFLATION * Path(path).stat().st_size)
-            content = _member(archive, _TENSORS, min(room, LARGEST_TENSORS_BYTES))
-        return _models(manifest, Tensors(safetensors.numpy.load(content)))
+            room = max(LARGEST_MANIFEST_BYTES, _MOST_INFLATION * size)
+            tensors = _member(archive, _TENSORS, min(room, LARGEST_TENSORS_BYTES))
+        return _models(manifest, Tensors(safetensors.numpy.load(tensors)))
     except _DAMAGE as error:
         reason = str(error).partition("\n")[0][:300]
         raise InputError(f"{path} is damaged: {reason}\n  Copy it, or compile it, again.") from None
+
+
+def _holds_manifest(content: bytes) -> bool:
+    with suppress(*_DAMAGE), zipfile.ZipFile(io.BytesIO(content)) as archive:
+        return archive.getinfo(formats.TIN_MANIFEST).header_offset == 0
+    return False
 
 
 def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:

@@ -1,4 +1,4 @@
-"""Build products on disk, found by the content of what they were built from.
+"""The build cache: folders of build products, found by the content that they were built from.
 
 An entry is built in a folder of its own and then renamed into place, so other processes see all
 of it or none. Entries never change. The least recently used go when the cache outgrows its limit.
@@ -16,7 +16,6 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-import filelock
 import platformdirs
 
 from tinsmith.errors import InputError, ToolchainError
@@ -31,9 +30,10 @@ _ABANDONED_SECONDS = 24 * 3600
 
 
 def entry(key: Iterable[str | bytes], build: Callable[[Path], object]) -> Path:
-    """The folder that `build` fills, given an empty one. `key` is all that its work depends on.
+    """Returns the folder for `key`, which must hold all that the work of `build` depends on.
 
-    The folder moves after `build`, so nothing in it may name its path.
+    If the cache lacks it, `build` fills an empty folder. That then moves, so nothing in it may name
+    its path.
     """
     try:
         path = _root() / _digest(key)
@@ -46,7 +46,14 @@ def entry(key: Iterable[str | bytes], build: Callable[[Path], object]) -> Path:
     return path
 
 
+def find(key: Iterable[str | bytes]) -> Path | None:
+    """Returns the folder for `key`, or None if the cache lacks it."""
+    path = _root() / _digest(key)
+    return path if _touch(path) else None
+
+
 def key_of(files: Mapping[str, bytes]) -> list[str | bytes]:
+    """Returns the names and contents of files as parts of a key."""
     return [part for name in sorted(files) for part in (name, files[name])]
 
 
@@ -64,17 +71,17 @@ def _root() -> Path:
     root = Path(chosen or platformdirs.user_cache_dir("tinsmith")).absolute() / "builds"
     with contextlib.suppress(OSError):
         root.mkdir(parents=True, exist_ok=True)
-    return root if chosen or os.access(root, os.W_OK) else Path(_stand_in().name)
+    return root if chosen or os.access(root, os.W_OK) else Path(_temporary_root().name)
 
 
 @functools.cache
-def _stand_in() -> tempfile.TemporaryDirectory[str]:
-    """For a user whose home cannot be written. It lasts as long as the process."""
+def _temporary_root() -> tempfile.TemporaryDirectory[str]:
+    """Returns a cache for a user whose home cannot be written. It lasts as long as the process."""
     return tempfile.TemporaryDirectory(prefix="tinsmith-")
 
 
 def _seal(folder: Path) -> str:
-    """The size and the checksum of an entry's files."""
+    """Returns the size and the checksum of an entry's files, which show later damage."""
     size = checksum = 0
     for path in sorted(folder.rglob("*")):
         if path.is_file() and path.name != _SEAL:
@@ -85,7 +92,7 @@ def _seal(folder: Path) -> str:
 
 
 def _touch(path: Path) -> bool:
-    """Marks an entry as just used. False if it is absent, or has changed since it was built."""
+    """Marks an entry as just used. Returns False if it is absent or damaged."""
     try:
         os.utime(path)
         return (path / _SEAL).read_text() == _seal(path)
@@ -94,6 +101,8 @@ def _touch(path: Path) -> bool:
 
 
 def _add(path: Path, build: Callable[[Path], object]) -> None:
+    import filelock  # It is slow to import, and a warm cache needs no lock.
+
     limit = _limit_bytes()
     folder = Path(tempfile.mkdtemp(prefix=_UNFINISHED, dir=path.parent))
     try:
@@ -116,6 +125,7 @@ def _limit_bytes() -> int:
 
 
 def _trim(root: Path, limit: int) -> None:
+    """Removes the least recently used entries beyond the limit, and builds that were abandoned."""
     ages = {}
     for path in root.iterdir():
         with contextlib.suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""Builds generated C for a CPU with an operating system."""
+"""Builds generated C for a CPU with an operating system, and works out its stack and code size."""
 
 import json
 import re
@@ -12,6 +12,7 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
+from tinsmith.targets import host
 from tinsmith.targets.cpu import CpuTarget
 from tinsmith.toolchain import cache, process, stack, tools
 from tinsmith.toolchain.sources import compile_sources, write_files
@@ -29,7 +30,9 @@ _WORD = re.compile(r"[A-Za-z_][\w.]*")
 
 
 @dataclass(frozen=True)
-class Binary:
+class SizedBinary:
+    """A library or a program, with its stack bound and its code size where those are known."""
+
     path: Path
     stack_bytes: int | None
     code_bytes: int | None
@@ -40,15 +43,22 @@ def build_library(
     target: CpuTarget,
     entry: str | None = None,
     flags: Sequence[str] = (),
-) -> Binary:
-    """A shared library for this machine, from the .c and .S files of a flat folder.
+) -> SizedBinary:
+    """Builds a shared library from the .c and .S files of a flat folder.
 
+    A target of another architecture takes a cross compiler, and gets a library for Linux.
     Its stack bound is that of the function `entry`. `flags` go to the compiler and the linker.
     """
     # Lazy binding would run the dynamic linker on the model's stack.
     binding = [] if sys.platform == "darwin" else ["-Wl,-z,now"]
+    if host.can_build(target):
+        compiler = tools.native_compiler()
+    else:
+        cross = tools.linux_cross_compiler(target.architecture.value)
+        tools.require([cross], f"Building for {target.name}")
+        compiler = (cross.name,)
     flags = ["-fPIC", "-pthread", *target.flags, *flags]
-    return build(files, tools.native_compiler(), entry, flags, ["-shared", *binding])
+    return build(files, compiler, entry, flags, ["-shared", *binding])
 
 
 def build(
@@ -57,7 +67,9 @@ def build(
     entry: str | None,
     flags: Sequence[str],
     link_flags: Sequence[str],
-) -> Binary:
+) -> SizedBinary:
+    """Compiles and links the files, or finds the result in the build cache."""
+
     def fill(product: Path) -> None:
         with tempfile.TemporaryDirectory(dir=product) as name:
             folder = Path(name)
@@ -72,7 +84,7 @@ def build(
 
     settings = [tools.version(compiler), *compiler, *flags, *link_flags, entry or ""]
     product = cache.entry(["hosted", *settings, *cache.key_of(files)], fill)
-    return Binary(product / _BINARY, *json.loads((product / _SIZES).read_text()))
+    return SizedBinary(product / _BINARY, *json.loads((product / _SIZES).read_text()))
 
 
 def _stack_bound(folder: Path, listings: Sequence[str], entry: str) -> int | None:
@@ -104,7 +116,7 @@ def _with_allowance(frame_bytes: int | None) -> int | None:
 
 
 def _code_bytes(binary: Path) -> int | None:
-    """None for a binary that is not ELF."""
+    """Returns the size of the executable sections, or None for a binary that is not ELF."""
     with binary.open("rb") as stream:
         try:
             sections = list(ELFFile(stream).iter_sections())

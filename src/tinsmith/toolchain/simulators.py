@@ -23,7 +23,6 @@ _COUNTER_PERIOD = 1 << 32
 
 # QEMU emulates no AVX-512.
 _USER_MODE = (cpu.AARCH64, cpu.X86_AVX2)
-_DEBIAN_ARCHITECTURES = {cpu.Architecture.AARCH64: "arm64", cpu.Architecture.X86_64: "amd64"}
 
 
 @dataclass(frozen=True)
@@ -53,9 +52,7 @@ def compiler_for(target: CpuTarget) -> tools.Tool:
         return BOARDS[target].family.compiler
     if host.can_build(target) and simulator_for(target) is None:
         return tools.native_compiler_tool()
-    triple = f"{target.architecture.value}-linux-gnu"
-    library = f"libc6-dev-{_DEBIAN_ARCHITECTURES[target.architecture]}-cross"
-    return tools.program(f"{triple}-gcc", f"gcc-{triple.replace('_', '-')} {library}")
+    return tools.linux_cross_compiler(target.architecture.value)
 
 
 def simulator_for(target: CpuTarget) -> tools.Tool | None:

@@ -31,6 +31,13 @@ def python_package(module: str, extra: str) -> Tool:
     return Tool(module, is_present, f"pip install 'tinsmith[{extra}]'")
 
 
+def linux_cross_compiler(architecture: str) -> Tool:
+    """Returns GCC for Linux on `x86_64` or `aarch64`."""
+    triple, debian = f"{architecture}-linux-gnu", {"aarch64": "arm64", "x86_64": "amd64"}
+    packages = f"gcc-{triple.replace('_', '-')} libc6-dev-{debian[architecture]}-cross"
+    return program(f"{triple}-gcc", packages)
+
+
 def all_present(tools: Iterable[Tool]) -> bool:
     return all(tool.is_present for tool in tools)
 

@@ -11,10 +11,11 @@ from tinsmith.ir import Array
 from tinsmith.ir.signature import Signature
 from tinsmith.kernels.kernel import Failure
 
-_CAUSES = {
+CAUSES = {
     Failure.INDEX_OUT_OF_RANGE: "an index is out of range",
     Failure.DIVISION_BY_ZERO: "integer division by zero",
 }
+"""What the user is told for each failure that their inputs can cause."""
 
 
 class CExecutable:
@@ -64,6 +65,6 @@ class CExecutable:
     def failure(self, status: int, layer: int) -> Error:
         """Returns the error for a status that a run gave after finishing this many layers."""
         where = f"\n  in {self.footprint.layers[layer].origin}"
-        if Failure(status) in _CAUSES:
-            return InputError(_CAUSES[Failure(status)] + where)
+        if Failure(status) in CAUSES:
+            return InputError(CAUSES[Failure(status)] + where)
         return ToolchainError("the accelerator failed" + where)

@@ -3,21 +3,30 @@
 import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import resources
 
 import numpy as np
 
-from tinsmith.backends.c.executable import CExecutable
-from tinsmith.backends.c.library import HOOKS, LibraryLayout, ModelLibrary, aligned_bytes
+from tinsmith.backends.c.executable import CAUSES, CExecutable
 from tinsmith.backends.c.limits import Speeds, limits
 from tinsmith.backends.c.plan import Plan
 from tinsmith.backends.c.source import pool_files, sources
 from tinsmith.backends.c.weights import Weights
 from tinsmith.backends.interface import LayerCost, Measurement
+from tinsmith.backends.library import (
+    HOOKS,
+    LibraryFiles,
+    LibraryLayout,
+    ModelLibrary,
+    aligned_bytes,
+)
 from tinsmith.ir import Array
 from tinsmith.kernels.machine import Machine
-from tinsmith.toolchain.hosted import build_library
+from tinsmith.targets.cpu import CpuTarget, InstructionSet
+from tinsmith.toolchain.hosted import SizedBinary, build_library
 
 _PROFILED_RUNS = 9
+_VECTOR_FLAGS = {InstructionSet.AVX2: ["-mavx2"], InstructionSet.AVX512: ["-mavx512bw"]}
 
 
 class NativeExecutable(CExecutable):
@@ -25,42 +34,36 @@ class NativeExecutable(CExecutable):
 
     def __init__(self, plan: Plan, sibling: "NativeExecutable | None" = None) -> None:
         super().__init__(plan)
-        target, threads = plan.machine.target, plan.machine.threads
-        files = {**sources(plan, "model"), **pool_files(plan, "model"), "hooks.h": HOOKS}
-        binary = build_library(files, target, "model_run", ["-include", "hooks.h"])
+        files, binary = build_shared(plan)
         self.footprint = plan.footprint(binary.stack_bytes, binary.code_bytes)
-        self.runs_on: str | None = f"this CPU, as {target.name}"
-        layout = LibraryLayout(plan.arena_bytes, threads, plan.inputs, plan.outputs, plan.states)
+        self.runs_on: str | None = f"this CPU, as {plan.machine.target.name}"
         shared = sibling.library if sibling else None
         weights = shared.weights if shared else _in_memory(plan.weights)
-        self.library: ModelLibrary = ModelLibrary(binary.path, target, layout, weights, shared)
+        self.library: ModelLibrary = ModelLibrary(files, weights, shared)
 
     def sibling(self, plan: Plan) -> "NativeExecutable":
         return NativeExecutable(plan, self)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        self.library.fill(inputs)
-        self._check(self.library.run())
-        return [array.copy() for array in self.library.outputs]
+        return self.library.run(inputs)
 
     def reset(self) -> None:
         self.library.reset()
 
     @property
     def state(self) -> list[Array]:
-        return [array.copy() for array in self.library.states]
+        return self.library.state
 
     @state.setter
     def state(self, arrays: Sequence[Array]) -> None:
-        for place, array in zip(self.library.states, arrays, strict=True):
-            np.copyto(place, array)
+        self.library.state = arrays
 
     def measure(self, inputs: Sequence[Array]) -> Measurement:
         """Takes the median of a few runs for each layer, and the stack of a run on one thread."""
         plan = self.plan
         seconds = np.median(self.time_layers(inputs), 0).tolist()
-        with self._trial(inputs):
-            stack_bytes = self.library.run_painted()
+        with self._keeping_state():
+            stack_bytes = self.library.measure_stack(inputs)
         # Plain C has no peak of its own: that is up to the C compiler.
         least = limits(plan, _speeds(plan.machine)) if plan.machine.table else [None] * len(seconds)
         layers = tuple(
@@ -71,25 +74,48 @@ class NativeExecutable(CExecutable):
 
     def time_layers(self, inputs: Sequence[Array]) -> Array:
         """Returns the seconds of each layer, in a row for each of a few runs."""
-        times = np.zeros((_PROFILED_RUNS, len(self.footprint.layers) + 1))
-        for row in times:
-            with self._trial(inputs):
-                self._check(self.library.run_timed(row))
-        return np.diff(times)
+        rows = []
+        for _ in range(_PROFILED_RUNS):
+            with self._keeping_state():
+                rows.append(self.library.time_layers(inputs))
+        return np.array(rows)
 
     @contextmanager
-    def _trial(self, inputs: Sequence[Array]) -> Iterator[None]:
-        """Fills the inputs for a run, and puts the state back as it was afterwards."""
+    def _keeping_state(self) -> Iterator[None]:
         saved = self.state
-        self.library.fill(inputs)
         try:
             yield
         finally:
             self.state = saved
 
-    def _check(self, status: int) -> None:
-        if status:
-            raise self.failure(status, self.library.finished_layers)
+
+def build_shared(plan: Plan) -> tuple[LibraryFiles, SizedBinary]:
+    """Builds the libraries that a `ModelLibrary` loads, perhaps with a cross compiler."""
+    target = plan.machine.target
+    files = {**sources(plan, "model"), **pool_files(plan, "model"), "hooks.h": HOOKS}
+    binary = build_library(files, target, "model_run", ["-include", "hooks.h"])
+    layout = LibraryLayout(
+        plan.arena_bytes,
+        plan.machine.threads,
+        plan.inputs,
+        plan.outputs,
+        plan.states,
+        target.description,
+        tuple(str(layer.origin) for layer in plan.layers),
+        {failure.value: cause for failure, cause in CAUSES.items()},
+    )
+    return LibraryFiles(str(binary.path), str(_build_runner(target).path), layout), binary
+
+
+def _build_runner(target: CpuTarget) -> SizedBinary:
+    source = resources.files(__package__).joinpath("runner.c").read_bytes()
+    # GCC vectorizes a float comparison only if it may ignore traps. No result changes.
+    flags = [
+        "-ftree-vectorize",
+        "-fno-trapping-math",
+        *_VECTOR_FLAGS.get(target.instruction_set, ()),
+    ]
+    return build_library({"runner.c": source}, target, flags=flags)
 
 
 def _in_memory(weights: Weights) -> Array:

@@ -10,8 +10,9 @@ from tinsmith.backends.c.schedule import LayerName, Schedule, Step
 from tinsmith.backends.c.state import lifetimes, write_back
 from tinsmith.backends.c.weights import Weights, pack
 from tinsmith.backends.interface import Block, Footprint, LayerCost, Partition
+from tinsmith.backends.library import Slot
 from tinsmith.errors import UnsupportedError
-from tinsmith.ir import Graph, TensorType
+from tinsmith.ir import Graph
 from tinsmith.kernels.code import round_up
 from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.machine import Machine
@@ -20,14 +21,6 @@ from tinsmith.kernels.view import Storage, View
 _LEAST_PARALLEL_COST = 100_000
 """Below this many operations, handing work to another thread costs more than it saves."""
 _PREFETCH_REACH = 4096
-
-
-@dataclass(frozen=True)
-class Slot:
-    """A dense tensor in the arena."""
-
-    offset: int
-    type: TensorType
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tinsmith.backends.c.plan import Plan, Slot
+from tinsmith.backends.c.plan import Plan
 from tinsmith.backends.c.regions import RamRegions
 from tinsmith.backends.c.rendering import render
 from tinsmith.backends.c.source import (
@@ -17,6 +17,7 @@ from tinsmith.backends.c.source import (
     weight_files,
 )
 from tinsmith.backends.interface import DEFAULT_EXPORT, ExportOptions, Footprint
+from tinsmith.backends.library import Slot
 from tinsmith.ir import Array, Interpreter
 from tinsmith.kernels.element import Element
 from tinsmith.toolchain.boards import BOARDS

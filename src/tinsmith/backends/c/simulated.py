@@ -10,10 +10,11 @@ from functools import cached_property
 import numpy as np
 
 from tinsmith.backends.c.executable import CExecutable
-from tinsmith.backends.c.plan import Plan, Slot
+from tinsmith.backends.c.plan import Plan
 from tinsmith.backends.c.project import stored
 from tinsmith.backends.c.source import sources, weight_files
 from tinsmith.backends.interface import Measurement
+from tinsmith.backends.library import Slot
 from tinsmith.ir import Array
 from tinsmith.toolchain import simulators, tools
 
