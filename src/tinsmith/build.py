@@ -28,15 +28,13 @@ def build_entry_points(
     target = targets.find(recipe.target)
     if len(graphs) == 1 or not isinstance(target, CpuTarget):
         return [build(graphs[0], recipe, threads)]
-    _refuse_options(recipe)
-    return c.compile_entry_points(graphs, target, threads, recipe.max_ram_bytes)
+    return c.compile_entry_points(graphs, target, threads, recipe.max_ram_bytes, _winograd(recipe))
 
 
 def build(graph: Graph, recipe: Recipe, threads: int = 1) -> Executable:
     target = targets.find(recipe.target)
     if isinstance(target, CpuTarget):
-        _refuse_options(recipe)
-        return c.compile_graph(graph, target, threads, recipe.max_ram_bytes)
+        return c.compile_graph(graph, target, threads, recipe.max_ram_bytes, _winograd(recipe))
     from tinsmith.backends import offload
 
     options = Options(
@@ -50,6 +48,12 @@ def build(graph: Graph, recipe: Recipe, threads: int = 1) -> Executable:
     return offload.compile_graph(graph, target, options)
 
 
-def _refuse_options(recipe: Recipe) -> None:
-    if recipe.target_options:
-        raise InputError(f"{recipe.target} has no target option {recipe.target_options[0][0]!r}")
+def _winograd(recipe: Recipe) -> bool:
+    """Reads the one target option that CPUs have, and refuses any other."""
+    options = dict(recipe.target_options)
+    setting = options.pop("winograd", "on")
+    if options:
+        raise InputError(f"{recipe.target} has no target option {next(iter(options))!r}")
+    if setting not in ("on", "off"):
+        raise InputError(f"The target option winograd is on or off, and not {setting!r}.")
+    return setting == "on"

@@ -51,8 +51,8 @@ class Lanes(ABC):
     def call(self, function: str, element: Element, *operands: str) -> str:
         """A function of the expression language, on operands that are names.
 
-        There is also `exp_negative`, for operands up to zero, and `larger` and `smaller`, which
-        need not pass NaN on.
+        For operands up to zero there is also `exp_subnormal`, and `exp_negative`, which may flush a
+        subnormal result to zero. `larger` and `smaller` need not pass NaN on.
         """
 
     @abstractmethod

@@ -23,6 +23,8 @@ class Machine:
     threads: int = 1
     shares_weights: bool = False
     """Whether weights must be packed alike for any number of rows, to be shared."""
+    float_winograd: bool = True
+    """Whether float convolutions may use Winograd's method, which mixes neighbouring pixels."""
 
     @property
     def table(self) -> VectorUnit | None:

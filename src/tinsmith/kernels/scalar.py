@@ -51,6 +51,7 @@ _FLOAT = {
     "max": "{0} > {1} || isnan({0}) ? {0} : {1}",
     "min": "{0} < {1} || isnan({0}) ? {0} : {1}",
     "exp_negative": "exp{f}({0})",
+    "exp_subnormal": "exp{f}({0})",
     "larger": "{0} > {1} ? {0} : {1}",
     "smaller": "{0} < {1} ? {0} : {1}",
     "nearest": "(int32_t)rint{f}({0})",

@@ -26,6 +26,7 @@ _FLOAT = {
         for name, call in LANE_BY_LANE.items()
     },
     "exp_negative": "v_exp_negative({0})",
+    "exp_subnormal": "v_exp_subnormal({0}, -104.0f)",
     "larger": "v_max({0}, {1})",
     "smaller": "v_min({0}, {1})",
     "whole": "v_nearest({0})",

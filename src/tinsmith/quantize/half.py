@@ -1,4 +1,8 @@
-"""float16: everything that fits its range. The graph's inputs and outputs keep their dtypes."""
+"""Converts a float32 graph to float16, wherever its values fit that range.
+
+A layer whose values in the samples are too large or too small stays in float32, with a note that
+says why. The graph's inputs and outputs keep their dtypes.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -21,6 +25,8 @@ _LEAST_PEAK, _GREATEST_PEAK = 2.0**-13, 2.0**15
 
 
 class HalfScheme:
+    """Decides from each value's peak magnitude which layers can run in float16."""
+
     ladder = (Precision.FLOAT16, Precision.FLOAT32)
 
     def __init__(self, graph: Graph, samples: Iterable[Sample]) -> None:
@@ -40,6 +46,7 @@ class HalfScheme:
             self._peaks[value] = max(self._peaks[value], float(peak))
 
     def _refusal(self, node: Node[Op]) -> str | None:
+        """Returns why a layer must stay in float32, or None if it need not."""
         if isinstance(node.op, Cast | Custom):
             return "its dtypes are fixed"
         if isinstance(node.op, GridSample):

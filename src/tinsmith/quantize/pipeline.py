@@ -108,7 +108,7 @@ def _study_prequantized(graph: Graph, samples: Iterator[Sample]) -> _Study:
 
 def _study_half(graph: Graph, samples: Iterator[Sample]) -> _Study:
     pilot = list(itertools.islice(samples, _PILOT_SAMPLES))
-    graph = bound_masks(graph, pilot)
+    graph = bound_masks(graph, pilot, for_float16=True)
     return _Study(Reference(graph), HalfScheme(graph, itertools.chain(pilot, samples)), pilot)
 
 

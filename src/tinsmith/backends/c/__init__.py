@@ -33,16 +33,27 @@ from tinsmith.toolchain.simulators import simulator_for
 
 
 def compile_graph(
-    graph: Graph, target: CpuTarget, threads: int = 1, max_ram_bytes: int | None = None
+    graph: Graph,
+    target: CpuTarget,
+    threads: int = 1,
+    max_ram_bytes: int | None = None,
+    winograd: bool = True,
 ) -> CExecutable:
-    return _executable(plan_graph(graph, target, threads, max_ram_bytes))
+    return _executable(plan_graph(graph, target, threads, max_ram_bytes, winograd=winograd))
 
 
 def compile_entry_points(
-    graphs: Sequence[Graph], target: CpuTarget, threads: int = 1, max_ram_bytes: int | None = None
+    graphs: Sequence[Graph],
+    target: CpuTarget,
+    threads: int = 1,
+    max_ram_bytes: int | None = None,
+    winograd: bool = True,
 ) -> list[CExecutable]:
     """Graphs with the same states, in one order. They share those, their weights and an arena."""
-    plans = [plan_graph(g, target, threads, max_ram_bytes, shares_weights=True) for g in graphs]
+    plans = [
+        plan_graph(g, target, threads, max_ram_bytes, shares_weights=True, winograd=winograd)
+        for g in graphs
+    ]
     first, *others = linked(plans)
     executable = _executable(first)
     return [executable, *(executable.sibling(plan) for plan in others)]
@@ -63,11 +74,12 @@ def plan_graph(
     selectors: Sequence[Selector] = (),
     prunes: bool = True,
     shares_weights: bool = False,
+    winograd: bool = True,
 ) -> Plan:
     """`selectors` are tried before the back end's own. `prunes` drops channels that are dead."""
     if prunes:
         graph = prune(graph, 4 if target.is_microcontroller else 16)
-    machine = Machine(target, threads, shares_weights)
+    machine = Machine(target, threads, shares_weights, winograd)
     selectors = (*selectors, *_selectors(target))
     if target.is_microcontroller:
         graph = lower(graph, lambda node: not products.gains_by_ungrouping(node))

@@ -95,13 +95,22 @@ MATHEMATICS = (
         return (vf)((vi)power & ~(x < -86.0f));
         """,
     ),
+    # For x <= 0, where a logarithm may follow. It works 2^64 too large, and so keeps subnormals.
     function(
-        "vf v_sigmoid(vf x)",
+        "vf v_exp_subnormal(vf x, float least)",
         """
-        const vf power = v_exp_negative(-v_abs(x));
-        return v_select(x < 0.0f, power, v_splat(1.0f)) / (1.0f + power);
+        const vf biased = v_fma(x, v_splat(1.44269504f), v_splat(0x1.8p23f + 191));
+        const vf rest = v_fma(biased - (0x1.8p23f + 191), v_splat(-0.693147182f), x);
+        const vf power = v_exp_near_zero(rest) * (vf)((vu)biased << 23);
+        return (vf)((vi)power & ~(x < least)) * 0x1p-64f;
         """,
     ),
+    function(
+        "vf v_logistic(vf x, vf power)", "v_select(x < 0.0f, power, v_splat(1.0f)) / (1.0f + power)"
+    ),
+    # The usual form, 1 / (1 + exp(-x)), is zero from where its exponential overflows.
+    function("vf v_sigmoid(vf x)", "v_logistic(x, v_exp_subnormal(-v_abs(x), -88.72283f))"),
+    function("vf v_gate(vf x)", "v_logistic(x, v_exp_negative(-v_abs(x)))"),
     _polynomial("v_expm1_series", _EXPM1),
     function(
         "vf v_expm1(vf x)",
@@ -136,11 +145,11 @@ MATHEMATICS = (
     *_periodic("cos", 0.5),
     *_sigmoidal("erf", _ERF_ABOVE, _ERF_BELOW, 3.8),
     *_sigmoidal("tanh", _TANH_ABOVE, _TANH_BELOW, 8.0),
-    function("vf v_silu(vf x)", "x * v_sigmoid(x)"),
+    function("vf v_silu(vf x)", "x * v_gate(x)"),
     function("vf v_gelu(vf x)", "x * v_fma(v_erf(x * 0.70710678f), v_splat(0.5f), v_splat(0.5f))"),
     function(
         "vf v_gelu_tanh(vf x)",
-        "x * v_sigmoid(x * v_fma(x * x, v_splat(0.07135481627f), v_splat(1.5957691216f)))",
+        "x * v_gate(x * v_fma(x * x, v_splat(0.07135481627f), v_splat(1.5957691216f)))",
     ),
     function("vf v_hardsigmoid(vf x)", "v_clamp(v_fma(x, v_splat(1.0f / 6), v_splat(0.5f)), 0, 1)"),
     function("vf v_hardswish(vf x)", "x * v_hardsigmoid(x)"),

@@ -163,7 +163,7 @@ def attention(machine: Machine, heads: Heads, scale: float) -> Kernel:
             k.line(f"{shares}[{r}] = {best} == -INFINITY ? 0 : {best};")
         with k.loop("r", rows) as r:
             line = k.let("float *", "line", total(scores, times(r, pitch)))
-            total_ = row.exponentials(line, f"{shares}[{r}]", line)
+            total_ = row.exponentials(line, f"{shares}[{r}]", line, "exp_negative")
             k.line(f"{shares}[{r}] = {total_} == 0 ? 0 : 1 / {total_};")
         for column, width in k.pieces("column", v.shape[3], panel):
             part = Tile(dot, rows, width)

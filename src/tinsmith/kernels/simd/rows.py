@@ -54,13 +54,13 @@ class Row:
     def reader(self, pointer: str) -> Callable[[Index, int], str]:
         return lambda at, width: self.lanes.load(FLOAT, pointer, at, width)
 
-    def exponentials(self, x: str, shift: str, y: str | None) -> str:
+    def exponentials(self, x: str, shift: str, y: str | None, function: str) -> str:
         """The sum of `exp(x - shift)`, whose terms are stored at `y`."""
         lanes, wide = self.lanes, self.splat(shift, "shift")
 
         def term(at: Index, width: int) -> str:
             below = self.let(f"{lanes.load(FLOAT, x, at, width)} - {wide}")
-            power = self.let(lanes.call("exp_negative", FLOAT, below))
+            power = self.let(lanes.call(function, FLOAT, below))
             if y:
                 self.k.line(lanes.store(FLOAT, y, at, power, width))
             return power
@@ -113,6 +113,8 @@ class Batch:
 def softmax(machine: Machine, x: View, output: View, log: bool) -> Kernel:
     k, lanes = KernelBuilder("softmax"), machine.lanes
     row = Row(k, lanes, x.shape[-1])
+    # A probability that is flushed to zero would make its logarithm infinite, and an entropy NaN.
+    exponential = "exp_negative" if log else "exp_subnormal"
     if x.axes == output.axes:
         k.may_overlap(output, x)
     with Batch.items(k, lanes, x) as batch:
@@ -121,7 +123,7 @@ def softmax(machine: Machine, x: View, output: View, log: bool) -> Kernel:
             k.line(f"{bests}[{r}] = {row.fold('best', 'max', row.reader(batch.source(x, r)))};")
         with batch.each() as r:
             y = None if log else batch.destination(output, r)
-            total_ = row.exponentials(batch.source(x, r), f"{bests}[{r}]", y)
+            total_ = row.exponentials(batch.source(x, r), f"{bests}[{r}]", y, exponential)
             k.line(f"{factors}[{r}] = {f'logf({total_})' if log else f'1 / {total_}'};")
         with batch.each() as r:
             y, factor = batch.destination(output, r), row.splat(f"{factors}[{r}]", "factor")

@@ -40,7 +40,7 @@ def convolution(machine: Machine, layer: LayerSpec) -> Kernel | None:
     points = FLOAT32 if layer.sums.is_float else replace(INT16, sums=layer.sums)
     dot = Dot.exact(machine, lanes, Operation.MATMUL, points)
     is_plain = window.size == (3, 3) and {*window.dilation, layer.groups} == {1}
-    is_typed = x.element is Element.FLOAT32 or (
+    is_typed = (x.element is Element.FLOAT32 and machine.float_winograd) or (
         x.element is direct.weights is Element.INT8 and dot.depth == 2
     )
     steps, rest = divmod(x.shape[-1], dot.depth)
