@@ -1,1 +1,1 @@
-"""Integer arithmetic with TOSA 1.0's exact meaning, on plain arrays."""
+"""Defines integer arithmetic with TOSA 1.0's exact meaning, on plain arrays."""

@@ -1,4 +1,8 @@
-"""Multiplying integers by a real scale, as `(x * multiplier + half) >> shift`."""
+"""Multiplies integers by a real scale, as `(x * multiplier + half) >> shift`.
+
+A real scale goes in, and an integer multiplier and shift come out. Every target computes this one
+formula, which is why they all give the same bits.
+"""
 
 import math
 from typing import Any
@@ -18,26 +22,26 @@ _FLOAT32_BITS = 24
 
 
 def rescale(x: ArrayLike, multiplier: ArrayLike, shift: ArrayLike) -> NDArray[np.int64]:
-    """TOSA's single rounding: to the nearest integer, and ties upwards."""
+    """Scales integers with TOSA's single rounding, which goes to the nearest and ties upwards."""
     shifts = np.asarray(shift, np.int64)
     product = np.asarray(x, np.int64) * np.asarray(multiplier, np.int64)
     return np.asarray(((product >> (shifts - 1)) + 1) >> 1)
 
 
 def largest_scale(bound: float) -> float:
-    """A limit on the scale of operands up to `bound` that keeps every rescale defined."""
+    """Returns the largest scale whose rescale is defined for all operands up to `bound`."""
     return min(2.0**12, 2.0**28 / max(bound, 1))
 
 
 def nearest_multiplier(scale: float, bits: int = MULTIPLIER_BITS) -> tuple[int, int]:
-    """The multiplier below `2**bits` and the shift that come closest to a scale."""
+    """Returns the multiplier below `2**bits`, and the shift, that come closest to a scale."""
     shift = min(bits - math.frexp(scale)[1], SHIFTS[-1])
     multiplier = round(math.ldexp(scale, shift))
     return (multiplier >> 1, shift - 1) if multiplier >> bits else (multiplier, shift)
 
 
 def cheap_multiplier(scale: float) -> tuple[int, int] | None:
-    """A multiplier and a shift for which `is_cheap` holds, if the scale allows it.
+    """Returns a multiplier and a shift for which `is_cheap` holds, if the scale allows it.
 
     They move an int8 result by under 0.01 of a step.
     """
@@ -49,7 +53,7 @@ def cheap_multiplier(scale: float) -> tuple[int, int] | None:
 
 
 def is_cheap(multiplier: int, shift: int) -> bool:
-    """Whether one instruction gives this rescale exactly, for int8 results and `|x| < 2**30`.
+    """Tells whether one instruction does this rescale exactly, to int8 and for `|x| < 2**30`.
 
     The shift is that of a rounding high multiply, and twice the multiplier fits int32. The
     multiplier is also a float32 whose last bit is set, so no unsaturated result is a tie and a
@@ -65,7 +69,7 @@ def _dropped_bits(multiplier: int) -> int:
 
 
 def paired_multipliers(first: float, second: float, bound: int) -> tuple[tuple[int, int], int]:
-    """Two signed 15-bit multipliers and their one shift, for operands up to `bound`.
+    """Returns two signed 15-bit multipliers and their shared shift, for operands up to `bound`.
 
     The sum of both products and the rounding half fits int32.
     """
@@ -79,13 +83,14 @@ def paired_multipliers(first: float, second: float, bound: int) -> tuple[tuple[i
 
 
 def pair_fits(pair: tuple[int, int], shift: int, bound: int) -> bool:
+    """Tells whether a weighted sum of two operands, and its rounding half, fit int32."""
     return (abs(pair[0]) + abs(pair[1])) * bound + 2.0 ** (shift - 1) < 2**31
 
 
 def sum_bounds(
     weight: NDArray[Any], bias: ArrayLike, low: int, high: int
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The least and the greatest sum of each output channel, which is the weight's first axis.
+    """Returns the least and the greatest sum of each output channel (the weight's first axis).
 
     Inputs lie in `low..high`, after their zero point is taken off. With 0 in that range, the
     bounds also hold for every partial sum that starts from the bias.

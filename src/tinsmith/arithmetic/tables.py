@@ -1,4 +1,8 @@
-"""TOSA's lookup tables: 256 entries for int8, and 513 interpolated ones for int16."""
+"""Builds and reads TOSA's lookup tables.
+
+An int8 table has an entry for each of the 256 codes. An int16 table has 513 entries, at evenly
+spaced codes called knots, and interpolates between them.
+"""
 
 from typing import Any
 
@@ -15,12 +19,12 @@ _LARGEST_ENTRY = 32767
 
 
 def look_up(codes: NDArray[Any], table: NDArray[Any]) -> NDArray[Any]:
-    """The entries of an 8-bit table for int8 codes."""
+    """Returns the entries of an 8-bit table for int8 codes."""
     return np.asarray(table[codes.astype(np.intp) + 128])
 
 
 def interpolate(codes: NDArray[Any], table: NDArray[Any]) -> NDArray[np.int32]:
-    """A 16-bit table's values for int16 codes, with 7 fraction bits."""
+    """Returns a 16-bit table's values for int16 codes, with 7 fraction bits."""
     index, fraction = np.divmod(codes.astype(np.int32) + 32768, 1 << FRACTION_BITS)
     entries = table.astype(np.int32)
     base = entries[index]
@@ -39,7 +43,7 @@ def centered(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def word_table(values: NDArray[Any], preferred_scale: float) -> tuple[NDArray[np.int16], float]:
-    """The entries and the scale of a 16-bit table, from finite values at `WORD_KNOTS`.
+    """Returns the entries and the scale of a 16-bit table, from finite values at `WORD_KNOTS`.
 
     The preferred scale is kept only if it fills 14 bits. Otherwise the table has one of its own,
     so a narrow output loses nothing. TOSA wants the step between neighbours to fit int16 too.

@@ -1,1 +1,4 @@
-"""Post-training quantization: from a float graph to one of lower precision, for any target."""
+"""Turns a float graph into one of lower precision, after training and for any target.
+
+`pipeline.py` holds the steps in order. A code is an integer that stands for a real number.
+"""

@@ -1,4 +1,7 @@
-"""One pass over the calibration samples, which leaves statistics of a fixed size."""
+"""Runs the float graph over the calibration samples, once, and gathers statistics.
+
+The statistics have a fixed size, so memory does not grow with the number of samples.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,8 +14,8 @@ from tinsmith.quantize.rounding import InputMoments
 from tinsmith.quantize.samples import Progress, Reservoir, Sample, run
 
 
-class Statistics:
-    """Histograms of the values that ranges depend on, and moments for each constant weight."""
+class CalibrationStatistics:
+    """Holds a histogram of each value that a range depends on, and each weight's input moments."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -43,8 +46,8 @@ class Statistics:
             self.moments[weight].add(node, x)
 
 
-def calibrate(graph: Graph, samples: Iterable[Sample], progress: Progress) -> Statistics:
-    statistics = Statistics(graph)
+def calibrate(graph: Graph, samples: Iterable[Sample], progress: Progress) -> CalibrationStatistics:
+    statistics = CalibrationStatistics(graph)
     for done, sample in enumerate(samples, 1):
         run(graph, sample, statistics.observe)
         statistics.kept.add(sample)

@@ -1,4 +1,7 @@
-"""Measuring the channels of an activation, and moving gains between them and weights."""
+"""Measures the channels of activations, and moves gains between channels and weights.
+
+A gain is a positive factor on one channel. Equalization and smoothing both use these tools.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -13,8 +16,8 @@ from tinsmith.quantize.samples import Sample, run
 _LEAST_ROWS = 64
 
 
-class Channels:
-    """Each channel's extremes and moments in one tensor."""
+class ChannelProfile:
+    """Gathers the peak, the mean and the power of each channel of one tensor."""
 
     def __init__(self) -> None:
         self.rows = 0
@@ -29,8 +32,8 @@ class Channels:
         self._squares = self._squares + np.einsum("rc,rc->c", rows, rows)
 
     @property
-    def is_telling(self) -> bool:
-        """Whether enough was seen to judge single channels by."""
+    def has_enough_rows(self) -> bool:
+        """Tells whether enough rows were seen to judge single channels by."""
         return self.rows >= _LEAST_ROWS and bool(self.peak.any() and np.isfinite(self.power).all())
 
     @property
@@ -44,8 +47,9 @@ class Channels:
 
 def profile(
     graph: Graph, values: Iterable[Value], samples: Sequence[Sample]
-) -> dict[Value, Channels]:
-    channels = {value: Channels() for value in values}
+) -> dict[Value, ChannelProfile]:
+    """Runs the graph on the samples, and returns the channel statistics of these values."""
+    channels = {value: ChannelProfile() for value in values}
 
     def observe(value: Value, array: Array) -> None:
         if value in channels:
@@ -58,13 +62,13 @@ def profile(
 
 
 def absorbs_gains(graph: Graph, node: Node[Op]) -> bool:
-    """Whether the node has weights of its own that can take gains."""
+    """Tells whether the node has constant weights of its own, which gains can be folded into."""
     has_weights = isinstance(node.op, Weighted | LayerNorm | RmsNorm) and refusal(node) is None
     return has_weights and node.output.dtype.is_float and len(graph.users[node.inputs[1]]) == 1
 
 
 def grouped_weight(node: Node[Op]) -> Array:
-    """A layer's weight as `[groups, outputs, taps, inputs]`."""
+    """Returns a layer's weight as `[groups, outputs, taps, inputs]`."""
     weight = node.inputs[1].data
     assert weight is not None
     groups = node.op.groups if isinstance(node.op, Convolution) else 1
@@ -72,7 +76,7 @@ def grouped_weight(node: Node[Op]) -> Array:
 
 
 def scaled_parameters(node: Node[Op], before: Array | None, after: Array | None) -> list[Value]:
-    """The parameters for an input with the gains `before`, and a result with those `after`."""
+    """Returns a layer's parameters for an input with the gains `before`, and a result `after`."""
     parameters = list(node.inputs[1:])
     if before is not None:
         weight = grouped_weight(node)

@@ -1,4 +1,7 @@
-"""What all precisions share: building the new graph, and converting operands as they are needed."""
+"""Builds the low-precision counterpart of a float graph, converting operands as they are needed.
+
+Every precision has a `Scheme`, which decides what each node becomes, and builds with this.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -18,8 +21,8 @@ Widened = Mapping[Node[Op], Precision]
 
 
 @dataclass(frozen=True)
-class Layer:
-    """A computing node of the float graph, and what was decided for it."""
+class ConvertedLayer:
+    """Records the precision that one computing node of the float graph got, and why."""
 
     node: Node[Op]
     precision: Precision
@@ -32,15 +35,15 @@ class Converted:
 
     graph: Graph
     values: Mapping[Value, Value]
-    layers: tuple[Layer, ...]
+    layers: tuple[ConvertedLayer, ...]
 
 
 class Scheme(Protocol):
-    """One way to lower the precision of one float graph."""
+    """Lowers the precision of one float graph in one way, with any choice of layers widened."""
 
     @property
     def ladder(self) -> tuple[Precision, ...]:
-        """Its own precision, then those that a layer can be widened to, in rising order."""
+        """Lists its own precision, then those that a layer can be widened to, in rising order."""
 
     def convert(self, widened: Widened) -> Converted: ...
 
@@ -55,22 +58,22 @@ class Conversion(Builder):
             value: Value(source_types.get(value, value.type).with_shape(value.shape))
             for value in graph.sources
         }
-        self._layers: list[Layer] = []
+        self._layers: list[ConvertedLayer] = []
         self._forms: dict[tuple[Value, TensorType], Value] = {}
 
     def stored(self, value: Value) -> Value:
-        """The value as its producer left it."""
+        """Returns the value's counterpart, in the type that its producer gave it."""
         return self.values.get(value, value)
 
     def operand(self, value: Value, element: TensorType) -> Value:
-        """The value with the dtype and the quantization of `element`."""
+        """Returns the value's counterpart, with the dtype and the quantization of `element`."""
         type_ = element.with_shape(value.shape)
         if (value, type_) not in self._forms:
             self._forms[value, type_] = self.changed(self.stored(value), type_)
         return self._forms[value, type_]
 
     def changed(self, x: Value, type_: TensorType) -> Value:
-        """A value of the new graph in another type."""
+        """Converts a value of the new graph to another type."""
         if x.type == type_:
             return x
         if x.data is not None:
@@ -88,11 +91,11 @@ class Conversion(Builder):
         return self.add(Rescale.by([ratio], type_), x)
 
     def unchanged(self, node: Node[Op]) -> tuple[Value, ...]:
-        """The node as it is in the float graph."""
+        """Adds the node as it is in the float graph."""
         return self.apply(node, [self.operand(value, value.type) for value in node.inputs])
 
     def apply(self, node: Node[Op], operands: list[Value]) -> tuple[Value, ...]:
-        """The node's float operator on new operands, spelled as the back ends know it."""
+        """Applies the node's float operator to new operands, in a form that back ends know."""
         if isinstance(node.op, Curve):
             return self.inline(node.op.body, *operands)
         if isinstance(node.op, Marker):
@@ -104,12 +107,13 @@ class Conversion(Builder):
     def record(
         self, node: Node[Op], results: tuple[Value, ...], precision: Precision, note: str = ""
     ) -> None:
+        """Notes what became of a node's results and, if it is a layer, its precision."""
         self.values.update(zip(node.outputs, results, strict=True))
         if is_layer(node):
-            self._layers.append(Layer(node, precision, note))
+            self._layers.append(ConvertedLayer(node, precision, note))
 
     def result(self, output_types: Mapping[Value, TensorType]) -> Converted:
-        """The new graph. Outputs have their float types, unless they are given others."""
+        """Finishes the new graph. Outputs keep their float types, unless they are given others."""
         graph = self.graph
         outputs = [self.operand(v, output_types.get(v, v.type)) for v in graph.outputs]
         states = [self._state(state) for state in graph.states]
@@ -126,7 +130,7 @@ class Conversion(Builder):
 def float_reasons(
     graph: Graph, narrow_sources: set[Value], refusal: Callable[[Node[Op]], str | None]
 ) -> dict[Node[Op], str]:
-    """Why each float node that keeps its precision does so.
+    """Returns the nodes that stay float, each with its reason.
 
     Besides refused nodes, these are the ones that have neither weights nor a narrow operand. They
     compute masks, positions and the like, which narrowing would harm for no gain.

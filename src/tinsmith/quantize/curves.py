@@ -1,4 +1,4 @@
-"""Finds the functions of one number in a graph. Each becomes one table, however it is spelled.
+"""Finds the elementwise functions of one tensor in a graph, so that each becomes one table.
 
 Sigmoid(x) -> Mul(x, .) -> Mul(., 2.0)   becomes   Curve(x)
 """
@@ -34,7 +34,7 @@ def gather_curves(graph: Graph) -> Graph:
 
 
 def _roots_and_ends(graph: Graph) -> tuple[dict[Value, Value], set[Value]]:
-    """The tensor that each value is a function of, and the values that others need.
+    """Returns the tensor that each value is a function of, and the values that others need.
 
     A needed value is the root of what follows it, which may break up a longer function.
     """
@@ -68,7 +68,7 @@ def _body(root: Value, end: Value) -> Graph:
 
 
 def trace(curve: Curve, points: Array) -> Array:
-    """The function's values at a vector of points."""
+    """Evaluates the function at a vector of points."""
     body = curve.body
     (x,) = body.inputs
     arrays = {x: points.astype(x.dtype.numpy)}
@@ -82,7 +82,7 @@ def trace(curve: Curve, points: Array) -> Array:
 
 
 def gain(curve: Curve) -> float | None:
-    """The factor of a curve that only multiplies by a positive number."""
+    """Returns the factor of a curve that only multiplies by a positive number, or else None."""
     for node in curve.body.nodes:
         constants = [value.data is not None for value in node.inputs]
         if not (is_binary(node, BinaryFunction.MUL) and any(constants)):
@@ -92,7 +92,10 @@ def gain(curve: Curve) -> float | None:
 
 
 def active_interval(curve: Curve, observed: Interval, tolerance: float) -> Interval:
-    """Where the function is not yet flat, to within a share of its range over `observed`."""
+    """Returns the interval outside which the function is flat.
+
+    It counts as flat where it moves by less than `tolerance` times its range over `observed`.
+    """
     low, high = observed
     points = np.linspace(2 * min(low, 0), 2 * max(high, 0), 2049)
     values = trace(curve, points)

@@ -1,4 +1,8 @@
-"""dynamic-int8: int8 weights in linear layers and embeddings, and float between the layers."""
+"""Converts a graph to dynamic-int8.
+
+Linear layers and embeddings get int8 weights. Everything between them stays float, and a linear
+layer quantizes each row of its input at run time.
+"""
 
 from collections.abc import Mapping
 
@@ -84,7 +88,7 @@ class DynamicScheme:
         return b.add(DynamicLinear(), b.operand(x, _FLOAT), rounded.codes, corrected)
 
     def _lookup(self, b: Conversion, node: Node[Op]) -> Value:
-        """Each row has its own scale, which a second look-up finds."""
+        """Builds an int8 embedding. Each row has its own scale, which a second look-up finds."""
         table, indices = node.inputs[0], b.stored(node.inputs[1])
         codes = self._rounded(table).codes
         assert codes.data is not None and codes.type.quantization is not None

@@ -18,7 +18,7 @@ from tinsmith.ops.movement import Pad, Reshape
 from tinsmith.ops.pooling import AveragePool, MaxPool, Resize
 from tinsmith.ops.reduction import Reduce, Reduction
 from tinsmith.quantize.channels import (
-    Channels,
+    ChannelProfile,
     absorbs_gains,
     grouped_weight,
     profile,
@@ -99,10 +99,12 @@ def _streams(graph: Graph) -> Iterator[_Stream]:
             yield _Stream(values, stored, readers)
 
 
-def _best_gains(stream: _Stream, channels: dict[Value, Channels]) -> Array | None:
+def _best_gains(stream: _Stream, channels: dict[Value, ChannelProfile]) -> Array | None:
     tensors = [channels[value] for value in stream.stored]
     peaks = [_likely_peaks(value, channels) for value in stream.stored]
-    widths = [peak / peak.max() for peak, t in zip(peaks, tensors, strict=True) if t.is_telling]
+    widths = [
+        peak / peak.max() for peak, t in zip(peaks, tensors, strict=True) if t.has_enough_rows
+    ]
     if not widths:
         return None
     width = np.max(widths, 0)
@@ -120,7 +122,7 @@ def _best_gains(stream: _Stream, channels: dict[Value, Channels]) -> Array | Non
     return candidates[best] if best else None
 
 
-def _likely_peaks(value: Value, channels: dict[Value, Channels]) -> Array:
+def _likely_peaks(value: Value, channels: dict[Value, ChannelProfile]) -> Array:
     """A ReLU's channel that rarely fired may yet go as far as its spread before the ReLU allows."""
     before = value
     while before.producer and carried(before.producer):
@@ -128,7 +130,7 @@ def _likely_peaks(value: Value, channels: dict[Value, Channels]) -> Array:
     return np.asarray(channels[value].peak + _MARGIN * np.sqrt(channels[before].variance))
 
 
-def _relative_noise(node: Node[Op], x: Channels, rounding: Array, candidates: Array) -> Array:
+def _relative_noise(node: Node[Op], x: ChannelProfile, rounding: Array, candidates: Array) -> Array:
     """For each candidate, the noise in a reader's results over their variance."""
     weight = grouped_weight(node).astype(np.float32)
     groups, _, taps, depth = weight.shape

@@ -1,4 +1,8 @@
-"""Which float operators have an integer form, and which only move codes about."""
+"""Sorts float operators by what they become on codes.
+
+A layer computes, and has a precision of its own. Other nodes only carry codes along, as a reshape
+does. This also defines the markers that the steps of quantization leave for each other.
+"""
 
 from dataclasses import dataclass
 
@@ -21,11 +25,11 @@ MOVEMENT = (Reshape, Transpose, Broadcast, Slice, Concat, Pad)
 
 @dataclass(frozen=True)
 class Curve(Nested):
-    """Elementwise operators that together are a function of one number: one table."""
+    """Holds elementwise operators that together are a function of one number, and so one table."""
 
 
 class Marker(Composite):
-    """Plain operators, under a name that tells later steps what they are for."""
+    """Wraps plain operators under a name that tells later steps what they are for."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Floor(Marker):
 
 @dataclass(frozen=True)
 class MaskFloor(Floor):
-    """The floor of an additive mask. Up to here the mask is float, as no range could hold it."""
+    """Bounds an additive mask. Up to here the mask is float, as no range could hold it."""
 
 
 _NO_LAYERS = (Gains, Quantize, Dequantize)
@@ -62,7 +66,7 @@ def is_binary(node: Node[Op], *functions: BinaryFunction) -> bool:
 
 
 def is_mask(graph: Graph, value: Value) -> bool:
-    """Whether a value is added to the scores of a softmax, so that -inf is at home in it."""
+    """Tells whether a value is added to the scores of a softmax, where -inf is a valid number."""
     pending, seen = [value], {value}
     while pending:
         current = pending.pop()
@@ -79,7 +83,10 @@ def is_mask(graph: Graph, value: Value) -> bool:
 
 
 def carried(node: Node[Op]) -> tuple[Value, ...]:
-    """The float operands whose quantization the node's first result can share, if any."""
+    """Returns the float operands that the node only moves, clamps or picks from, if any.
+
+    Its first result can share their quantization.
+    """
     operands: tuple[Value, ...] = ()
     match node.op:
         case MaskFloor():
@@ -103,24 +110,24 @@ def carried(node: Node[Op]) -> tuple[Value, ...]:
 
 
 def is_lookup(node: Node[Op]) -> bool:
-    """Whether the node picks from a float constant, as an embedding does."""
+    """Tells whether the node picks from a float constant, as an embedding does."""
     return isinstance(node.op, Take) and bool(carried(node)) and node.inputs[0].data is not None
 
 
 def is_layer(node: Node[Op]) -> bool:
-    """Whether the node computes on floats, and so has a precision of its own."""
+    """Tells whether the node computes on floats, and so has a precision of its own."""
     touches_floats = any(value.dtype.is_float for value in (*node.inputs, *node.outputs))
     computes = touches_floats and not carried(node) and not isinstance(node.op, _NO_LAYERS)
     return computes or is_lookup(node)
 
 
 def has_parameters(node: Node[Op]) -> bool:
-    """Whether the node is worth quantizing for its constants, whatever its input is."""
+    """Tells whether the node is worth quantizing for its constants, whatever its input is."""
     return isinstance(node.op, Weighted) or is_lookup(node)
 
 
 def refusal(node: Node[Op]) -> str | None:
-    """Why a float node has no integer form, or None if it has one."""
+    """Returns why a float node has no integer form, or None if it has one."""
     if any(value.type.size == 0 for value in (*node.inputs, *node.outputs)):
         return "it is empty"
     x = node.inputs[0]
@@ -145,7 +152,7 @@ def refusal(node: Node[Op]) -> str | None:
 
 
 def op_names(node: Node[Op]) -> tuple[str, ...]:
-    """The node's operators, as a report calls them."""
+    """Returns the names that a report gives the node's operators."""
     match node.op:
         case Curve(body):
             return tuple(name for inner in body.nodes for name in op_names(inner))

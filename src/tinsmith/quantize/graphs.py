@@ -1,4 +1,4 @@
-"""Small graph tools for steps that act on what they measured of particular nodes and values."""
+"""Provides small graph tools for steps that act on what they measured of particular values."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from tinsmith.ir import Graph, Node, Op, Value
 
 
 def between(inputs: tuple[Value, ...], output: Value) -> Graph:
-    """The nodes that compute `output` from `inputs`. It runs, but shares its parent's values."""
+    """Returns a graph that computes `output` from `inputs`. It shares its parent's values."""
     nodes: dict[Node[Op], None] = {}
     pending = [(output, False)]
     while pending:
@@ -22,7 +22,7 @@ def between(inputs: tuple[Value, ...], output: Value) -> Graph:
 
 
 def connected(pairs: Iterable[tuple[Value, Value]]) -> dict[Value, tuple[Value, ...]]:
-    """For each value in a pair, all that pairs link it to, in an order that is always the same."""
+    """Maps each value to all those that the pairs link it to, in an order that never varies."""
     neighbours: dict[Value, list[Value]] = defaultdict(list)
     for first, second in pairs:
         neighbours[first].append(second)

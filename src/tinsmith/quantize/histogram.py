@@ -1,4 +1,4 @@
-"""The distribution of a tensor's values, and the range that quantizes it with the least error."""
+"""Records the distribution of a tensor's values, and finds the range that quantizes it best."""
 
 import math
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ _LEAST_SENTINEL = 9e3
 
 
 def fits_codes(array: Array) -> bool:
-    """Whether all is finite, and no huge number stands in for infinity, as -1e9 does in a mask.
+    """Tells whether all is finite, and no huge number stands for infinity, as -1e9 does in a mask.
 
     Such a sentinel lies so far from the other values that they would all share one code.
     """
@@ -62,7 +62,8 @@ class Histogram:
             self._counts[:: _BINS // 2] = 0
 
     def weighted_points(self) -> tuple[Array, Array]:
-        """Values and how often they occur, with a guess at the tails that no sample reached.
+        """Returns values and how often they occur, with a guess at the tails that no sample
+        reached.
 
         One more value is expected beyond each extreme, at a distance that falls off as the
         largest values, or the samples' own extremes, do.
@@ -83,7 +84,7 @@ class Histogram:
         return stretched.ravel(), np.outer(np.exp(-_STRETCHES), weights).ravel()
 
     def _variation(self) -> Array:
-        """How much the arrays' extremes vary for their size, less as more arrays are seen.
+        """Returns how much the arrays' extremes vary for their size, less as more are seen.
 
         In an array of a few elements that is chance, which the tails already allow for.
         """
@@ -106,7 +107,7 @@ class Lattice:
             self._levels = levels if len(levels) <= 256 and np.isfinite(levels).all() else None
 
     def snapped(self, low: float, high: float) -> tuple[float, float]:
-        """A range near this one in which int8 holds every level exactly, if there is one."""
+        """Returns a nearby range in which int8 holds every level exactly, if there is one."""
         levels = self._levels
         if levels is None or len(levels) < _LEAST_LEVELS:
             return low, high
@@ -122,14 +123,14 @@ class Lattice:
 
 
 def _mean_excess(points: Array, counts: Array) -> float:
-    """How far the first few values lie, on average, beyond the next one."""
+    """Returns how far the first few values lie, on average, beyond the next one."""
     ranks = np.arange(min(_TAIL_ELEMENTS + 1, counts.sum()))
     first = points[np.searchsorted(counts.cumsum(), ranks, side="right")]
     return float(np.abs(first - first[-1]).mean())
 
 
 def best_range(parts: Sequence[tuple[Array, Array]], dtype: DType) -> tuple[float, float]:
-    """The range, with 0 in it, where rounding and clipping weighted points cost the least."""
+    """Returns the range, with 0 in it, where rounding and clipping weighted points cost least."""
     points, weights = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
     if dtype is DType.INT16:
         return min(points.min(), 0) * _WORD_HEADROOM, max(points.max(), 0) * _WORD_HEADROOM
@@ -148,7 +149,7 @@ def _clipping_costs(points: Array, weights: Array) -> tuple[Array, Array]:
 
 
 def spanning(low: float, high: float, dtype: DType) -> TensorType:
-    """The element type whose codes span a range and 0: int16 is symmetric, and int8 is not."""
+    """Returns the element type whose codes span a range and 0. Only int16 is symmetric."""
     low, high = min(low, 0.0), max(high, 0.0)
     if low == high:
         low, high = -1.0, 1.0

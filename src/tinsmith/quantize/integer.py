@@ -1,4 +1,8 @@
-"""Builds the integer graph from a plan: the form that each float operator takes on codes."""
+"""Builds the integer graph, given decisions on each layer's precision and each tensor's type.
+
+It holds the form that each float operator takes on codes. Calibrated models and models that came
+quantized both use it.
+"""
 
 import math
 from dataclasses import replace
@@ -48,28 +52,28 @@ from tinsmith.quantize.rounding import RoundedWeight
 from tinsmith.quantize.tabulate import tabulated
 
 
-class Plan(Protocol):
-    """The decisions that an integer graph is built from. Types here are element types."""
+class Decisions(Protocol):
+    """Answers what an integer graph is built from. The types here are element types."""
 
     def precision(self, node: Node[Op]) -> Precision:
-        """`FLOAT32` for a node that stays as it is."""
+        """Returns the node's precision, which is `FLOAT32` if it stays as it is."""
 
     def note(self, node: Node[Op]) -> str: ...
 
     def result_type(self, value: Value) -> TensorType:
-        """The type that the value's producer should give it."""
+        """Returns the type that the value's producer should give it."""
 
     def operand_type(self, node: Node[Op], value: Value, stored: TensorType) -> TensorType:
-        """The type in which a layer reads a value that is held as `stored`."""
+        """Returns the type in which a layer reads a value that is held as `stored`."""
 
     def port_type(self, value: Value) -> TensorType:
-        """The type of a source or an output of the graph."""
+        """Returns the type of a source or an output of the graph."""
 
     def weight(self, node: Node[Op], least_scales: Array) -> RoundedWeight:
-        """A layer's weight as codes, with scales no smaller than these."""
+        """Returns a layer's weight as codes, with scales no smaller than these."""
 
 
-def build(graph: Graph, plan: Plan) -> Converted:
+def build(graph: Graph, plan: Decisions) -> Converted:
     b = _IntegerConversion(graph, plan)
     for node in graph.nodes:
         b.origin = node.origin
@@ -84,7 +88,7 @@ def build(graph: Graph, plan: Plan) -> Converted:
 
 
 class _IntegerConversion(Conversion):
-    def __init__(self, graph: Graph, plan: Plan) -> None:
+    def __init__(self, graph: Graph, plan: Decisions) -> None:
         super().__init__(graph, {value: plan.port_type(value) for value in graph.sources})
         self._plan = plan
 
@@ -133,7 +137,7 @@ class _IntegerConversion(Conversion):
         return self.operand(value, self._plan.operand_type(node, value, self.stored(value).type))
 
     def _target(self, node: Node[Op], unit: float, bound: float) -> tuple[TensorType, Quantization]:
-        """The planned type, made coarser if `bound` steps of `unit` could overflow its rescale."""
+        """Returns the planned type, made coarser if `bound` steps of `unit` could overflow."""
         planned = self._plan.result_type(node.output)
         scale = max(scale_of(planned), float(np.float32(unit / largest_scale(bound))))
         quantization = Quantization((scale,), planned.zero_point)
@@ -142,7 +146,7 @@ class _IntegerConversion(Conversion):
     def _rescale(
         self, node: Node[Op], unit: float, bound: int, source: DType = DType.INT32
     ) -> Rescale:
-        """From sums of up to `bound` steps of `unit` to the node's result."""
+        """Builds the rescale from sums of up to `bound` steps of `unit` to the node's result."""
         out, quantization = self._target(node, unit, bound)
         return Rescale.by([unit / quantization.scale], out, source, bound)
 

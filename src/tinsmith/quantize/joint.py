@@ -25,7 +25,7 @@ class _JointOrigin(Origin):
 
 
 def join(graphs: Sequence[Graph]) -> Graph:
-    """Takes graphs with the same states, in one order. Equal constants become one."""
+    """Builds the joint graph of graphs that have the same states. Equal constants become one."""
     if len(graphs) == 1:
         return graphs[0]
     b = Builder()
@@ -43,7 +43,7 @@ def join(graphs: Sequence[Graph]) -> Graph:
 
 
 def joint_calls(calls: Sequence[Iterable[Sequence[Array]]]) -> Iterator[Sequence[Array]]:
-    """A call of each entry point at a time. One that runs out of calls repeats its last."""
+    """Yields one call of every entry point at a time. One that runs out repeats its last."""
     latest: Sequence[Sequence[Array]] = [()] * len(calls)
     for turn in itertools.zip_longest(*calls):
         latest = [old if new is None else new for old, new in zip(latest, turn, strict=True)]
@@ -80,7 +80,7 @@ def _portions(items: Iterable[T], sizes: Iterable[int]) -> list[tuple[T, ...]]:
 
 
 def _agreed(original: State, copies: Sequence[State]) -> State:
-    """A state keeps its float type unless all entry points chose the same other one."""
+    """Returns a state in the type that all entry points chose, or as float if they differ."""
     types: set[TensorType] = {copy.value.type for copy in copies}
     return copies[0] if len(types) == 1 else original
 

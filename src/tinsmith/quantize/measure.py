@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tinsmith.ir import Array, Graph, Value
-from tinsmith.quantize.conversion import Converted, Layer
+from tinsmith.quantize.conversion import Converted, ConvertedLayer
 from tinsmith.quantize.curves import EVERYTHING, Interval
 from tinsmith.quantize.forms import op_names
 from tinsmith.quantize.graphs import between
@@ -17,7 +17,7 @@ from tinsmith.quantize.samples import Progress, Sample, run
 
 @dataclass
 class Energies:
-    """The signal and the noise of one tensor, summed over samples."""
+    """Sums the signal and the noise of one tensor over samples."""
 
     signal: float = 0.0
     noise: float = 0.0
@@ -48,7 +48,7 @@ class Energies:
 
 @dataclass(frozen=True)
 class Reference:
-    """The float graph, and how to read its values as the user's model has them.
+    """Holds the float graph, and says how to read its values as the user's model has them.
 
     A value matters only inside its `needed` interval, and equalization multiplied its channels
     by its `gains`.
@@ -67,7 +67,7 @@ class Reference:
 class _LayerProbe:
     """Measures one layer: as it ran in the converted graph, and alone on exact inputs."""
 
-    def __init__(self, reference: Reference, converted: Converted, layer: Layer) -> None:
+    def __init__(self, reference: Reference, converted: Converted, layer: ConvertedLayer) -> None:
         self.layer = layer
         self._reference = reference
         self._value = layer.node.outputs[0]

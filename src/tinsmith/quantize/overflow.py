@@ -19,7 +19,7 @@ _PRODUCT_BITS = {DType.INT8: 32, DType.INT16: 48}
 
 
 def could_overflow(node: Node[Op], dtype: DType) -> bool:
-    """Whether a float layer's integer form could overflow on activations of this dtype."""
+    """Tells whether a float layer's integer form could overflow on activations of this dtype."""
     x, step = node.inputs[0], _LARGEST_STEP[dtype]
     limit = 1 << (_PRODUCT_BITS[dtype] - 1)
     match node.op:
@@ -37,7 +37,7 @@ def could_overflow(node: Node[Op], dtype: DType) -> bool:
 
 
 def _largest_row(weight: Array) -> int:
-    """The largest sum of the magnitudes of one output's codes.
+    """Returns the largest sum of the magnitudes of one output's codes.
 
     It leaves each code two steps for compensated rounding, whose errors are smaller on average.
     """

@@ -1,4 +1,4 @@
-"""The precisions that a model can be compiled to."""
+"""Lists the precisions that a model can be compiled to."""
 
 from enum import Enum
 
@@ -12,5 +12,5 @@ class Precision(Enum):
 
     @property
     def is_static(self) -> bool:
-        """Whether activations have fixed scales, which take calibration to find."""
+        """Tells whether activations have fixed scales, which take calibration to find."""
         return self in (Precision.INT8, Precision.A16W8)

@@ -1,4 +1,4 @@
-"""Respells float operators in terms of those that have integer forms."""
+"""Rewrites attention, and division by a constant, as operators that have integer forms."""
 
 import math
 
@@ -18,7 +18,11 @@ def respell(graph: Graph) -> Graph:
 
 @rule(Attention)
 def _open_attention(b: Rewriter, node: Node[Attention]) -> Replacement:
-    """Expands attention. Fully masked queries are found in the mask, since codes hold no -inf."""
+    """Expands attention into its products and its softmax.
+
+    Unlike the operator's own expansion, this finds wholly masked queries in the mask, since
+    quantized scores cannot be -inf.
+    """
     return node.op.as_products(b, node.inputs, lambda _: _dead_queries(b, node.inputs[3]))
 
 

@@ -15,7 +15,7 @@ from tinsmith.ops.elementwise import Clamp
 from tinsmith.ops.movement import Reshape, Slice, Transpose
 from tinsmith.ops.normalization import Softmax
 from tinsmith.ops.pooling import MaxPool
-from tinsmith.quantize.calibrate import Statistics
+from tinsmith.quantize.calibrate import CalibrationStatistics
 from tinsmith.quantize.curves import EVERYTHING, Interval, active_interval
 from tinsmith.quantize.forms import Curve, Floor, carried
 from tinsmith.quantize.graphs import connected
@@ -26,9 +26,9 @@ _FLATNESS = {DType.INT8: 2.0**-11, DType.INT16: 2.0**-19}
 
 
 class Ranges:
-    """The groups of a graph's values that share a quantization, and that quantization."""
+    """Groups the values of a graph that share a quantization, and chooses it for each group."""
 
-    def __init__(self, graph: Graph, statistics: Statistics) -> None:
+    def __init__(self, graph: Graph, statistics: CalibrationStatistics) -> None:
         self._graph = graph
         self._histograms = statistics.histograms
         self._lattices = statistics.lattices
@@ -42,7 +42,7 @@ class Ranges:
         return self._groups.get(value, (value,))
 
     def fits_codes(self, value: Value) -> bool:
-        """Whether neither an infinity nor a sentinel reached the value's ends."""
+        """Tells whether neither an infinity nor a sentinel reached the value's ends."""
         if value.data is not None:
             return fits_codes(value.data)
         return all(self._histograms[end].fits_codes for end in self.ends[value])
@@ -57,8 +57,10 @@ class Ranges:
         return ends
 
     def _shared(self) -> Iterator[tuple[Value, Value]]:
-        """Operands that take their user's quantization. One that is also computed with elsewhere
-        joins others only if that costs it a bit at the most."""
+        """Pairs each carried operand with the result whose quantization it takes.
+
+        One that is also computed with elsewhere joins only if that costs it at most a bit.
+        """
         first_copies: dict[str, Value] = {}
         for state in self._graph.states:
             # In a joint graph, each entry point has its own copy of a state.
@@ -83,7 +85,7 @@ class Ranges:
         return max(0, *(h.high for h in histograms)) - min(0, *(h.low for h in histograms))
 
     def needed(self, dtype: DType) -> Mapping[Value, Interval]:
-        """For each value, the interval that it can be clipped to without its users noticing."""
+        """Maps each value to the interval that it can be clipped to without its users noticing."""
         if dtype not in self._needed:
             needed: dict[Value, Interval] = {}
             for value in _backwards(self._graph):
@@ -107,7 +109,7 @@ class Ranges:
         return float(low), float(high)
 
     def element_type(self, value: Value, dtype: DType) -> TensorType:
-        """How the value is quantized, if it is to be this dtype."""
+        """Returns the value's quantized type, if it is to have this dtype."""
         members = self.group(value)
         if (members[0], dtype) not in self._types:
             self._types[members[0], dtype] = spanning(*self._range(members, dtype), dtype)
@@ -137,13 +139,13 @@ class Ranges:
         return min([max(low, least), *floors]), min(high, greatest)
 
     def _has_unseen_mask(self, value: Value) -> bool:
-        """Whether it is a softmax whose mask hid nothing in any sample, but may leave one score."""
+        """Tells whether a softmax's mask, which may leave one score, hid none in any sample."""
         softmax = value.made_by(Softmax)
         floor = softmax.inputs[0].made_by(Floor) if softmax else None
         return floor is not None and self._histograms[floor.output].low > floor.op.low
 
     def _decides(self, value: Value) -> bool:
-        """Whether the value leaves its group: to be computed with, rescaled or handed out."""
+        """Tells whether the value leaves its group, to be computed with, rescaled or handed out."""
         users, group = self._graph.users[value], self.group(value)
         stays = all(value in carried(u) and self.group(u.output) is group for u in users)
         return value in self._graph.results or not stays
@@ -159,7 +161,7 @@ def _hull(intervals: list[Interval]) -> Interval:
 
 
 def _bounds(node: Node[Op]) -> Interval:
-    """What the node's result is sure to lie in."""
+    """Returns the interval that the node's result is sure to lie in."""
     match node.op:
         case Clamp(low, high):
             return -math.inf if low is None else low, math.inf if high is None else high
@@ -171,7 +173,7 @@ def _bounds(node: Node[Op]) -> Interval:
 
 
 def _possible(value: Value, needed: Mapping[Value, Interval]) -> Interval:
-    """What is both needed of a value and within the bounds of the clamp that it came through."""
+    """Returns the part of a value's needed interval that the clamp before it lets through."""
     node = value.producer
     while node is not None and isinstance(node.op, (MaxPool, Reshape, Transpose, Slice)):
         node = node.inputs[0].producer

@@ -1,4 +1,7 @@
-"""What quantization gives back. An SQNR is in dB against the float graph; exact is infinite."""
+"""Defines what quantization gives back: the new graph, and figures for outputs and layers.
+
+An SQNR is in dB against the float graph, and is infinite for an exact result.
+"""
 
 from dataclasses import dataclass
 
@@ -7,7 +10,7 @@ from tinsmith.ir import Graph, Origin
 
 @dataclass(frozen=True)
 class LayerReport:
-    """One computing operator of the float graph.
+    """Describes one computing operator of the float graph.
 
     `sqnr_db` holds the errors of all layers so far, and `local_sqnr_db` only this layer's. `note`
     says why its precision is not the one that was asked for.
@@ -23,7 +26,7 @@ class LayerReport:
 
 @dataclass(frozen=True)
 class Quantized:
-    """The new graph. An output has no SQNR if it is no float, or if nothing was measured."""
+    """Holds the new graph. An output has no SQNR if it is no float, or nothing was measured."""
 
     graph: Graph
     output_sqnr_db: tuple[float | None, ...]

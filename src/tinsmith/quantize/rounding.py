@@ -24,7 +24,7 @@ _SHRINKAGE = 0.5
 
 
 class InputMoments:
-    """The mean and the covariance of what the weights of one `Conv` or `Linear` multiply.
+    """Gathers the mean and the covariance of what one `Conv`'s or `Linear`'s weights multiply.
 
     A row is `[groups, inputs]`, its inputs by channel and then by tap.
     """
@@ -68,12 +68,12 @@ class InputMoments:
                 products += part.transpose(0, 2, 1) @ part
 
     def mean(self) -> Array:
-        """Drawn towards 0 where there are few rows."""
+        """Returns the mean input, drawn towards 0 where there are few rows."""
         self._update()
         return self._sum / (self._count + 1)
 
     def covariance(self, index: int) -> Array:
-        """That of one block, drawn towards its diagonal where there are few rows for its size."""
+        """Returns one block's covariance, drawn towards its diagonal where rows are few."""
         mean = self.mean()[:, self.blocks[index]]
         covariance = self._products[index] / (self._count + 1) - mean[..., None] * mean[:, None]
         size = mean.shape[1]
@@ -88,20 +88,20 @@ class InputMoments:
 
 @dataclass(frozen=True)
 class RoundedWeight:
-    """Symmetric int8 codes with a scale for each output, and what to add to the bias."""
+    """Holds symmetric int8 codes with a scale for each output, and what to add to the bias."""
 
     codes: Value
     correction: Array
 
 
 def full_scales(weight: Array) -> Array:
-    """For each output channel, the scale that gives its largest weight the largest code."""
+    """Returns the scales that give each output channel's largest weight the largest code."""
     peaks = np.abs(weight.reshape(len(weight), -1)).max(1)
     return np.asarray(peaks.astype(np.float64) / LARGEST_CODE)
 
 
 def round_weight(weight: Array, scales: Array, moments: InputMoments | None) -> RoundedWeight:
-    """Without moments, each weight goes to the nearest code."""
+    """Rounds a weight to codes of these scales. Without moments, each goes to the nearest."""
     scales = np.maximum(scales, np.finfo(np.float32).tiny).astype(np.float32)
     steps = weight.astype(np.float32) / scales.reshape(-1, *(1,) * (weight.ndim - 1))
     if moments is None:
@@ -122,7 +122,7 @@ def round_weight(weight: Array, scales: Array, moments: InputMoments | None) -> 
 
 
 def _compensated(ideal: Array, covariance: Array) -> Array:
-    """Integers near `[groups, outputs, inputs]` that keep `error @ covariance @ error` small.
+    """Finds integers near `[groups, outputs, inputs]` with a small `error @ covariance @ error`.
 
     With `covariance = L @ L.T` that is the length of `error @ L`. Going from the last input to the
     first, each choice of a code settles one element of that. The liveliest inputs go last in `L`.

@@ -1,4 +1,4 @@
-"""Calibration samples: checking them, running a graph on them, and keeping a few."""
+"""Checks calibration samples, runs graphs on them, and keeps a few to judge results by."""
 
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,7 +22,7 @@ _KEPT_SAMPLES = 32
 
 
 def run(graph: Graph, sample: Sample, observe: Observer | None = None) -> list[Array]:
-    """The graph's results as real numbers. The observer sees values as they are stored."""
+    """Returns the graph's results as real numbers. The observer sees values as they are stored."""
     with np.errstate(over="ignore"):
         stored = [v.type.encode(real) for v, real in zip(graph.sources, sample, strict=True)]
     interpreter = Interpreter(graph)
@@ -32,7 +32,7 @@ def run(graph: Graph, sample: Sample, observe: Observer | None = None) -> list[A
 
 
 def checked(graph: Graph, calibration: Iterable[Sequence[Array]]) -> Iterator[Sequence[Array]]:
-    """The calibration inputs, up to the first that cannot be used."""
+    """Yields the calibration inputs, and raises `InputError` at the first that cannot be used."""
     masks = {value for value in graph.inputs if is_mask(graph, value)}
     index = -1
     for index, arrays in enumerate(calibration):
@@ -59,7 +59,7 @@ def _fault(value: Value, array: Array, mask: bool) -> str | None:
 
 
 def with_state(graph: Graph, calls: Iterable[Sequence[Array]]) -> Iterator[Sample]:
-    """Copies of consecutive calls' inputs, each with the state that it meets.
+    """Yields copies of consecutive calls' inputs, each with the state that it meets.
 
     The state starts again when a call finds it used up, as a full cache is.
     """
@@ -78,7 +78,7 @@ def with_state(graph: Graph, calls: Iterable[Sequence[Array]]) -> Iterator[Sampl
 
 
 class Reservoir:
-    """An even choice of a fixed number of samples from a stream, the same on every run."""
+    """Keeps an even choice of a fixed number of samples from a stream, the same on every run."""
 
     def __init__(self) -> None:
         self.samples: list[Sample] = []
@@ -94,7 +94,7 @@ class Reservoir:
 
 
 def affordable(graph: Graph, samples: Sequence[Sample], operations: float) -> Sequence[Sample]:
-    """As many of the samples as the graph runs on in about this many operations; at least two."""
+    """Returns as many samples as run in about this many operations, and at least two."""
     cost = 1
     for node in graph.nodes:
         depth = 0

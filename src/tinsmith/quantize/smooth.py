@@ -14,7 +14,7 @@ import numpy as np
 from tinsmith.ir import Array, Builder, Graph, Node, Op, Value, constant, rebuilt
 from tinsmith.ops.contraction import Linear
 from tinsmith.ops.normalization import LayerNorm, RmsNorm
-from tinsmith.quantize.channels import Channels, absorbs_gains, profile, scaled_parameters
+from tinsmith.quantize.channels import ChannelProfile, absorbs_gains, profile, scaled_parameters
 from tinsmith.quantize.forms import Gains, refusal
 from tinsmith.quantize.samples import Sample
 
@@ -24,7 +24,7 @@ _LEAST_DEPTH = 32
 
 
 def smooth(graph: Graph, samples: Sequence[Sample]) -> Graph:
-    """An equivalent graph. Layers with one input each get their own gains, which is worth a dB."""
+    """Returns an equivalent graph. Layers that share an input get their own gains, for 1 dB."""
     layers = {
         node
         for node in graph.nodes
@@ -44,11 +44,11 @@ def smooth(graph: Graph, samples: Sequence[Sample]) -> Graph:
     return rebuilt(graph, rebuild)[0]
 
 
-def _gains(node: Node[Op], seen: Channels) -> Array | None:
+def _gains(node: Node[Op], seen: ChannelProfile) -> Array | None:
     x, weight = node.inputs[0], np.asarray(node.inputs[1].data, np.float32)
     norm = x.producer
     power = np.ones(x.shape[-1])
-    if seen.is_telling:
+    if seen.has_enough_rows:
         power = seen.power
     elif norm and isinstance(norm.op, LayerNorm | RmsNorm) and refusal(norm) is None:
         power = np.sum([np.square(np.asarray(p.data, np.float64)) for p in norm.inputs[1:]], 0)

@@ -9,7 +9,7 @@ from tinsmith.ops.elementwise import BinaryFunction
 from tinsmith.ops.pooling import Resize
 from tinsmith.ops.reduction import TopK
 from tinsmith.quantize import integer
-from tinsmith.quantize.calibrate import Statistics
+from tinsmith.quantize.calibrate import CalibrationStatistics
 from tinsmith.quantize.conversion import WIDENED, Converted, Widened, float_reasons
 from tinsmith.quantize.forms import Curve, Floor, MaskFloor, carried, is_binary, is_layer, refusal
 from tinsmith.quantize.histogram import spanning
@@ -25,7 +25,9 @@ _OVERFLOW = "its sums could overflow"
 class StaticScheme:
     """Holds what does not depend on which layers are widened: ranges and rounded weights."""
 
-    def __init__(self, graph: Graph, precision: Precision, statistics: Statistics) -> None:
+    def __init__(
+        self, graph: Graph, precision: Precision, statistics: CalibrationStatistics
+    ) -> None:
         self.graph = graph
         self.ladder = _LADDER[_LADDER.index(precision) :]
         self.ranges = Ranges(graph, statistics)
@@ -40,7 +42,7 @@ class StaticScheme:
         }
 
     def convert(self, widened: Widened) -> Converted:
-        return integer.build(self.graph, _Plan(self, widened))
+        return integer.build(self.graph, _StaticDecisions(self, widened))
 
     def _refusal(self, node: Node[Op]) -> str | None:
         if reason := refusal(node):
@@ -78,7 +80,7 @@ def _needs_16_bits(node: Node[Op]) -> str | None:
 
 
 @dataclass
-class _Plan:
+class _StaticDecisions:
     """A tensor has 16 bits if a layer that reads it has; others read it rescaled to 8."""
 
     scheme: StaticScheme

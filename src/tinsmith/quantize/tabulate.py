@@ -1,4 +1,4 @@
-"""Turns a function of one number into a table."""
+"""Turns an elementwise function into a lookup table on codes."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ _ZOOMS = (128, 64, 32, 16, 8, 4)
 
 
 def tabulated(b: Builder, curve: Curve, x: Value, out: TensorType) -> Value:
-    """The function of the codes `x`, as `out`."""
+    """Applies the function to the codes `x`, and returns codes of the type `out`."""
     if x.dtype is DType.INT16:
         return _interpolated(b, curve, x, out)
     if out.dtype is DType.INT16:
@@ -29,7 +29,7 @@ def tabulated(b: Builder, curve: Curve, x: Value, out: TensorType) -> Value:
 
 
 def _values(curve: Curve, codes: Array, x: TensorType, out: TensorType | None = None) -> Array:
-    """Where the function is undefined, it takes the value next to that. It saturates as `out`."""
+    """Evaluates the function at these codes, saturated as `out`. Gaps take the nearest value."""
     values = trace(curve, (codes - x.zero_point) * scale_of(x))
     if out is not None:
         low, high = step_limits(out)
@@ -39,9 +39,10 @@ def _values(curve: Curve, codes: Array, x: TensorType, out: TensorType | None = 
 
 
 def _interpolated(b: Builder, curve: Curve, x: Value, out: TensorType) -> Value:
-    """An outlier can spread the knots so far apart that they miss the bend of a GELU or a SiLU.
+    """Builds a 16-bit table.
 
-    Then the table zooms in on the bend, and holds only what differs from a ReLU.
+    An outlier can spread the knots so far apart that they miss the bend of a GELU or a SiLU. Then
+    the table zooms in on the bend, and holds only what differs from a ReLU.
     """
     knots = tables.WORD_KNOTS
     values = _values(curve, knots, x.type, out)
@@ -60,8 +61,9 @@ def _interpolated(b: Builder, curve: Curve, x: Value, out: TensorType) -> Value:
 
 
 def _bend(curve: Curve, x: TensorType, out: TensorType) -> tuple[int, float] | None:
-    """The greatest zoom beyond which the function is flat on the left and straight on the right,
-    and its slope there for each input step."""
+    """Finds the greatest zoom beyond which the function is flat on the left and straight on the
+    right. Returns it with the slope there, for each input step.
+    """
     knots = tables.WORD_KNOTS
     values = _values(curve, knots, x)
     slope = float(values[-1] - values[-129]) / int(knots[-1] - knots[-129])

@@ -19,7 +19,7 @@ _FLOAT32_SQNR_DB = 120.0
 
 
 @dataclass(frozen=True)
-class _Step:
+class _Widening:
     """Widening one layer to one precision, and the noise that this is expected to remove."""
 
     node: Node[Op]
@@ -73,7 +73,7 @@ def widen(
 
 def _steps(
     judge: _Judge, layers: Sequence[Node[Op]], ladder: Sequence[Precision], progress: Progress
-) -> list[_Step]:
+) -> list[_Widening]:
     """The steps with the most gain first. A layer's noise is that of the outputs when it alone
     is narrow."""
     exact = dict.fromkeys(layers, Precision.FLOAT32)
@@ -87,19 +87,23 @@ def _steps(
             for rung in ladder
         ]
         rungs = zip(ladder[1:], noises, noises[1:], strict=False)
-        steps += [_Step(node, rung, before - after) for rung, before, after in rungs]
+        steps += [_Widening(node, rung, before - after) for rung, before, after in rungs]
         progress("ranking layers", done, len(layers))
     return sorted(steps, key=lambda step: -step.gain)
 
 
 def _fewest(
-    judge: _Judge, steps: list[_Step], ladder: Sequence[Precision], least: float, progress: Progress
+    judge: _Judge,
+    steps: list[_Widening],
+    ladder: Sequence[Precision],
+    least: float,
+    progress: Progress,
 ) -> Widened:
-    def widened(taken: Sequence[_Step]) -> Widened:
+    def widened(taken: Sequence[_Widening]) -> Widened:
         rising = sorted(taken, key=lambda step: ladder.index(step.precision))
         return {step.node: step.precision for step in rising}
 
-    def enough(taken: Sequence[_Step]) -> bool:
+    def enough(taken: Sequence[_Widening]) -> bool:
         progress("widening layers", len(taken), None)
         return judge.sqnr_db(widened(taken)) >= least
 

@@ -1,4 +1,4 @@
-"""A linear layer that quantizes its float input as it runs."""
+"""Defines a linear layer that quantizes each row of its float input at run time."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ DEEPEST_ROW = 1 << 16
 
 @dataclass(frozen=True)
 class DynamicLinear(Composite):
-    """`Linear` of float32 `x` and `bias`, and an int8 weight with a scale for each output.
+    """A `Linear` of a float32 `x` and `bias`, whose int8 weight has a scale for each output.
 
     For each row of `x`, in float32 and with ties to even:
 
@@ -53,7 +53,7 @@ class DynamicLinear(Composite):
 
 
 def _products(b: Builder, codes: Value, weight: Value) -> Value:
-    """Plain int8 rows times the stored weights, as plain int32."""
+    """Multiplies plain int8 rows by the stored weights, and returns plain int32 sums."""
     rows = b.add(Reinterpret(Quantization((1.0,))), codes)
     no_bias = constant(np.zeros(weight.shape[:1]), DType.INT32)
     return b.add(Reinterpret(), b.add(Linear(), rows, weight, no_bias))

@@ -1,4 +1,4 @@
-"""Shorthands for expansions, which compute in plain int32.
+"""Provides the fixed-point steps that integer composites expand into. They work in plain int32.
 
 Every shift to the right is a `Rescale` by a constant, so it rounds, as an Ethos-U55 requires.
 """
@@ -13,7 +13,7 @@ ONE = 1 << 14
 
 
 def scaled(b: Builder, x: Value, scale: float = 1.0, dtype: DType = DType.INT32) -> Value:
-    """`x` less its zero point, times `scale`, rounded and saturated to a plain integer."""
+    """Returns `x` less its zero point, times `scale`, rounded and saturated to a plain integer."""
     return b.add(Rescale.by([scale], TensorType(dtype, ()), x.dtype), x)
 
 
@@ -30,7 +30,7 @@ def _product(b: Builder, x: Value, y: Value, unit: int) -> Value:
 
 
 def reciprocal(b: Builder, x: Value) -> Value:
-    """`ONE / (x / 2**31)` for `2**30 <= x < 2**31`, by Newton's method from the best line."""
+    """Computes `ONE / (x / 2**31)` for `2**30 <= x < 2**31`, by Newton's method from a line."""
     fraction = scaled(b, x, 2.0**-16)
     estimate = c.sub(b, round(48 / 17 * ONE), scaled(b, fraction, 16 / 17))
     for _ in range(2):
@@ -40,7 +40,7 @@ def reciprocal(b: Builder, x: Value) -> Value:
 
 
 def reciprocal_root(b: Builder, x: Value, iterations: int) -> Value:
-    """`ONE / sqrt(x / 2**31)` for `2**29 <= x < 2**31`. Two iterations give 12 bits."""
+    """Computes `ONE / sqrt(x / 2**31)` for `2**29 <= x < 2**31`. Two iterations give 12 bits."""
     fraction = scaled(b, x, 2.0**-16)
     estimate = c.sub(b, round(2.134 * ONE), scaled(b, fraction, 1.22 / 2))
     for _ in range(iterations):

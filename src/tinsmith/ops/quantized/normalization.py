@@ -1,4 +1,4 @@
-"""Softmax and norms of codes, in int32 and without a division.
+"""Defines softmax, layer norm and RMS norm on codes, in int32 and without a division.
 
 Each shifts a row's total to the left until it fills its bits, inverts it by Newton's method, and
 shifts the row's elements by as much. No element exceeds the total, so none overflows.
@@ -61,7 +61,7 @@ class QuantizedSoftmax(Composite):
 
 
 def _byte_exponential(b: Builder, below: Value, scale: float, peak: int) -> Value:
-    """Two 8-bit tables give the two bytes: they are half the size of a 16-bit one."""
+    """Looks up each byte of an exponential in an 8-bit table: two are half a 16-bit one's size."""
     values = np.rint(peak * np.exp((BYTE_KNOTS - 127) * scale)).astype(np.int32)
     index = b.add(Rescale((1 << 30,), (30,), DType.INT8, Quantization((scale,), 127)), below)
     high, low = (
@@ -72,6 +72,7 @@ def _byte_exponential(b: Builder, below: Value, scale: float, peak: int) -> Valu
 
 
 def _word_exponential(b: Builder, below: Value, scale: float, peak: int) -> Value:
+    """Interpolates exponentials in a 16-bit table that spans `SOFTMAX_DEPTH`."""
     step = SOFTMAX_DEPTH / 2**16
     entries = np.rint(32767 * np.exp((WORD_KNOTS - 32768) * step))
     # One input step of the whole depth already saturates, so a larger one changes nothing.
@@ -81,13 +82,13 @@ def _word_exponential(b: Builder, below: Value, scale: float, peak: int) -> Valu
 
 
 def standard_scale(length: int) -> float:
-    """The real value of one step of a standardized row, which fills 15 bits at the most."""
+    """Returns the real value of one step of a standardized row, which fills at most 15 bits."""
     return math.sqrt(length) / (2 * ONE)
 
 
 @dataclass(frozen=True)
 class QuantizedLayerNorm(Composite):
-    """`rescale(standard * weight + bias)` over the last axis, with plain int32 parameters.
+    """Computes `rescale(standard * weight + bias)` over the last axis, from int32 parameters.
 
     The standardized row comes in steps of `standard_scale`.
     """
@@ -102,7 +103,7 @@ class QuantizedLayerNorm(Composite):
 
 @dataclass(frozen=True)
 class QuantizedRmsNorm(Composite):
-    """As `QuantizedLayerNorm`, without the mean and the bias."""
+    """Computes what `QuantizedLayerNorm` does, without the mean and the bias."""
 
     epsilon: float
     rescale: Rescale
@@ -113,6 +114,7 @@ class QuantizedRmsNorm(Composite):
 
 
 def _standardized(b: Builder, x: Value, epsilon: float, centered: bool) -> Value:
+    """Divides each row, less its mean if `centered`, by its root mean square."""
     require_codes(x.type)
     require(x.rank >= 1 and 1 <= x.shape[-1] <= LONGEST_NORM, "the row is empty or too long")
     length, narrow = x.shape[-1], x.dtype is DType.INT8

@@ -1,4 +1,4 @@
-"""Means, average pooling and linear resizing of codes."""
+"""Defines sums, means, average pooling and linear resizing on codes."""
 
 import math
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ _LONGEST_SIDE = 64
 
 
 def _window_sums(b: Builder, x: Value, window: Window) -> Value:
-    """In int32, by a depthwise convolution with ones: TOSA's own average would round."""
+    """Sums each window in int32, by a convolution with ones, since TOSA's average would round."""
     channels = x.shape[-1]
     ones = constant(np.ones((channels, *window.size, 1)), DType.INT8, Quantization((1.0,)))
     sums = sum_type(x.type, ones.type, (channels,))
@@ -42,7 +42,7 @@ def _window_sums(b: Builder, x: Value, window: Window) -> Value:
 
 @dataclass(frozen=True)
 class QuantizedSum(Composite):
-    """`rescale(sum(x - zero_point))` over axes, which stay. A mean divides in its rescale."""
+    """Computes `rescale(sum(x - zero_point))` over axes, which stay. A mean is a smaller scale."""
 
     axes: tuple[int, ...]
     rescale: Rescale
@@ -60,7 +60,7 @@ class QuantizedSum(Composite):
 
 @dataclass(frozen=True)
 class QuantizedAveragePool(Composite):
-    """`rescale(sum(x - zero_point))` over each window, whose padding reads as 0.0.
+    """Computes `rescale(sum(x - zero_point))` over each window, whose padding reads as 0.0.
 
     Where the divisor differs between windows, each sum is first multiplied by its int32 factor.
     """
@@ -100,6 +100,7 @@ class QuantizedResize(Composite):
 
 
 def _blend(b: Builder, x: Value, geometry: Resize, axis: int) -> Value:
+    """Mixes each output's two neighbours along one axis, with shares that sum to `ONE`."""
     first, second, share = geometry.samples(axis - 1, x.shape[axis])
     far = np.rint(share * ONE).astype(np.int32).reshape(replace_extent((1,) * x.rank, axis, -1))
     near_part, far_part = (

@@ -1,4 +1,4 @@
-"""The operators that enter, leave and move between quantized types."""
+"""Defines the operators that turn floats into codes, codes into floats, and codes into others."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ CODES = (DType.INT8, DType.INT16)
 
 
 def require_codes(*types: TensorType) -> None:
-    """For activations: int8, or int16 without a zero point, with one scale."""
+    """Requires the type of an activation: int8, or int16 without a zero point, with one scale."""
     for x in types:
         require(x.dtype in CODES and x.quantization is not None, f"{x} does not hold codes")
         require_one_scale(x)
@@ -27,25 +27,25 @@ def _require_zero_point(x: TensorType) -> None:
 
 
 def scale_of(x: TensorType) -> float:
-    """The real value of one step of a type that has one scale."""
+    """Returns the real value of one step of a type that has one scale."""
     assert x.quantization is not None
     return x.quantization.scale
 
 
 def step_limits(x: TensorType) -> tuple[int, int]:
-    """The least and the greatest stored value, less the zero point."""
+    """Returns the least and the greatest stored value, less the zero point."""
     low, high = x.dtype.limits
     return low - x.zero_point, high - x.zero_point
 
 
 def step_bound(x: TensorType) -> int:
-    """The greatest distance of a stored value from the zero point."""
+    """Returns the greatest distance of a stored value from the zero point."""
     return max(map(abs, step_limits(x)))
 
 
 @dataclass(frozen=True)
 class Quantize(Elementwise):
-    """float32 to codes, as `TensorType.encode` has it."""
+    """Turns float32 into codes, as `TensorType.encode` does."""
 
     dtype: DType
     quantization: Quantization
@@ -62,7 +62,7 @@ class Quantize(Elementwise):
 
 @dataclass(frozen=True)
 class Dequantize(Elementwise):
-    """Codes to float32, as `TensorType.decode` has it."""
+    """Turns codes into float32, as `TensorType.decode` does."""
 
     def infer(self, x: TensorType) -> TensorType:
         require_codes(x)
@@ -74,7 +74,7 @@ class Dequantize(Elementwise):
 
 @dataclass(frozen=True)
 class Reinterpret(Elementwise):
-    """The same stored integers under another quantization, or under none."""
+    """Gives the same stored integers another quantization, or none."""
 
     quantization: Quantization | None = None
 
@@ -88,7 +88,7 @@ class Reinterpret(Elementwise):
 
 @dataclass(frozen=True)
 class Rescale(Elementwise):
-    """`saturate((((x - zero_in) * multiplier + half) >> shift) + zero_out)`.
+    """Computes `saturate((((x - zero_in) * multiplier + half) >> shift) + zero_out)`.
 
     There is one multiplier and shift, or one for each index of the last axis. Either side may be
     a plain integer. An int64 operand holds 48 bits and has 15-bit multipliers. Any other must
@@ -104,7 +104,7 @@ class Rescale(Elementwise):
     def by(
         scales: Sequence[float], result: TensorType, source: DType = DType.INT32, bound: int = 0
     ) -> "Rescale":
-        """Multiplies by real scales, in the cheap form where that applies.
+        """Builds the rescale that multiplies by real scales, in the cheap form where that applies.
 
         `bound` limits the operand's magnitude; `result` gives a dtype and a quantization.
         """
@@ -120,7 +120,7 @@ class Rescale(Elementwise):
 
     @property
     def is_cheap(self) -> bool:
-        """Whether the result is int8 and every channel has the form of `arithmetic.is_cheap`."""
+        """Tells whether the result is int8 and `arithmetic.is_cheap` holds for every channel."""
         return self.dtype is DType.INT8 and all(map(fixed.is_cheap, self.multipliers, self.shifts))
 
     def infer(self, x: TensorType) -> TensorType:

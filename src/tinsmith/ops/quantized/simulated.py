@@ -1,4 +1,4 @@
-"""The mark that a model which came quantized leaves on its activations."""
+"""Defines the operator that marks where a model which came quantized rounds an activation."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from tinsmith.ops.quantized.primitives import Dequantize, Quantize
 
 @dataclass(frozen=True)
 class FakeQuantize(Composite, Elementwise):
-    """float32 to the nearest value that the codes `low..high` of a quantized type stand for."""
+    """Rounds float32 to the nearest value that one of the codes `low..high` stands for."""
 
     dtype: DType
     quantization: Quantization
