@@ -147,6 +147,12 @@ class KernelBuilder(Code):
         self._can_fail = True
         self.line(f"if ({condition}) return {failure.name};")
 
+    def call_checked(self, call: str) -> None:
+        """Calls another kernel that can fail, and passes its failure on."""
+        self._can_fail = True
+        status = self.let("const int", "status", call)
+        self.line(f"if ({status}) return {status};")
+
     def finish(self, cost: int = 0) -> Kernel:
         arguments, words = tuple(self._arguments.values()), set(re.findall(r"\w+", self.text))
         for argument in arguments:

@@ -1,4 +1,4 @@
-"""Defines operators that wrap part of a graph for one target. No `.tin` file holds one."""
+"""Defines the base of operators that hold a graph, and those that wrap one for a target."""
 
 from dataclasses import dataclass
 

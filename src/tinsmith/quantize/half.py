@@ -10,8 +10,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from tinsmith.ir import Array, DType, Graph, Node, Op, TensorType, Value
+from tinsmith.ops.control import ControlFlow
 from tinsmith.ops.custom import Custom
+from tinsmith.ops.deformable import DeformableWindows
+from tinsmith.ops.detection import NonMaxSuppression, RoiAlign, SeparateGroups
 from tinsmith.ops.elementwise import Cast, Clamp
+from tinsmith.ops.linear_algebra import Cholesky, Solve
 from tinsmith.ops.normalization import Attention
 from tinsmith.ops.sampling import GridSample
 from tinsmith.quantize.conversion import WIDENED, Conversion, Converted, Widened, float_reasons
@@ -19,6 +23,7 @@ from tinsmith.quantize.forms import carried, is_layer
 from tinsmith.quantize.precision import Precision
 from tinsmith.quantize.samples import Sample, run
 
+_SAMPLING = (GridSample, DeformableWindows, RoiAlign, NonMaxSuppression, SeparateGroups)
 _HALF = TensorType(DType.FLOAT16, ())
 # A tensor's peak leaves room below float16's largest number, and above its subnormal ones.
 _LEAST_PEAK, _GREATEST_PEAK = 2.0**-13, 2.0**15
@@ -47,10 +52,12 @@ class HalfScheme:
 
     def _refusal(self, node: Node[Op]) -> str | None:
         """Returns why a layer must stay in float32, or None if it need not."""
-        if isinstance(node.op, Cast | Custom):
+        if isinstance(node.op, Cast | Custom | ControlFlow):
             return "its dtypes are fixed"
-        if isinstance(node.op, GridSample):
+        if isinstance(node.op, _SAMPLING):
             return "its coordinates need float32"
+        if isinstance(node.op, Solve | Cholesky):
+            return "elimination needs float32"
         # An attention mask may overflow to -inf, and a bias may vanish beside its weights.
         x, *others = node.inputs[:3] if isinstance(node.op, Attention) else node.inputs
         peaks = [self._peaks[value] for value in (x, *others[:1], *node.outputs)]

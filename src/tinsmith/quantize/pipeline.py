@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tinsmith.errors import InputError
-from tinsmith.ir import Array, DType, Graph
+from tinsmith.ir import Array, DType, Graph, rewrite
+from tinsmith.passes.control import run_both_branches
 from tinsmith.quantize.calibrate import calibrate
 from tinsmith.quantize.conversion import Scheme, Widened
 from tinsmith.quantize.curves import gather_curves
@@ -56,6 +57,7 @@ def quantize(
         return Quantized(graph, (None,) * len(graph.outputs))
     if not prequantized:
         graph = with_float_weights(graph)
+    graph = rewrite(graph, [run_both_branches])
     if calibration is not None:
         samples = with_state(graph, checked(graph, calibration))
     elif precision.is_static and not prequantized:

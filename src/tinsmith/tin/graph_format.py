@@ -5,8 +5,9 @@ of results are not stored: reading runs every operator's type rule again, and th
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from tinsmith.ir import (
     require,
     verify,
 )
+from tinsmith.ops.control import MOST_NESTING
 from tinsmith.ops.custom import Custom
 from tinsmith.ops.window import Window
 from tinsmith.tin.codec import decode, encode
@@ -81,7 +83,9 @@ def to_record(graph: Graph, tensors: Tensors) -> GraphRecord:
             )
         for value in node.outputs:
             _check_limits(value.type)
-        attributes = encode(node.op, type(node.op))
+        attributes = encode(
+            _converted(node.op, Graph, lambda g: to_record(g, tensors)), type(node.op)
+        )
         inputs = tuple(number[value] for value in node.inputs)
         return NodeRecord(stored_form(type(node.op)).name, attributes, inputs, origins[node.origin])
 
@@ -98,9 +102,18 @@ def to_record(graph: Graph, tensors: Tensors) -> GraphRecord:
     )
 
 
-def from_record(record: GraphRecord, tensors: Tensors) -> Graph:
+def _converted(op: Any, kind: type[T], convert: Callable[[T], object]) -> Any:
+    """Returns the operator with its bodies converted, from graphs to records or the reverse."""
+    return replace(op, **{k: convert(v) for k, v in vars(op).items() if isinstance(v, kind)})
+
+
+def from_record(record: GraphRecord, tensors: Tensors, depth: int = 0) -> Graph:
     """Raises `InvalidGraphError` or `DecodeError` unless the graph is well formed."""
     require(len(record.nodes) <= MOST_NODES, f"it has more than {MOST_NODES:,} nodes")
+    require(depth <= MOST_NESTING, f"its loops nest more than {MOST_NESTING} deep")
+
+    def body(inner: GraphRecord) -> Graph:
+        return from_record(inner, tensors, depth + 1)
 
     def loaded(stored: ConstantRecord) -> Value:
         return constant(tensors[stored.tensor], quantization=stored.quantization)
@@ -114,7 +127,7 @@ def from_record(record: GraphRecord, tensors: Tensors) -> Graph:
         _check_limits(value.type)
     nodes = []
     for index, stored in enumerate(record.nodes):
-        nodes.append(_node(stored, values, record.origins, f"node {index}"))
+        nodes.append(_node(stored, values, record.origins, body, f"node {index}"))
         values += nodes[-1].outputs
     states = tuple(
         State(state.name, tensors[state.initial.tensor], value, _at(values, state.update))
@@ -126,13 +139,18 @@ def from_record(record: GraphRecord, tensors: Tensors) -> Graph:
 
 
 def _node(
-    record: NodeRecord, values: Sequence[Value], origins: Sequence[Origin], place: str
+    record: NodeRecord,
+    values: Sequence[Value],
+    origins: Sequence[Origin],
+    read_body: Callable[[GraphRecord], Graph],
+    place: str,
 ) -> Node[Op]:
     if record.op not in OPERATORS:
         raise InvalidGraphError(
             f"{place} is a {record.op[:40]!r}, which this version does not know"
         )
     op: Op = decode(record.attributes, OPERATORS[record.op].python_class, place)
+    op = _converted(op, GraphRecord, read_body)
     try:
         for attribute in vars(op).values():
             if isinstance(attribute, Window):

@@ -16,6 +16,7 @@ from tinsmith import targets
 from tinsmith.errors import InputError
 from tinsmith.ir import Array, Builder, Graph, Value
 from tinsmith.ir.signature import Signature
+from tinsmith.passes.control import change_bodies
 from tinsmith.quantize.precision import Precision
 from tinsmith.quantize.report import LayerReport
 
@@ -143,7 +144,7 @@ def detached(graph: Graph) -> Graph:
     }
     b = Builder()
     b.copy(graph.nodes, new)
-    copied = b.finish_like(graph, new)
+    copied = change_bodies(b.finish_like(graph, new), detached)
     return replace(
         copied, states=tuple(replace(s, initial=s.initial.copy()) for s in copied.states)
     )

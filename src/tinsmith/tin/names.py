@@ -13,18 +13,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from tinsmith.errors import UnsupportedError
-from tinsmith.ir import Origin, Quantization, TensorType, structure
+from tinsmith.ir import Graph, Origin, Quantization, TensorType, structure
 from tinsmith.ir.signature import Signature
 from tinsmith.ops import (
     contraction,
+    control,
+    deformable,
+    detection,
     elementwise,
     indexing,
+    linear_algebra,
     movement,
     normalization,
     pooling,
     recurrent,
     reduction,
     sampling,
+    selection,
 )
 from tinsmith.ops.quantized import binary, dynamic, primitives, simulated
 from tinsmith.ops.quantized import normalization as quantized_normalization
@@ -58,7 +63,9 @@ class StoredForm:
     @functools.cached_property
     def fields(self) -> Mapping[str, StoredField]:
         """The fields by their keys in the file, in the order in which they are written."""
-        kinds = typing.get_type_hints(self.python_class)
+        hints = typing.get_type_hints(self.python_class).items()
+        # `graph_format` turns the body of a loop into its record, and back.
+        kinds = {name: records.GraphRecord if kind is Graph else kind for name, kind in hints}
         defaults = {field.name: field.default for field in dataclasses.fields(self.python_class)}
         names = {word.partition("=")[0]: word.rpartition("=")[2] for word in self.keys.split()}
         assert set(names.values()) == set(defaults), f"{self.name} must list all of its fields"
@@ -131,6 +138,16 @@ OPERATORS = _by_name(
     StoredForm("GroupNorm", normalization.GroupNorm, "groups epsilon"),
     StoredForm("Attention", normalization.Attention, "scale"),
     StoredForm("Recurrent", recurrent.Recurrent, "cell"),
+    StoredForm("If", control.If, "body otherwise"),
+    StoredForm("WhileLoop", control.WhileLoop, "body carried"),
+    StoredForm("ScanLoop", control.ScanLoop, "body carried scanned"),
+    StoredForm("TrueIndices", selection.TrueIndices),
+    StoredForm("NonMaxSuppression", detection.NonMaxSuppression, "threshold limit"),
+    StoredForm("SeparateGroups", detection.SeparateGroups),
+    StoredForm("RoiAlign", detection.RoiAlign, "bins scale samples aligned maximum"),
+    StoredForm("DeformableWindows", deformable.DeformableWindows, "window"),
+    StoredForm("Solve", linear_algebra.Solve),
+    StoredForm("Cholesky", linear_algebra.Cholesky),
     StoredForm("Quantize", primitives.Quantize, "dtype quantization"),
     StoredForm("Dequantize", primitives.Dequantize),
     StoredForm("Reinterpret", primitives.Reinterpret, "quantization"),

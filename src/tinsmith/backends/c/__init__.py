@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tinsmith.backends.c import (
+    control,
     custom,
     general,
     normalization,
@@ -80,7 +81,8 @@ def plan_graph(
     if prunes:
         graph = prune(graph, 4 if target.is_microcontroller else 16)
     machine = Machine(target, threads, shares_weights, winograd)
-    selectors = (*selectors, *_selectors(target))
+    bodies = control.selector(lambda body: plan_graph(body, target, winograd=winograd))
+    selectors = (*selectors, *_selectors(target), bodies)
     if target.is_microcontroller:
         graph = lower(graph, lambda node: not products.gains_by_ungrouping(node))
     graph = lower(graph, lambda node: takes(node, selectors))

@@ -5,13 +5,24 @@ from collections.abc import Sequence
 from tinsmith.backends.c.layer import Layer, selects
 from tinsmith.backends.c.tensors import anything
 from tinsmith.ir import DType, Node, Op
-from tinsmith.kernels.general import indexing, ordering, recurrent, reduction
+from tinsmith.kernels.general import (
+    indexing,
+    linear_algebra,
+    ordering,
+    recurrent,
+    reduction,
+    selection,
+)
+from tinsmith.kernels.general.roi_align import RoiSampling, roi_align
 from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.view import View
 from tinsmith.ops.contraction import MatMul
+from tinsmith.ops.detection import MOST_BIN_SAMPLES, NonMaxSuppression, RoiAlign
 from tinsmith.ops.indexing import Combine, Gather, Put, Scatter, Take
+from tinsmith.ops.linear_algebra import Cholesky, Solve
 from tinsmith.ops.recurrent import Recurrent
 from tinsmith.ops.reduction import ArgReduce, Reduce, Reduction, Scan, TopK
+from tinsmith.ops.selection import TrueIndices
 
 _FUNCTIONS = {
     Reduction.SUM: "add",
@@ -30,6 +41,10 @@ def _has_elements(node: Node[Op]) -> bool:
 def _is_plain(node: Node[Op]) -> bool:
     result = node.outputs[0].type
     return _has_elements(node) and not result.quantization and result.dtype is not DType.FLOAT16
+
+
+def _has_native_floats(node: Node[Op]) -> bool:
+    return _has_elements(node) and node.inputs[0].dtype is not DType.FLOAT16
 
 
 def _combine(op: Put | Scatter) -> str | None:
@@ -95,4 +110,39 @@ def recur(layer: Layer[Recurrent]) -> Sequence[Kernel]:
     return [recurrent.recurrent(layer.machine, layer.op.cell.value, operands, results)]
 
 
-SELECTORS = (take, gather, update, reduce, scan, arg_reduce, top_k, matmul, recur)
+@selects(TrueIndices, when=_has_elements)
+def true_indices(layer: Layer[TrueIndices]) -> Sequence[Kernel]:
+    return [selection.true_indices(layer.input(0, anything), layer.output(0), layer.output(1))]
+
+
+@selects(NonMaxSuppression, when=_has_native_floats)
+def suppress(layer: Layer[NonMaxSuppression]) -> Sequence[Kernel]:
+    scores, candidates, groups = (layer.input(index, anything) for index in (1, 2, 3))
+    operands, results = (
+        (layer.input(0), scores, candidates, groups),
+        (layer.output(0), layer.output(1)),
+    )
+    return [selection.non_max_suppression(operands, *results, layer.op.threshold)]
+
+
+@selects(RoiAlign, when=_has_native_floats)
+def align(layer: Layer[RoiAlign]) -> Sequence[Kernel]:
+    op = layer.op
+    sampling = RoiSampling(op.scale, op.samples, MOST_BIN_SAMPLES, op.aligned, op.maximum)
+    return [roi_align(layer.input(0), layer.input(1), layer.input(2), layer.output(), sampling)]
+
+
+@selects(Solve, when=_has_native_floats)
+def solve(layer: Layer[Solve]) -> Sequence[Kernel]:
+    return [linear_algebra.solve(layer.input(0), layer.input(1), layer.output(0), layer.output(1))]
+
+
+@selects(Cholesky, when=_has_native_floats)
+def cholesky(layer: Layer[Cholesky]) -> Sequence[Kernel]:
+    return [linear_algebra.cholesky(layer.input(0), layer.output())]
+
+
+SELECTORS = (
+    *(take, gather, update, reduce, scan, arg_reduce, top_k, matmul, recur),
+    *(true_indices, suppress, align, solve, cholesky),
+)

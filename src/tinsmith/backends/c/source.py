@@ -190,7 +190,9 @@ def _layer_functions(
     functions = []
     for index, step in enumerate(plan.steps):
         kernel = step.kernel
-        callee = kernels.setdefault(_definition(kernel), f"{kernel.kind}_kernel_{len(kernels)}")
+        callee = kernels.setdefault(
+            kernel_definition(kernel), f"{kernel.kind}_kernel_{len(kernels)}"
+        )
         is_parallel = plan.is_parallel(kernel)
         arguments = [_address(plan, ram, argument, is_parallel) for argument in kernel.arguments]
         if kernel.work is not None:
@@ -200,8 +202,8 @@ def _layer_functions(
             _LayerFunction(
                 f"{entry.prefix('layer')}_{index}_{module or kernel.kind}",
                 numbers[step.layer],
-                _describe_step(step),
-                _wrapped(f"{callee}(", arguments),
+                describe_step(step),
+                wrapped_list(f"{callee}(", arguments),
                 is_parallel,
                 kernel.can_fail,
             )
@@ -209,15 +211,15 @@ def _layer_functions(
     return functions
 
 
-def _definition(kernel: Kernel) -> str:
+def kernel_definition(kernel: Kernel) -> str:
     """Returns the kernel as a C function, with `@` in place of its name."""
     parameters = [argument.declaration for argument in kernel.arguments]
     parameters += ["int begin", "int end"] if kernel.work is not None else []
-    header = _wrapped(f"KERNEL {'int' if kernel.can_fail else 'void'} @(", parameters)
+    header = wrapped_list(f"KERNEL {'int' if kernel.can_fail else 'void'} @(", parameters)
     return f"{header} {{\n{kernel.body}\n}}"
 
 
-def _wrapped(opening: str, items: list[str]) -> str:
+def wrapped_list(opening: str, items: list[str]) -> str:
     """Returns a list of arguments or parameters, broken into lines only between its items."""
     joined = ", ".join(item.replace(" ", "\0") for item in items) + ")"
     lines = textwrap.fill(
@@ -242,6 +244,6 @@ def _work_range(work: int, is_parallel: bool) -> list[str]:
     return [f"(int)({part} * INT64_C({work}) / parts)" for part in ("part", "(part + 1)")]
 
 
-def _describe_step(step: Step) -> str:
+def describe_step(step: Step) -> str:
     origin = step.layer.origin
     return f"{', '.join(step.layer.ops)} in {replace(origin, file=PurePath(origin.file).name)}"

@@ -20,6 +20,7 @@ from tinsmith.ir import (
 )
 from tinsmith.ops.contraction import MatMul, Weighted
 from tinsmith.ops.quantized.primitives import Rescale
+from tinsmith.passes.control import run_both_branches
 from tinsmith.passes.layout import reshapes, transposes
 from tinsmith.passes.lower import (
     functions,
@@ -46,6 +47,7 @@ RULES = (
     *windows.RULES,
     *products.RULES,
     general.expand,
+    run_both_branches,
     *substitutes.RULES,
     *functions.RULES,
     *ranks.RULES,

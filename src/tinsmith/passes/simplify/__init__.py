@@ -5,6 +5,7 @@ of floats may change.
 """
 
 from tinsmith.ir import Graph, rewrite
+from tinsmith.passes.control import change_bodies, take_known_branch
 from tinsmith.passes.layout import lay_out
 from tinsmith.passes.simplify import (
     activations,
@@ -17,7 +18,7 @@ from tinsmith.passes.simplify import (
 )
 from tinsmith.passes.simplify.sharing import share
 
-CLEANUP = (*constants.RULES, *movement.RULES, *identities.RULES)
+CLEANUP = (*constants.RULES, *movement.RULES, *identities.RULES, take_known_branch)
 """Rules that only remove work, and never make an operator of a larger kind."""
 
 _WHOLE_OPERATORS = (*activations.RULES, *norms.RULES, *attention.RULES)
@@ -27,6 +28,7 @@ def simplify(graph: Graph) -> Graph:
     # The phases are apart because each needs true counts of uses, and because folding `x + 3`
     # into a bias would hide a hard sigmoid.
     graph = share(lay_out(share(graph), CLEANUP))
+    graph = change_bodies(graph, simplify)
     graph = rewrite(graph, (*CLEANUP, *_WHOLE_OPERATORS))
     graph = rewrite(graph, (*CLEANUP, *weights.RULES))
     return share(lay_out(graph, CLEANUP))
