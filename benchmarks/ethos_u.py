@@ -77,7 +77,7 @@ def is_bit_exact(executable: Executable, graph: Graph, sample: models.Sample) ->
     return all(map(np.array_equal, executable.run(codes), Interpreter(graph).run(codes)))
 
 
-def executorch(network: Network) -> tuple[vela.Compiled, float]:
+def executorch(network: Network) -> tuple[vela.VelaOutput, float]:
     """Its TOSA through the same Vela, and its time from the quantized graph to its program."""
     from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
     from executorch.backends.arm.quantizer import (

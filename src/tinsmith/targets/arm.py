@@ -36,7 +36,19 @@ class EthosTarget:
 
     @property
     def description(self) -> str:
-        return f"Arm Ethos-{self.family.name} with {self.macs} MACs, beside a Cortex-M55"
+        return f"Arm Ethos-{self.family.name} with {self.macs} MACs, beside a Cortex-M"
+
+    @property
+    def cores(self) -> int:
+        """How many streams of weights it decodes side by side."""
+        return min(max(self.macs // 256, 1), 4)
+
+    @property
+    def table_address(self) -> int:
+        """Where look-up tables start in the NPU's own RAM. A U55 or a U65 has them last."""
+        if self.family is EthosFamily.U85:
+            return 0
+        return ({32: 16, 64: 16, 128: 24}.get(self.macs, 48) - 2) * 1024
 
 
 TOSA = TosaTarget("tosa", "TOSA 1.0 flatbuffers, run on Arm's reference model")

@@ -22,12 +22,12 @@ _DISTRIBUTION = "ethos-u-vela"
 _ARMS_FILE = "ethosu/config_files/Arm/vela.ini"
 
 
-class FailedError(ToolchainError):
+class VelaError(ToolchainError):
     """Vela stopped, for the model or for the settings. The message is its cause, on one line."""
 
 
 @dataclass(frozen=True)
-class System:
+class VelaSystem:
     """An NPU with its memories, as two sections of a Vela configuration describe them."""
 
     target: EthosTarget
@@ -37,7 +37,7 @@ class System:
 
 
 @dataclass(frozen=True)
-class Place:
+class NpuAddress:
     """Where a tensor lies: in which of the NPU's memory regions, and how far into it."""
 
     region: int
@@ -45,13 +45,13 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Compiled:
+class VelaOutput:
     command_stream: bytes
     weights: bytes
     scratch_bytes: int
     fast_scratch_bytes: int
-    inputs: tuple[Place, ...]
-    outputs: tuple[Place, ...]
+    inputs: tuple[NpuAddress, ...]
+    outputs: tuple[NpuAddress, ...]
     estimated_cycles: int
     peak_tensor: str
     """The name of the tensor that is being made when the most SRAM is in use."""
@@ -61,7 +61,7 @@ def tools_needed() -> tuple[tools.Tool, ...]:
     return (tools.python_package("ethosu", "arm"),)
 
 
-def system(target: EthosTarget, settings: Mapping[str, str]) -> System:
+def system(target: EthosTarget, settings: Mapping[str, str]) -> VelaSystem:
     """The system that the user's settings name. Raises `InputError` for one that is unknown."""
     tools.require(tools_needed(), f"Compiling for {target.name}")
     arms_file = importlib.metadata.distribution(_DISTRIBUTION).locate_file(_ARMS_FILE)
@@ -84,10 +84,12 @@ def system(target: EthosTarget, settings: Mapping[str, str]) -> System:
         return name
 
     names = chosen("system_config", target.system_config), chosen("memory_mode", "Shared_Sram")
-    return System(target, text, *names)
+    return VelaSystem(target, text, *names)
 
 
-def compile_tosa(flatbuffer: bytes, system: System, sram_bytes: int | None = None) -> Compiled:
+def compile_tosa(
+    flatbuffer: bytes, system: VelaSystem, sram_bytes: int | None = None
+) -> VelaOutput:
     """The fastest schedule that Vela finds in `sram_bytes`, which it may exceed.
 
     With 0, the smallest schedule. With None, the limit is that of the memory mode.
@@ -117,23 +119,23 @@ def _run(folder: Path, options: list[str]) -> None:
     if completed.status == 0:
         return
     if completed.status < 0:
-        raise FailedError(f"it crashed ({signal.strsignal(-completed.status)})")
+        raise VelaError(f"it crashed ({signal.strsignal(-completed.status)})")
     # The last line of a traceback is all that says something about the model or the settings.
     lines = (completed.stderr.strip() or completed.stdout.strip()).splitlines() or ["no message"]
-    raise FailedError(re.sub(r"^[\w.]*Error: ", "", lines[-1]).strip(" .'\"")[:300])
+    raise VelaError(re.sub(r"^[\w.]*Error: ", "", lines[-1]).strip(" .'\"")[:300])
 
 
-def _read(folder: Path) -> Compiled:
+def _read(folder: Path) -> VelaOutput:
     (summary,) = _rows(folder, "*_summary_*.csv")
     # Layers that Vela runs in stripes share one figure. The slowest stands for them.
     layers = _rows(folder, "*_per-layer.csv")
     peak = max(layers, key=lambda row: (int(row["Staging Usage"]), int(row["Op Cycles"])))
     with np.load(folder / "model_vela.npz") as raw:
         inputs, outputs = (
-            tuple(map(Place, raw[f"{side}_region"].tolist(), raw[f"{side}_offset"].tolist()))
+            tuple(map(NpuAddress, raw[f"{side}_region"].tolist(), raw[f"{side}_offset"].tolist()))
             for side in ("input", "output")
         )
-        return Compiled(
+        return VelaOutput(
             _blob(raw["cmd_data"]),
             _blob(raw["weight_data"]),
             int(raw["scratch_size"]),

@@ -33,6 +33,7 @@ class EthosProgram(Offloaded):
         footprint = self._firmware.footprint(*self._stack_and_code_bytes())
         notes = (
             "Cycles are Vela's estimate for the NPU alone. Stack and code leave the driver out.",
+            *dict.fromkeys(n for region in self._on_npu.values() for n in region.footprint.notes),
             *(
                 f"{size:,} bytes of the arena are Vela's fast scratch, which belongs in SRAM."
                 for region in self._on_npu.values()

@@ -8,7 +8,7 @@ from tinsmith.kernels.code import round_up
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.kernel import Failure, Helper, Kernel, KernelBuilder
 from tinsmith.kernels.view import Storage, View, dense_strides
-from tinsmith.toolchain.vela import Place
+from tinsmith.toolchain.vela import NpuAddress
 
 ALIGNMENT = 32
 """The driver wants 16. A Cortex-M55's cache line, which the driver flushes whole, is 32."""
@@ -82,7 +82,7 @@ class Invocation:
         code.fail_if(f"{call} != 0", Failure.ACCELERATOR_FAILED)
         return code.finish()
 
-    def _view(self, value: Value, place: Place) -> View:
+    def _view(self, value: Value, place: NpuAddress) -> View:
         element = Element(value.dtype.value)
         storage, strides = self._storages[place.region], dense_strides(value.shape)
         return View(storage, element, value.shape, strides, place.offset // element.size)

@@ -1,5 +1,6 @@
 """The Ethos-U targets: each region is TOSA, which Vela turns into a command stream."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,31 +8,52 @@ from functools import cached_property
 from tinsmith.backends.accelerator import RegionRefusedError
 from tinsmith.backends.interface import Footprint
 from tinsmith.backends.tosa import ethos_limits
+from tinsmith.backends.tosa.ethos_adds import U55_SPELLINGS, count_slow_adds
+from tinsmith.backends.tosa.ethos_barriers import with_barriers
 from tinsmith.backends.tosa.flatbuffer import module_of
-from tinsmith.backends.tosa.model import Operator
+from tinsmith.backends.tosa.model import TosaOperator
 from tinsmith.backends.tosa.reference import Tosa, TosaFile, TosaRegion
+from tinsmith.backends.tosa.spelling import SPELLINGS
+from tinsmith.backends.tosa.stream.check import check_stream
+from tinsmith.backends.tosa.stream.commands import StreamError
+from tinsmith.backends.tosa.translate import translate
 from tinsmith.errors import ToolchainError, UnsupportedError
 from tinsmith.ir import Graph, Node, Op, Origin
-from tinsmith.toolchain import tosa, vela
+from tinsmith.targets.arm import EthosFamily
+from tinsmith.toolchain import cache, tosa, vela
+
+_RUNS_ON = (
+    f"{tosa.REFERENCE_MODEL}, with the TOSA that Vela got (no Ethos-U ran; Vela's command stream "
+    "was decoded and emulated, to check its scales, zero points, clamps, strides, padding, tables, "
+    "weights and addresses)"
+)
+_SLOW_ADDS = (
+    "Some adds have multipliers that this NPU cannot apply in one step, so they take a slower "
+    "exact form. Compiling the model again, from its source, gives faster ones."
+)
 
 
 @dataclass(frozen=True)
 class EthosRegion(TosaRegion):
-    system: vela.System
-    compiled: vela.Compiled
+    system: vela.VelaSystem
+    compiled: vela.VelaOutput
 
     @cached_property
     def footprint(self) -> Footprint:
         compiled = self.compiled
+        notes = (
+            (_SLOW_ADDS,) if _has_anchors(self.system) and count_slow_adds(self.file.region) else ()
+        )
         return Footprint(
             compiled.scratch_bytes + compiled.fast_scratch_bytes,
             len(compiled.weights) + len(compiled.command_stream),
             estimated_cycles=compiled.estimated_cycles,
+            notes=notes,
         )
 
     @property
     def runs_on(self) -> str | None:
-        return f"{tosa.REFERENCE_MODEL}, with the TOSA that Vela got (no Ethos-U ran)"
+        return _RUNS_ON
 
     @property
     def peak(self) -> Origin:
@@ -46,12 +68,9 @@ class EthosRegion(TosaRegion):
         # Where there is a fast scratch, it alone is the SRAM that Vela is steered by.
         outside = self.compiled.scratch_bytes if self.compiled.fast_scratch_bytes else 0
         try:
-            compiled = vela.compile_tosa(
-                self.file.flatbuffer, self.system, max(ram_bytes - outside, 0)
-            )
-        except vela.FailedError:
-            return self  # Too little for any schedule; the caller sees that it does not fit.
-        return EthosRegion(self.file, self.system, compiled)
+            return _compile_checked(self.file, self.system, max(ram_bytes - outside, 0))
+        except (vela.VelaError, StreamError):
+            return self  # No correct schedule is that small; the caller sees that it does not fit.
 
     def export(self, name: str) -> Mapping[str, bytes]:
         return {
@@ -63,7 +82,7 @@ class EthosRegion(TosaRegion):
 
 @dataclass(frozen=True)
 class EthosU(Tosa):
-    system: vela.System
+    system: vela.VelaSystem
 
     def check(self, graph: Graph, precision: str) -> None:
         # The graph decides, since a model that came quantized needs no precision.
@@ -80,14 +99,23 @@ class EthosU(Tosa):
             return "an Ethos-U has no floats; use operators that have an integer form"
         return super().refusal(node)
 
-    def check_operator(self, operator: Operator) -> None:
+    def check_operator(self, operator: TosaOperator) -> None:
         ethos_limits.check(operator, self.system.target.family)
 
     def compile(self, region: Graph) -> EthosRegion:
-        file = TosaFile.of(region)
+        model = translate(region, U55_SPELLINGS if _has_anchors(self.system) else SPELLINGS)
+
+        def attempt(is_wary: bool) -> EthosRegion:
+            guarded = with_barriers(model, self.system.target.family, is_wary)
+            return _compile_checked(TosaFile.of(region, guarded), self.system)
+
         try:
-            return EthosRegion(file, self.system, vela.compile_tosa(file.flatbuffer, self.system))
-        except vela.FailedError as error:
+            with contextlib.suppress(StreamError):
+                return attempt(is_wary=False)
+            return attempt(is_wary=True)
+        except StreamError as error:
+            raise RegionRefusedError(f"Vela's command stream fails its check: {error}") from None
+        except vela.VelaError as error:
             self._check_system()
             raise RegionRefusedError(f"Vela says: {error}") from None
 
@@ -95,9 +123,25 @@ class EthosU(Tosa):
         """Keeps a fault of the settings from being blamed on one layer after another."""
         try:
             vela.compile_tosa(TosaFile.trivial().flatbuffer, self.system)
-        except vela.FailedError as error:
+        except vela.VelaError as error:
             raise ToolchainError(
                 f"Vela compiles nothing for {self.name} with {self.system.system_config} and "
                 f"{self.system.memory_mode}: {error}.\n"
                 "  Check the target options system_config, memory_mode and config_file."
             ) from None
+
+
+def _has_anchors(system: vela.VelaSystem) -> bool:
+    """Tells whether the NPU scales only one operand of a sum, as `ethos_adds.py` explains."""
+    return system.target.family is not EthosFamily.U85
+
+
+def _compile_checked(
+    file: TosaFile, system: vela.VelaSystem, sram_bytes: int | None = None
+) -> EthosRegion:
+    """Runs Vela, and checks its stream. The cache remembers the streams that have passed."""
+    output = vela.compile_tosa(file.flatbuffer, system, sram_bytes)
+    places = repr((output.inputs, output.outputs, output.scratch_bytes, output.fast_scratch_bytes))
+    key = ("checked stream", file.flatbuffer, output.command_stream, output.weights, places)
+    cache.entry(key, lambda _: check_stream(file.region, file.model, output, system.target))
+    return EthosRegion(file, system, output)

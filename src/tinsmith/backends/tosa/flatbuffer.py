@@ -6,11 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from tinsmith.backends.tosa.model import Attribute, Element, Keyword, Model, Operand, Tensor
+from tinsmith.backends.tosa.model import (
+    Attribute,
+    Keyword,
+    Operand,
+    TosaModel,
+    TosaTensor,
+    TosaType,
+)
 from tinsmith.toolchain import tools, tosa, worker
 
 
-def serialize(model: Model) -> bytes:
+def serialize(model: TosaModel) -> bytes:
     tools.require(tosa.tools_needed(), "Writing TOSA")
     return worker.call(functools.partial(_serialize, model), label="Arm's TOSA serializer")
 
@@ -24,7 +31,7 @@ def _prefix(module: str) -> str:
     return re.sub(r"[^\w.]", "_", module) + "/" if module else ""
 
 
-def _serialize(model: Model) -> bytes:
+def _serialize(model: TosaModel) -> bytes:
     from tosa_tools import tosa_serializer
 
     return _Serializer(tosa_serializer).write(model)
@@ -43,7 +50,7 @@ class _Serializer:
             for name in dir(library.TosaSerializerAttribute)
         }
 
-    def write(self, model: Model) -> bytes:
+    def write(self, model: TosaModel) -> bytes:
         for index, tensor in enumerate(model.inputs):
             self._file.addInputTensor(self._declare(tensor, f"input_{index}"))
         outputs = {tensor: f"output_{index}" for index, tensor in enumerate(model.outputs)}
@@ -67,14 +74,14 @@ class _Serializer:
             self._file.addOutputTensor(declared[output])
         return bytes(self._file.serialize())
 
-    def _declare(self, tensor: Tensor, name: str) -> Any:
+    def _declare(self, tensor: TosaTensor, name: str) -> Any:
         self._names[tensor] = name
         return self._block.addTensor(name, tensor.shape, self._convert(tensor.element))
 
     def _name(self, operand: Operand) -> str:
         if operand not in self._names:
             name = self._names[operand] = f"constant_{len(self._names)}"
-            if not isinstance(operand, Tensor):
+            if not isinstance(operand, TosaTensor):
                 extents = np.array(operand, np.int64)
                 self._file.addConst(extents.shape, self._library.DType.SHAPE, extents, name)
             else:
@@ -83,7 +90,7 @@ class _Serializer:
         return self._names[operand]
 
     def _convert(self, value: Attribute) -> Any:
-        if isinstance(value, Element):
+        if isinstance(value, TosaType):
             return getattr(self._library.DType, value.name)
         if isinstance(value, Keyword):
             return getattr(getattr(self._library, value.value), value.name)

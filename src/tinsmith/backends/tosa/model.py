@@ -22,7 +22,7 @@ def expect(condition: object, otherwise: str) -> None:
         raise NotTakenError(otherwise)
 
 
-class Element(Enum):
+class TosaType(Enum):
     """TOSA's element types, each with the dtype that holds it here."""
 
     BOOL = DType.BOOL
@@ -38,7 +38,7 @@ class Element(Enum):
         return self.value
 
     def __str__(self) -> str:
-        return "int48" if self is Element.INT48 else self.dtype.value
+        return "int48" if self is TosaType.INT48 else self.dtype.value
 
 
 class Keyword(Enum):
@@ -50,8 +50,8 @@ class Keyword(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
-    element: Element
+class TosaTensor:
+    element: TosaType
     shape: Shape
     data: Array | None = None
 
@@ -64,22 +64,22 @@ class Tensor:
         return self.size * self.element.dtype.itemsize
 
 
-Operand: TypeAlias = Tensor | Shape
-Attribute: TypeAlias = int | Sequence[int] | Element | Keyword
+Operand: TypeAlias = TosaTensor | Shape
+Attribute: TypeAlias = int | Sequence[int] | TosaType | Keyword
 
 
 @dataclass(frozen=True, eq=False)
-class Operator:
+class TosaOperator:
     name: str
     operands: tuple[Operand, ...]
-    result: Tensor
+    result: TosaTensor
     attributes: Mapping[str, Attribute]
     """By the names that Arm's serializer gives them."""
     module: str
 
     @property
-    def tensors(self) -> tuple[Tensor, ...]:
-        return tuple(operand for operand in self.operands if isinstance(operand, Tensor))
+    def tensors(self) -> tuple[TosaTensor, ...]:
+        return tuple(operand for operand in self.operands if isinstance(operand, TosaTensor))
 
     def numbers(self, attribute: str) -> Sequence[int]:
         value = self.attributes[attribute]
@@ -88,10 +88,10 @@ class Operator:
 
 
 @dataclass(frozen=True)
-class Model:
-    inputs: tuple[Tensor, ...]
-    operators: tuple[Operator, ...]
-    outputs: tuple[Tensor, ...]
+class TosaModel:
+    inputs: tuple[TosaTensor, ...]
+    operators: tuple[TosaOperator, ...]
+    outputs: tuple[TosaTensor, ...]
 
     def constant_bytes(self) -> int:
         tensors = {tensor for operator in self.operators for tensor in operator.tensors}
@@ -108,20 +108,20 @@ class Model:
         return peak
 
 
-def constant(values: ArrayLike, element: Element) -> Tensor:
+def constant(values: ArrayLike, element: TosaType) -> TosaTensor:
     data = np.atleast_1d(np.asarray(values, element.dtype.numpy))
-    return Tensor(element, data.shape, data)
+    return TosaTensor(element, data.shape, data)
 
 
-class Writer:
+class TosaWriter:
     """Collects operators. Its shorthands add nothing where there is nothing to do."""
 
     def __init__(self) -> None:
-        self._operators: list[Operator] = []
+        self._operators: list[TosaOperator] = []
         self.module = ""
-        self._reshaped: dict[Tensor, Tensor] = {}
+        self._reshaped: dict[TosaTensor, TosaTensor] = {}
 
-    def finish(self, outputs: Sequence[Tensor]) -> tuple[Operator, ...]:
+    def finish(self, outputs: Sequence[TosaTensor]) -> tuple[TosaOperator, ...]:
         """The operators that the outputs depend on."""
         needed, kept = set(outputs), []
         for operator in reversed(self._operators):
@@ -135,17 +135,19 @@ class Writer:
         name: str,
         *operands: Operand,
         shape: Sequence[int] | None = None,
-        element: Element | None = None,
+        element: TosaType | None = None,
         **attributes: Attribute,
-    ) -> Tensor:
+    ) -> TosaTensor:
         """Unless stated, the result has the first operand's shape and element."""
         first = operands[0]
-        assert isinstance(first, Tensor)
-        result = Tensor(element or first.element, first.shape if shape is None else tuple(shape))
-        self._operators.append(Operator(name, operands, result, attributes, self.module))
+        assert isinstance(first, TosaTensor)
+        result = TosaTensor(
+            element or first.element, first.shape if shape is None else tuple(shape)
+        )
+        self._operators.append(TosaOperator(name, operands, result, attributes, self.module))
         return result
 
-    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+    def reshape(self, x: TosaTensor, shape: Sequence[int]) -> TosaTensor:
         """A scalar becomes a vector of one, which every consumer of TOSA takes."""
         shape = tuple(shape) or (1,)
         source = x if shape == x.shape else self._reshaped.get(x, x)
@@ -157,7 +159,7 @@ class Writer:
         self._reshaped[result] = source
         return result
 
-    def transpose(self, x: Tensor, permutation: Sequence[int]) -> Tensor:
+    def transpose(self, x: TosaTensor, permutation: Sequence[int]) -> TosaTensor:
         shape = [x.shape[axis] for axis in permutation]
         moved = [axis for axis in permutation if x.shape[axis] > 1]
         if moved == sorted(moved):
@@ -166,22 +168,29 @@ class Writer:
             return constant(x.data.transpose(permutation), x.element)
         return self.add("TRANSPOSE", x, shape=shape, perms=permutation)
 
-    def slice(self, x: Tensor, start: Sequence[int], shape: Sequence[int]) -> Tensor:
+    def slice(self, x: TosaTensor, start: Sequence[int], shape: Sequence[int]) -> TosaTensor:
         if tuple(shape) == x.shape:
             return x
         return self.add("SLICE", x, tuple(start), tuple(shape), shape=shape)
 
-    def pad(self, x: Tensor, padding: Sequence[tuple[int, int]], fill: float = 0) -> Tensor:
+    def pad(self, x: TosaTensor, padding: Sequence[tuple[int, int]], fill: float = 0) -> TosaTensor:
         if not any(map(any, padding)):
             return x
         shape = [extent + sum(pair) for extent, pair in zip(x.shape, padding, strict=True)]
         return self.add("PAD", x, sum(padding, ()), constant(fill, x.element), shape=shape)
 
-    def tile(self, x: Tensor, shape: Shape) -> Tensor:
+    def tile(self, x: TosaTensor, shape: Shape) -> TosaTensor:
         if shape == x.shape:
             return x
         multiples = tuple(new // old for new, old in zip(shape, x.shape, strict=True))
         return self.add("TILE", x, multiples, shape=shape)
 
-    def cast(self, x: Tensor, element: Element) -> Tensor:
+    def clamp(self, x: TosaTensor, low: float, high: float) -> TosaTensor:
+        with np.errstate(over="ignore"):
+            min_val, max_val = (np.array(n, x.element.dtype.numpy).tobytes() for n in (low, high))
+        return self.add(
+            "CLAMP", x, min_val=[*min_val], max_val=[*max_val], nan_mode=Keyword.PROPAGATE
+        )
+
+    def cast(self, x: TosaTensor, element: TosaType) -> TosaTensor:
         return x if x.element is element else self.add("CAST", x, element=element)

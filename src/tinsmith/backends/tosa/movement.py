@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tinsmith.backends.tosa.model import Element, Keyword, Tensor, Writer, expect
+from tinsmith.backends.tosa.model import Keyword, TosaTensor, TosaType, TosaWriter, expect
 from tinsmith.backends.tosa.profile import MOST_AXES, MOST_JOINED
 from tinsmith.backends.tosa.spelling import spells
 from tinsmith.ir import DType, Node, Shape
@@ -14,28 +14,28 @@ from tinsmith.ops.reduction import ArgReduce, Reduce, Reduction
 
 
 @spells(Reshape)
-def _reshape(w: Writer, node: Node[Reshape], x: Tensor) -> Tensor:
+def _reshape(w: TosaWriter, node: Node[Reshape], x: TosaTensor) -> TosaTensor:
     return x
 
 
 @spells(Transpose)
-def _transpose(w: Writer, node: Node[Transpose], x: Tensor) -> Tensor:
+def _transpose(w: TosaWriter, node: Node[Transpose], x: TosaTensor) -> TosaTensor:
     return w.transpose(x, node.op.permutation)
 
 
 @spells(Broadcast)
-def _broadcast(w: Writer, node: Node[Broadcast], x: Tensor) -> Tensor:
+def _broadcast(w: TosaWriter, node: Node[Broadcast], x: TosaTensor) -> TosaTensor:
     expect(x.size, "TOSA has no empty tensors")
     return w.tile(x, node.op.shape or (1,))
 
 
 @spells(Pad)
-def _pad(w: Writer, node: Node[Pad], x: Tensor) -> Tensor:
+def _pad(w: TosaWriter, node: Node[Pad], x: TosaTensor) -> TosaTensor:
     return w.pad(x, node.op.padding, node.op.value)
 
 
 @spells(Concat)
-def _concat(w: Writer, node: Node[Concat], *parts: Tensor) -> Tensor:
+def _concat(w: TosaWriter, node: Node[Concat], *parts: TosaTensor) -> TosaTensor:
     axis = node.op.axis
     if len(parts) > MOST_JOINED:
         return _concat(w, node, *parts[:-MOST_JOINED], _concat(w, node, *parts[-MOST_JOINED:]))
@@ -48,7 +48,7 @@ def _around(shape: Shape, axis: int) -> tuple[int, int, int]:
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
-def _every(w: Writer, x: Tensor, axis: int, step: int) -> Tensor:
+def _every(w: TosaWriter, x: TosaTensor, axis: int, step: int) -> TosaTensor:
     """TOSA's slices have no step, so this folds the axis into rows and takes their first column."""
     outer, extent, inner = _around(x.shape, axis)
     count = -(-extent // step)
@@ -59,7 +59,7 @@ def _every(w: Writer, x: Tensor, axis: int, step: int) -> Tensor:
 
 
 @spells(Slice)
-def _slice(w: Writer, node: Node[Slice], x: Tensor) -> Tensor:
+def _slice(w: TosaWriter, node: Node[Slice], x: TosaTensor) -> TosaTensor:
     op = node.op
     expect(node.output.type.size, "TOSA has no empty tensors")
     reaches = [(count - 1) * step for count, step in zip(op.shape, op.step, strict=True)]
@@ -73,14 +73,14 @@ def _slice(w: Writer, node: Node[Slice], x: Tensor) -> Tensor:
     return x
 
 
-def _index_rows(w: Writer, indices: Tensor, rows: int) -> Tensor:
-    expect(indices.element is Element.INT32, "TOSA's indices are int32")
+def _index_rows(w: TosaWriter, indices: TosaTensor, rows: int) -> TosaTensor:
+    expect(indices.element is TosaType.INT32, "TOSA's indices are int32")
     expect(indices.size and rows, "TOSA has no empty tensors")
     return w.tile(w.reshape(indices, (1, indices.size)), (rows, indices.size))
 
 
 @spells(Take)
-def _take(w: Writer, node: Node[Take], x: Tensor, indices: Tensor) -> Tensor:
+def _take(w: TosaWriter, node: Node[Take], x: TosaTensor, indices: TosaTensor) -> TosaTensor:
     expect(not node.op.wrap, "TOSA's indices do not count from the end")
     outer, extent, inner = _around(x.shape, node.op.axis)
     operands = w.reshape(x, (outer, extent, inner)), _index_rows(w, indices, outer)
@@ -88,7 +88,9 @@ def _take(w: Writer, node: Node[Take], x: Tensor, indices: Tensor) -> Tensor:
 
 
 @spells(Put)
-def _put(w: Writer, node: Node[Put], x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+def _put(
+    w: TosaWriter, node: Node[Put], x: TosaTensor, indices: TosaTensor, updates: TosaTensor
+) -> TosaTensor:
     expect(not node.op.wrap, "TOSA's indices do not count from the end")
     expect(node.op.combine is Combine.REPLACE, "TOSA's SCATTER only replaces")
     distinct = 1 if indices.data is None else len(np.unique(indices.data))
@@ -103,12 +105,12 @@ def _put(w: Writer, node: Node[Put], x: Tensor, indices: Tensor, updates: Tensor
 
 
 @spells(Gather)
-def _gather(w: Writer, node: Node[Gather], x: Tensor, indices: Tensor) -> Tensor:
-    expect(indices.element is Element.INT32, "TOSA's indices are int32")
+def _gather(w: TosaWriter, node: Node[Gather], x: TosaTensor, indices: TosaTensor) -> TosaTensor:
+    expect(indices.element is TosaType.INT32, "TOSA's indices are int32")
     outer, extent, inner = _around(x.shape, node.op.axis)
     count = indices.shape[node.op.axis]
 
-    def swapped(tensor: Tensor, *shape: int) -> Tensor:
+    def swapped(tensor: TosaTensor, *shape: int) -> TosaTensor:
         return w.transpose(w.reshape(tensor, shape), (0, 2, 1))
 
     rows = w.reshape(swapped(x, outer, extent, inner), (outer * inner, extent, 1))
@@ -118,7 +120,7 @@ def _gather(w: Writer, node: Node[Gather], x: Tensor, indices: Tensor) -> Tensor
 
 
 @spells(Reduce)
-def _reduce(w: Writer, node: Node[Reduce], x: Tensor) -> Tensor:
+def _reduce(w: TosaWriter, node: Node[Reduce], x: TosaTensor) -> TosaTensor:
     reduction = node.op.reduction
     expect(reduction is not Reduction.MEAN, "TOSA has no mean")
     shape = x.shape
@@ -131,9 +133,9 @@ def _reduce(w: Writer, node: Node[Reduce], x: Tensor) -> Tensor:
     return x
 
 
-def _reduce_axis(w: Writer, reduction: Reduction, x: Tensor, axis: int) -> Tensor:
+def _reduce_axis(w: TosaWriter, reduction: Reduction, x: TosaTensor, axis: int) -> TosaTensor:
     shape = replace_extent(x.shape, axis, 1)
-    if x.element is Element.BOOL:
+    if x.element is TosaType.BOOL:
         name = "REDUCE_ANY" if reduction is Reduction.MAX else "REDUCE_ALL"
     elif reduction in (Reduction.MAX, Reduction.MIN):
         name = f"REDUCE_{reduction.name}"
@@ -144,7 +146,7 @@ def _reduce_axis(w: Writer, reduction: Reduction, x: Tensor, axis: int) -> Tenso
 
 
 @spells(ArgReduce)
-def _arg_reduce(w: Writer, node: Node[ArgReduce], x: Tensor) -> Tensor:
+def _arg_reduce(w: TosaWriter, node: Node[ArgReduce], x: TosaTensor) -> TosaTensor:
     expect(node.op.largest, "TOSA has no argmin")
     expect(node.op.index_dtype is DType.INT32, "TOSA's indices are int32")
     outer, extent, inner = _around(x.shape, node.op.axis)
@@ -153,7 +155,7 @@ def _arg_reduce(w: Writer, node: Node[ArgReduce], x: Tensor) -> Tensor:
         "ARGMAX",
         w.reshape(x, (outer, extent, *kept[1:])),
         shape=kept,
-        element=Element.INT32,
+        element=TosaType.INT32,
         axis=1,
         nan_mode=Keyword.PROPAGATE,
     )

@@ -7,7 +7,7 @@ from functools import cached_property
 from tinsmith.backends.accelerator import Accelerator
 from tinsmith.backends.interface import Footprint, Measurement
 from tinsmith.backends.tosa.flatbuffer import serialize
-from tinsmith.backends.tosa.model import Model, NotTakenError, Operator
+from tinsmith.backends.tosa.model import NotTakenError, TosaModel, TosaOperator
 from tinsmith.backends.tosa.translate import operators_of, translate
 from tinsmith.ir import Array, Builder, DType, Graph, Node, Op, TensorType, Value
 from tinsmith.ops import compose as c
@@ -19,12 +19,13 @@ class TosaFile:
     """A region in TOSA."""
 
     region: Graph
-    model: Model
+    model: TosaModel
     flatbuffer: bytes
 
     @staticmethod
-    def of(region: Graph) -> "TosaFile":
-        model = translate(region)
+    def of(region: Graph, model: TosaModel | None = None) -> "TosaFile":
+        """Serializes the region's plain translation, or the one that is given."""
+        model = model or translate(region)
         return TosaFile(region, model, serialize(model))
 
     @staticmethod
@@ -75,7 +76,7 @@ class Tosa(Accelerator):
             return str(error)
         return None
 
-    def check_operator(self, operator: Operator) -> None:
+    def check_operator(self, operator: TosaOperator) -> None:
         """Raises `NotTakenError` for valid TOSA that the device does not run."""
 
     def compile(self, region: Graph) -> TosaRegion:

@@ -1,16 +1,17 @@
 """How each operator of the IR is written in TOSA. The families register their own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
-from tinsmith.backends.tosa.model import Element, Tensor, expect
+from tinsmith.backends.tosa.model import TosaTensor, TosaType, expect
 from tinsmith.ir import DType, Op
 
-Spelling: TypeAlias = Callable[..., Tensor]
-"""Takes a `Writer`, the node, and a `Tensor` for each operand. Raises `NotTakenError`.
+Spelling: TypeAlias = Callable[..., TosaTensor]
+"""Takes a `TosaWriter`, the node, and a `TosaTensor` for each operand. Raises `NotTakenError`.
 
 The result holds the node's elements in order, in any shape.
 """
+Spellings: TypeAlias = Mapping[type[Op], Spelling]
 
 SPELLINGS: dict[type[Op], Spelling] = {}
 
@@ -23,6 +24,6 @@ def spells(*kinds: type[Op]) -> Callable[[Spelling], Spelling]:
     return register
 
 
-def element_of(dtype: DType) -> Element:
+def element_of(dtype: DType) -> TosaType:
     expect(dtype not in (DType.UINT8, DType.FLOAT64), f"TOSA has no {dtype.value}")
-    return Element(dtype)
+    return TosaType(dtype)

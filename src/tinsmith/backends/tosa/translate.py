@@ -1,10 +1,21 @@
-"""From the IR to TOSA. What TOSA takes is whatever this translates, so the two cannot disagree."""
+"""Translates a region of the IR into TOSA, with one spelling for each kind of operator.
+
+A target takes a node exactly if this module can translate it, so the two cannot disagree. A
+composite that has no spelling is written as its expansion.
+"""
 
 from collections.abc import Sequence
 
 from tinsmith.backends.tosa import elementwise, movement, profile, windows  # noqa: F401
-from tinsmith.backends.tosa.model import Model, Operator, Tensor, Writer, constant, expect
-from tinsmith.backends.tosa.spelling import SPELLINGS, element_of
+from tinsmith.backends.tosa.model import (
+    TosaModel,
+    TosaOperator,
+    TosaTensor,
+    TosaWriter,
+    constant,
+    expect,
+)
+from tinsmith.backends.tosa.spelling import SPELLINGS, Spellings, element_of
 from tinsmith.ir import Composite, Graph, Node, Op, Shape, Value
 from tinsmith.ops.elementwise import Clamp
 from tinsmith.ops.movement import Reshape
@@ -15,26 +26,38 @@ from tinsmith.ops.quantized.primitives import Reinterpret, Rescale, Table
 _SHAPELESS = (Clamp, Reinterpret, Rescale, Reshape, Table)
 
 
-def translate(region: Graph) -> Model:
-    w = Writer()
+def translate(region: Graph, spellings: Spellings = SPELLINGS) -> TosaModel:
+    """Returns the region in TOSA. Each output is a tensor of its own, which an operator makes."""
+    w = TosaWriter()
     inputs = [_tensor(value) for value in region.inputs]
-    outputs: list[Tensor] = []
-    for value, tensor in zip(region.outputs, _write(w, region, inputs), strict=True):
+    outputs: list[TosaTensor] = []
+    for value, tensor in zip(region.outputs, _write(w, region, inputs, spellings), strict=True):
         output = w.reshape(tensor, _boundary_shape(value))
         is_its_own = output.data is None and output not in (*inputs, *outputs)
         outputs.append(output if is_its_own else w.add("IDENTITY", output))
-    return Model(tuple(inputs), _checked(w.finish(outputs)), tuple(outputs))
+    return TosaModel(tuple(inputs), _checked(w.finish(outputs)), tuple(outputs))
 
 
-def operators_of(node: Node[Op]) -> tuple[Operator, ...]:
-    """One node in TOSA. Raises `NotTakenError` if it has no valid form."""
-    w = Writer()
-    results = _write_node(w, node, [_tensor(value) for value in node.inputs])
+def operators_of(node: Node[Op]) -> tuple[TosaOperator, ...]:
+    """Returns one node in TOSA. Raises `NotTakenError` if it has no valid form."""
+    w = TosaWriter()
+    results = _write_node(w, node, [_tensor(value) for value in node.inputs], SPELLINGS)
     # A node that needs no operator must still be of a type that TOSA holds.
     return _checked(w.finish(results) or w.finish([w.add("IDENTITY", results[0])]))
 
 
-def _checked(operators: tuple[Operator, ...]) -> tuple[Operator, ...]:
+def write_expansion(
+    w: TosaWriter,
+    op: Composite,
+    node: Node[Op],
+    operands: Sequence[TosaTensor],
+    spellings: Spellings,
+) -> list[TosaTensor]:
+    """Writes the expansion of `op`, which is the node's operator or an equivalent of it."""
+    return _write(w, op.expansion([value.type for value in node.inputs]), operands, spellings)
+
+
+def _checked(operators: tuple[TosaOperator, ...]) -> tuple[TosaOperator, ...]:
     for operator in operators:
         profile.check(operator)
     return operators
@@ -44,28 +67,33 @@ def _boundary_shape(value: Value) -> Shape:
     return value.shape if 1 <= value.rank <= profile.MOST_AXES else (value.type.size,)
 
 
-def _tensor(value: Value) -> Tensor:
+def _tensor(value: Value) -> TosaTensor:
     element = element_of(value.dtype)
     if value.data is not None:
         return constant(value.data, element)
-    return Tensor(element, _boundary_shape(value))
+    return TosaTensor(element, _boundary_shape(value))
 
 
-def _write(w: Writer, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+def _write(
+    w: TosaWriter, graph: Graph, inputs: Sequence[TosaTensor], spellings: Spellings
+) -> list[TosaTensor]:
     made = dict(zip(graph.inputs, inputs, strict=True))
     made.update((value, _tensor(value)) for value in graph.constants)
     for node in graph.nodes:
         w.module = node.origin.module or w.module
-        results = _write_node(w, node, [made[value] for value in node.inputs])
+        results = _write_node(w, node, [made[value] for value in node.inputs], spellings)
         made.update(zip(node.outputs, results, strict=True))
     return [made[value] for value in graph.outputs]
 
 
-def _write_node(w: Writer, node: Node[Op], operands: Sequence[Tensor]) -> list[Tensor]:
-    if isinstance(node.op, Composite):
-        return _write(w, node.op.expansion([value.type for value in node.inputs]), operands)
+def _write_node(
+    w: TosaWriter, node: Node[Op], operands: Sequence[TosaTensor], spellings: Spellings
+) -> list[TosaTensor]:
+    spelling = spellings.get(type(node.op))
+    if spelling is None and isinstance(node.op, Composite):
+        return write_expansion(w, node.op, node, operands, spellings)
     remedy = "it can only run on the CPU, so it costs least at either end of the model"
-    expect(type(node.op) in SPELLINGS, f"TOSA has no {node.op.name}; {remedy}")
+    expect(spelling, f"TOSA has no {node.op.name}; {remedy}")
     if not isinstance(node.op, _SHAPELESS):
         operands = [w.reshape(x, v.shape) for x, v in zip(operands, node.inputs, strict=True)]
-    return [SPELLINGS[type(node.op)](w, node, *operands)]
+    return [spellings[type(node.op)](w, node, *operands)]

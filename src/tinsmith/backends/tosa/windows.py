@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tinsmith.backends.tosa.model import Element, Keyword, Tensor, Writer, constant, expect
+from tinsmith.backends.tosa.model import Keyword, TosaTensor, TosaType, TosaWriter, constant, expect
 from tinsmith.backends.tosa.spelling import element_of, spells
 from tinsmith.ir import Node, Shape, Value
 from tinsmith.ops.contraction import Conv, ConvTranspose, Linear, MatMul, Weighted
@@ -30,8 +30,8 @@ def _planar_window(window: Window) -> Window:
 
 
 def _fitted(
-    w: Writer, x: Tensor, window: Window, result: Shape, fill: float
-) -> tuple[Tensor, Window]:
+    w: TosaWriter, x: TosaTensor, window: Window, result: Shape, fill: float
+) -> tuple[TosaTensor, Window]:
     """TOSA wants the last window to end exactly where the padded input does.
 
     So this takes what no window uses off the padding, and then off the input. An axis with a window
@@ -53,26 +53,26 @@ def _fitted(
     return x, replace(window, stride=tuple(strides), padding=tuple(padding))
 
 
-def _zero_point(value: Value) -> Tensor:
+def _zero_point(value: Value) -> TosaTensor:
     return constant(value.type.zero_point, element_of(value.dtype))
 
 
-def _accumulator(result: Value) -> Element:
+def _accumulator(result: Value) -> TosaType:
     if result.dtype.is_float:
-        return Element.FP32
+        return TosaType.FP32
     expect(result.type.quantization, "TOSA has no sums of products of plain integers")
     return element_of(result.dtype)
 
 
 def _convolve(
-    w: Writer,
+    w: TosaWriter,
     name: str,
     node: Node[Weighted],
-    operands: tuple[Tensor, Tensor, Tensor],
+    operands: tuple[TosaTensor, TosaTensor, TosaTensor],
     shape: Shape,
     **geometry: tuple[int, ...],
-) -> Tensor:
-    expect(operands[1].element is not Element.INT16, "TOSA has no 16-bit weights")
+) -> TosaTensor:
+    expect(operands[1].element is not TosaType.INT16, "TOSA has no 16-bit weights")
     return w.add(
         name,
         *operands,
@@ -90,7 +90,9 @@ def _geometry(window: Window) -> dict[str, tuple[int, ...]]:
 
 
 @spells(Conv)
-def _conv(w: Writer, node: Node[Conv], x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def _conv(
+    w: TosaWriter, node: Node[Conv], x: TosaTensor, weight: TosaTensor, bias: TosaTensor
+) -> TosaTensor:
     shape, groups = _planar(node.output.shape), node.op.groups
     x, weight = w.reshape(x, _planar(x.shape)), w.reshape(weight, _planar(weight.shape))
     x, window = _fitted(w, x, _planar_window(node.op.window), shape, node.inputs[0].type.zero_point)
@@ -104,7 +106,9 @@ def _conv(w: Writer, node: Node[Conv], x: Tensor, weight: Tensor, bias: Tensor) 
 
 
 @spells(Linear)
-def _linear(w: Writer, node: Node[Linear], x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def _linear(
+    w: TosaWriter, node: Node[Linear], x: TosaTensor, weight: TosaTensor, bias: TosaTensor
+) -> TosaTensor:
     outputs, depth = weight.shape
     plane = (1, math.prod(x.shape[:-2]), math.prod(x.shape[-2:-1]))
     operands = w.reshape(x, (*plane, depth)), w.reshape(weight, (outputs, 1, 1, depth)), bias
@@ -113,8 +117,8 @@ def _linear(w: Writer, node: Node[Linear], x: Tensor, weight: Tensor, bias: Tens
 
 @spells(ConvTranspose)
 def _conv_transpose(
-    w: Writer, node: Node[ConvTranspose], x: Tensor, weight: Tensor, bias: Tensor
-) -> Tensor:
+    w: TosaWriter, node: Node[ConvTranspose], x: TosaTensor, weight: TosaTensor, bias: TosaTensor
+) -> TosaTensor:
     window = _planar_window(node.op.window)
     is_plain = window.rank == 2 and node.op.groups == 1 and window.span == window.size
     expect(is_plain, "TOSA's transposed convolution has no groups, dilation or third axis")
@@ -132,7 +136,7 @@ def _conv_transpose(
 
 
 @spells(MatMul)
-def _matmul(w: Writer, node: Node[MatMul], a: Tensor, b: Tensor) -> Tensor:
+def _matmul(w: TosaWriter, node: Node[MatMul], a: TosaTensor, b: TosaTensor) -> TosaTensor:
     *batch, rows, columns = node.output.shape
     expect(a.size and b.size, "TOSA has no empty tensors")
     count, depth = math.prod(batch), a.shape[-1]
@@ -158,7 +162,7 @@ def _pool_window(window: Window) -> Window:
 
 
 @spells(MaxPool)
-def _max_pool(w: Writer, node: Node[MaxPool], x: Tensor) -> Tensor:
+def _max_pool(w: TosaWriter, node: Node[MaxPool], x: TosaTensor) -> TosaTensor:
     shape, dtype = _planar(node.output.shape), node.output.dtype
     lowest = -math.inf if dtype.is_float else dtype.limits[0]
     window = _pool_window(node.op.window)
@@ -175,7 +179,7 @@ def _max_pool(w: Writer, node: Node[MaxPool], x: Tensor) -> Tensor:
 
 
 @spells(AveragePool)
-def _average_pool(w: Writer, node: Node[AveragePool], x: Tensor) -> Tensor:
+def _average_pool(w: TosaWriter, node: Node[AveragePool], x: TosaTensor) -> TosaTensor:
     op, shape = node.op, _planar(node.output.shape)
     window = _pool_window(op.window)
     is_plain = op.divisor is None and not any(map(any, op.counted))
@@ -189,12 +193,12 @@ def _average_pool(w: Writer, node: Node[AveragePool], x: Tensor) -> Tensor:
         kernel=window.size,
         stride=window.stride,
         pad=sum(window.padding, ()),
-        acc_type=Element.FP32,
+        acc_type=TosaType.FP32,
     )
 
 
 @spells(Resize)
-def _resize(w: Writer, node: Node[Resize], x: Tensor) -> Tensor:
+def _resize(w: TosaWriter, node: Node[Resize], x: TosaTensor) -> TosaTensor:
     """Only repeats: TOSA samples at exact fractions, and PyTorch at rounded floats."""
     op = node.op
     factors = [new // old for new, old in zip(op.extents, x.shape[1:-1], strict=True)]
