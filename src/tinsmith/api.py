@@ -8,9 +8,10 @@ from typing import Any
 from tinsmith.build import build_entry_points, check_entry_points
 from tinsmith.data.folders import ImageFolder
 from tinsmith.frontends.dispatch import import_entry_points
+from tinsmith.ir.runs import inputs_that_become_codes
 from tinsmith.passes.simplify import simplify
 from tinsmith.program.built import BuiltModel
-from tinsmith.program.entry_points import Calls, examples, with_calibration
+from tinsmith.program.entry_points import examples, with_calibration
 from tinsmith.program.lazy_instance import LazyInstance
 from tinsmith.program.program import Program, load
 from tinsmith.progress import Progress, progress
@@ -18,9 +19,11 @@ from tinsmith.quantize.joint import join, split
 from tinsmith.quantize.pipeline import quantize
 from tinsmith.quantize.prequantized import own_precision
 from tinsmith.tin.model import Accuracy, Model, Recipe, detached, positive
-from tinsmith.verify.checker import Checker, FloatSource
+from tinsmith.verify.checker import Checker
+from tinsmith.verify.end_to_end import EndToEnd
 from tinsmith.verify.locate import fingerprints
-from tinsmith.verify.turns import checked_models
+from tinsmith.verify.source import FloatSource
+from tinsmith.verify.verdict import checked_models
 
 __all__ = ["ImageFolder", "Program", "compile", "load"]
 
@@ -57,7 +60,7 @@ def compile(
         min_sqnr_db: widen the fewest layers that reach this, or raise `BudgetError`.
         max_ram_bytes: fit the arena in this, or raise `BudgetError`.
         threads: how many a call may use.
-        verify: run the example, and raise `MismatchError` unless the result is right.
+        verify: run the example and a few more calls, and raise `MismatchError` for a wrong one.
         example_kwargs: the example's keyword arguments.
         strict: on an accelerator, refuse to leave anything but `cpu_modules` to the CPU.
         cpu_modules: paths of modules to keep off the accelerator.
@@ -82,12 +85,16 @@ def compile(
         }
         own = own_precision(next(iter(floats.values())).simplified)
         recipe = replace(recipe, precision=own or recipe.precision)
-        models = _quantized(floats, recipe, data, show)
+        end_to_end = EndToEnd(list(floats.values()), recipe, data)
+        models = _quantized(floats, recipe, end_to_end, show)
         show(f"Building for {target}")
         executables = build_entry_points([m.graph for m in models], recipe, threads)
         if verify:
             show(f"Checking against {next(iter(imported.values())).oracle.name}")
-            models = checked_models(list(map(Checker, models, executables, floats.values())))
+            checkers = list(map(Checker, models, executables, floats.values()))
+            models = checked_models(checkers, end_to_end.real_calls())
+        show("Measuring accuracy")
+        models = end_to_end.measured(models, executables)
     program = Program(LazyInstance.of(BuiltModel(models, executables, threads)))
     if warning := program.report.warning:
         warnings.warn(warning, stacklevel=2)
@@ -95,23 +102,23 @@ def compile(
 
 
 def _quantized(
-    floats: Mapping[str, FloatSource], recipe: Recipe, calibration: Calls | None, show: Progress
+    floats: Mapping[str, FloatSource], recipe: Recipe, end_to_end: EndToEnd, show: Progress
 ) -> list[Model]:
     """The entry points are quantized as one graph, so that they agree on weights and states."""
     graphs = [source.simplified for source in floats.values()]
     quantized = quantize(
         join(graphs),
         recipe.precision,
-        calibration,
+        end_to_end.calibration,
         min_sqnr_db=recipe.min_sqnr_db,
-        example=[array for source in floats.values() for array in source.imported.example],
+        example=end_to_end.example,
         progress=show,
     )
     parts = split(replace(quantized, graph=detached(quantized.graph)), graphs)
     return [
         Model(
             part.graph,
-            source.imported.signature,
+            replace(source.imported.signature, refuses_nan=inputs_that_become_codes(part.graph)),
             tuple(array.copy() for array in source.imported.example),
             recipe,
             Accuracy(part.output_sqnr_db, part.layers),

@@ -148,6 +148,7 @@ def test_a_layer_that_quantizes_badly():
 def test_a_bad_layer_is_named_even_if_the_outputs_hide_it():
     model = with_a_bad_layer()
     model.append(Shout(10.0).eval())
+    model[-1].offset.fill_(10)
     result = tinsmith.compile(model, (pictures(1),), "host", "int8", pictures(8)).verify(model)
     assert result.passed
     assert re.search(r"keeps only .* dB in last .*\n.* from shout", str(result))

@@ -7,7 +7,7 @@ series.
 from collections.abc import Iterator, Sequence
 from typing import Protocol, TypeAlias
 
-from tinsmith.ir import Array, Graph, Value
+from tinsmith.ir import Array, DType, Graph, Value
 
 Steps: TypeAlias = Sequence[Sequence[Array]]
 """The arrays of consecutive runs, from the first state on."""
@@ -53,6 +53,21 @@ def computed_values(graph: Graph) -> Iterator[Value]:
 def has_codes(graph: Graph) -> bool:
     """Tells whether anything in the graph is quantized."""
     return any(value.type.quantization for value in (*computed_values(graph), *graph.constants))
+
+
+def inputs_that_become_codes(graph: Graph) -> tuple[int, ...]:
+    """Returns the positions of the float inputs that are quantized somewhere inside the graph.
+
+    It leaves out an input that is compared with itself, since that model looks for NaN on its own.
+    """
+    becomes_codes: set[Value] = set()
+    tested: set[Value] = set()
+    for node in reversed(graph.nodes):
+        if any(value.type.quantization or value in becomes_codes for value in node.outputs):
+            becomes_codes.update(value for value in node.inputs if value.dtype.is_float)
+        if node.outputs[0].dtype is DType.BOOL and node.inputs[1:] == node.inputs[:1]:
+            tested.update(node.inputs)
+    return tuple(i for i, value in enumerate(graph.inputs) if value in becomes_codes - tested)
 
 
 def is_real(value: Value) -> bool:

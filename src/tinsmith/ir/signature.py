@@ -28,6 +28,8 @@ class Signature:
     result: Tree
     written: tuple[int, ...] = ()
     notes: tuple[str, ...] = ()
+    refuses_nan: tuple[int, ...] = ()
+    """These float inputs are quantized inside the graph, which would turn NaN into a number."""
 
     @cached_property
     def inputs(self) -> tuple[Port, ...]:

@@ -29,7 +29,7 @@ from tinsmith.tin.model import Model, positive
 from tinsmith.verify import verification
 from tinsmith.verify.checker import Checker
 from tinsmith.verify.findings import Verification
-from tinsmith.verify.turns import checked_models
+from tinsmith.verify.verdict import checked_models
 
 Names = tuple[str, ...]
 """The entry points that a program, or a view of it, stands for."""

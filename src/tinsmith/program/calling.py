@@ -4,6 +4,7 @@ This needs a signature and the types of the graph's inputs and outputs, but no g
 serves a program that starts from the build cache, and one that ships in a wheel.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -59,6 +60,11 @@ class Caller:
             if type_.dtype is not port.dtype
             and (type_.quantization is None or port.dtype.numpy != np.float32)
         ]
+        self._nan_free_inputs = [
+            index
+            for index, (type_, port) in enumerate(zip(inputs, signature.inputs, strict=True))
+            if port.dtype.is_float and (type_.quantization or index in signature.refuses_nan)
+        ]
         self._decoded_outputs = [
             (index, type_, port.dtype.numpy)
             for index, (type_, port) in enumerate(zip(outputs, signature.outputs, strict=True))
@@ -68,7 +74,15 @@ class Caller:
     def prepare(self, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> CallArrays:
         """Returns the arrays of a call. Raises `InputError` unless the call is like the example."""
         arrays, has_tensors = self._as_arrays(self.signature.flatten(inputs, keywords))
-        return CallArrays(arrays, self.signature.to_graph(arrays), has_tensors)
+        views = self.signature.to_graph(arrays)
+        for index in self._nan_free_inputs:
+            # A minimum is NaN if any element is, and takes less time than testing each.
+            if math.isnan(views[index].min(initial=0)):
+                raise InputError(
+                    f"input {self.signature.inputs[index].name} holds NaN, and no integer code"
+                    " stands for that.\n  Replace it first, as with nan_to_num."
+                )
+        return CallArrays(arrays, views, has_tensors)
 
     def run(self, call: CallArrays) -> list[Array]:
         """Returns the graph's outputs as it stores them. Only one thread may be in here."""

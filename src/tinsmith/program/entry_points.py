@@ -1,6 +1,7 @@
 """Handles a model with several entry points: their examples, calibration and joint report."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -119,6 +120,13 @@ def overview(entries: Sequence[EntryPoint]) -> Report:
         max(parts, key=lambda part: max(part.live_bytes, default=0)),
         sqnr_db=worst(part.sqnr_db for part in parts),
         output_sqnr_db=tuple(figure for part in parts for figure in part.output_sqnr_db),
+        worst_part=min(parts, key=lambda part: part.sqnr_db or math.inf).worst_part,
+        agreement=worst(part.agreement for part in parts),
+        output_agreement=tuple(rate for part in parts for rate in part.output_agreement),
+        disagreements=tuple(
+            f"{name}.{text}" for name, part in reports.items() for text in part.disagreements
+        ),
+        doubts=tuple(dict.fromkeys(doubt for part in parts for doubt in part.doubts)),
         example_sqnr_db=worst(part.example_sqnr_db for part in parts),
         stack_bytes=footprint.stack_bytes,
         code_bytes=footprint.code_bytes,

@@ -63,6 +63,10 @@ class OutputScore:
     part: Part | None = None
     agreement: Agreement | None = None
 
+    @property
+    def agreement_rate(self) -> float | None:
+        return None if self.agreement is None else self.agreement.rate
+
     def reaches(self, least_sqnr_db: float = LEAST_GOOD_SQNR_DB) -> bool:
         """Says whether the SQNR is at least this or, for integers, the agreement is good."""
         if self.agreement is not None:

@@ -3,6 +3,7 @@
 The accuracy comes from the saved model, and the memory and regions from its build for a target.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -10,10 +11,13 @@ from typing import Self
 from tinsmith import targets
 from tinsmith.backends.interface import Block, Executable, LayerCost, Partition
 from tinsmith.ir import Value
+from tinsmith.ir.probes import is_placeholder
 from tinsmith.ir.structure import Port
 from tinsmith.quantize.report import LayerReport
-from tinsmith.tin.model import Model, worst
-from tinsmith.verify.losses import LEAST_GOOD_SQNR_DB, Loss, losses
+from tinsmith.quantize.scoring import LEAST_GOOD_SQNR_DB
+from tinsmith.tin.model import Accuracy, Model, worst
+from tinsmith.verify.comparison import sqnr_db
+from tinsmith.verify.losses import Loss, losses
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Figures:
     precision: str
     checked_on: str | None
     sqnr_db: float | None
-    """Of the worst float output: on the calibration inputs, or on the example if there are none."""
+    """This is the worst float output's, on the calibration data or, with none, on the example."""
     output_sqnr_db: tuple[float | None, ...]
     example_sqnr_db: float | None
     min_sqnr_db: float | None
@@ -58,6 +62,15 @@ class Figures:
     steps: tuple[LayerCost, ...] = ()
     """These are the kernels in running order. The lifetimes of `blocks` are indices into them."""
     blocks: tuple[Block, ...] = ()
+    agreement: float | None = None
+    """This is the worst integer or boolean output's share of elements that equal the model's."""
+    output_agreement: tuple[float | None, ...] = ()
+    worst_part: str | None = None
+    """This names the part of an output that `sqnr_db` belongs to, if it is not a whole output's."""
+    disagreements: tuple[str, ...] = ()
+    """These describe the integer and boolean outputs whose agreement is poor."""
+    doubts: tuple[str, ...] = ()
+    """These are the reasons, other than poor scores, not to trust the program or its figures."""
 
     @classmethod
     def of(cls, model: Model, executable: Executable) -> Self:
@@ -88,6 +101,11 @@ class Figures:
             partitions=executable.partitions,
             steps=footprint.layers,
             blocks=footprint.blocks,
+            agreement=worst(accuracy.output_agreement),
+            output_agreement=accuracy.output_agreement,
+            worst_part=_worst_part(accuracy),
+            disagreements=accuracy.disagreements,
+            doubts=(*accuracy.warnings, *_example_doubts(model)),
         )
 
     @property
@@ -114,24 +132,53 @@ class Figures:
 
     @property
     def warning(self) -> str | None:
-        """What a user must hear of, if the accuracy is poor."""
-        if self.is_inaccurate and not self.losses:
+        """Says why the program should not be trusted, or is None if there is no reason."""
+        return "\n".join(filter(None, (self._poor_accuracy(), *self.doubts))) or None
+
+    def _poor_accuracy(self) -> str | None:
+        where = f" in {self.worst_part}" if self.worst_part else ""
+        findings = [f"The SQNR is only {self.sqnr_db:.1f} dB{where}"] if self.is_inaccurate else []
+        asked, reached = self.min_sqnr_db, self.sqnr_db
+        if not findings and asked is not None and reached is not None and reached < asked:
+            findings = [f"The SQNR is {reached:.1f} dB{where}, and min_sqnr_db asks for {asked:g}"]
+        findings += [f"The output {text}" for text in self.disagreements]
+        if not findings:
+            return None
+        if not self.losses:
             return (
-                f"The SQNR is only {self.sqnr_db:.1f} dB, and no layer's precision explains it.\n"
+                f"{'. '.join(findings)}, and no layer's precision explains it.\n"
                 "  The model may be ill-conditioned on the example, as at a logarithm of nearly 0."
             )
-        if self.is_inaccurate:
-            places = "".join(f"\n  {loss}" for loss in self.losses)
-            return (
-                f"The SQNR is only {self.sqnr_db:.1f} dB. These layers lose most:{places}\n"
-                "  Widen them with min_sqnr_db (--min-sqnr-db), or calibrate on typical inputs."
-            )
-        if self.example_sqnr_db is not None and self.example_sqnr_db < LEAST_GOOD_SQNR_DB:
-            return (
-                f"The SQNR on the example inputs is only {self.example_sqnr_db:.1f} dB.\n"
-                "  Unless they are placeholders, calibrate on inputs like them too."
-            )
-        return None
+        places = "".join(f"\n  {loss}" for loss in self.losses)
+        return (
+            f"{'. '.join(findings)}. These layers lose most:{places}\n"
+            "  Widen them with min_sqnr_db (--min-sqnr-db), or calibrate on typical inputs."
+        )
+
+
+def _worst_part(accuracy: Accuracy) -> str | None:
+    least = worst(accuracy.output_sqnr_db)
+    pairs = zip(accuracy.output_sqnr_db, accuracy.worst_parts, strict=False)
+    return next((part for figure, part in pairs if part and figure == least), None)
+
+
+def _example_doubts(model: Model) -> list[str]:
+    """Warns if a real example fares badly, though the calibration data fares well."""
+    figure, usual = model.accuracy.example_sqnr_db, worst(model.accuracy.output_sqnr_db)
+    if figure is None or usual is None or is_placeholder(model.example):
+        return []
+    if model.graph.states:
+        # The first outputs of a state that builds up are faint, so the inputs' codes must tell.
+        types = (value.type for value in model.graph.inputs)
+        pairs = zip(types, model.example, strict=True)
+        kept = (sqnr_db(x, t.decode(t.encode(x))) for t, x in pairs if x.dtype.kind == "f")
+        if min(kept, default=math.inf) >= LEAST_GOOD_SQNR_DB:
+            return []
+    doubt = (
+        f"The SQNR on the example inputs is only {figure:.1f} dB.\n"
+        "  Unless they are placeholders, calibrate on inputs like them too."
+    )
+    return [doubt] if figure < LEAST_GOOD_SQNR_DB <= usual else []
 
 
 def _tensors(ports: Sequence[Port], values: Sequence[Value]) -> tuple[TensorReport, ...]:

@@ -11,9 +11,10 @@ import jinja2
 
 from tinsmith.backends.interface import Measurement
 from tinsmith.ir import Origin
+from tinsmith.quantize.scoring import LEAST_GOOD_SQNR_DB
 from tinsmith.report import charts, text
 from tinsmith.report.figures import Figures
-from tinsmith.verify.losses import LEAST_GOOD_SQNR_DB, lossiest
+from tinsmith.verify.losses import lossiest
 
 _TOP_ROWS = 10
 

@@ -25,7 +25,10 @@ def facts(report: Figures) -> list[tuple[str, str]]:
     """Returns the rows of the summary, each as a label and a value."""
     rows = [("checked on", report.checked_on or "nothing: verification was off")]
     if report.sqnr_db is not None:
-        rows.append(("SQNR", decibels(report.sqnr_db)))
+        where = f", in {report.worst_part}" if report.worst_part else ""
+        rows.append(("SQNR", decibels(report.sqnr_db) + where))
+    if report.agreement is not None:
+        rows.append(("agreement", f"{report.agreement:.1%}"))
     rows += [("RAM", _ram(report)), ("flash", _flash(report))]
     rows.append(("stack", size(report.stack_bytes)))
     if report.estimated_cycles is not None:

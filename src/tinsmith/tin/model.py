@@ -19,6 +19,7 @@ from tinsmith.ir.signature import Signature
 from tinsmith.passes.control import change_bodies
 from tinsmith.quantize.precision import Precision
 from tinsmith.quantize.report import LayerReport
+from tinsmith.targets.cpu import CpuTarget
 
 FORWARD = "forward"
 
@@ -76,7 +77,10 @@ class Recipe:
         """Returns the recipe for another target, without budgets and options for the old one."""
         if target is None or target == self.target:
             return self
-        return Recipe(target, self.precision, self.min_sqnr_db)
+        # This one option decides the results, and means the same on every CPU.
+        is_cpu = isinstance(targets.find(target), CpuTarget)
+        kept = tuple(pair for pair in self.target_options if is_cpu and pair[0] == "winograd")
+        return Recipe(target, self.precision, self.min_sqnr_db, target_options=kept)
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,14 @@ class Accuracy:
     layers: tuple[LayerReport, ...] = ()
     example_sqnr_db: float | None = None
     checked_on: str | None = None
+    output_agreement: tuple[float | None, ...] = ()
+    """This is each integer or boolean output's share of elements that equal the model's."""
+    worst_parts: tuple[str, ...] = ()
+    """This names the part of each output that its SQNR belongs to, and is empty for a whole one."""
+    disagreements: tuple[str, ...] = ()
+    """These describe the outputs whose agreement is poor."""
+    warnings: tuple[str, ...] = ()
+    """These are other reasons not to trust the program, such as calibration on zeros."""
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ RECORDS = _by_name(
     StoredForm(
         "EntryPoint", records.EntryPointRecord, "name signature graph example accuracy fingerprints"
     ),
-    StoredForm("Signature", Signature, "arguments positional result written notes"),
+    StoredForm("Signature", Signature, "arguments positional result written notes refuses_nan"),
     StoredForm("Group", structure.Group, "container keys children class_name"),
     StoredForm("Port", structure.Port, "name dtype shape channels_last"),
     StoredForm("Fixed", structure.Fixed, "value"),
@@ -98,7 +98,12 @@ RECORDS = _by_name(
     StoredForm("Origin", Origin, "module file line code"),
     StoredForm("Node", records.NodeRecord, "op attributes inputs origin"),
     StoredForm("Window", Window, "size stride dilation padding"),
-    StoredForm("Accuracy", model.Accuracy, "output_sqnr_db layers example_sqnr_db checked_on"),
+    StoredForm(
+        "Accuracy",
+        model.Accuracy,
+        "output_sqnr_db layers example_sqnr_db checked_on output_agreement worst_parts"
+        " disagreements warnings",
+    ),
     StoredForm("Layer", LayerReport, "origin ops precision sqnr_db local_sqnr_db note"),
     StoredForm("Fingerprint", model.Fingerprint, "module checksum"),
 )

@@ -1,54 +1,54 @@
-"""Compares each stage of a compilation with the one before it, back to eager PyTorch."""
+"""Compares each stage of a compilation with the one before it, back to the user's own model.
+
+A compiled model and some inputs go in. Out come a score for each output and, if a stage changed the
+result by more than rounding explains, a `Fault` that names the stage and the layer.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from tinsmith.backends.interface import Executable
 from tinsmith.build import build
-from tinsmith.errors import MismatchError
-from tinsmith.frontends.interface import Imported
 from tinsmith.ir import Array, Graph, Interpreter
 from tinsmith.ir.runs import Steps, has_codes, leading_to, run_steps
 from tinsmith.ops.reduction import ArgReduce, TopK
 from tinsmith.passes.simplify import simplify
 from tinsmith.quantize.precision import Precision
+from tinsmith.quantize.scoring import OutputScore, worst_sqnr_db
 from tinsmith.tin.model import Model, worst
 from tinsmith.verify import locate
 from tinsmith.verify.comparison import sqnr_db, without_jumps
 from tinsmith.verify.findings import Fault, Stage
 from tinsmith.verify.judge import Difference, first_difference, tolerance_of
+from tinsmith.verify.source import FloatSource, interpreted, real_outputs, scores_of
 
 ONLY_THE_INTERPRETER = "only the interpreter, since this machine cannot run the target"
 _OWN_ROUNDING_DB = 6
 _UNFLIPPED_DB = 70
-_TIE_NOTE = "a near tie went another way than in PyTorch, and the SQNR leaves out what it moved"
-
-
-@dataclass(frozen=True)
-class FloatSource:
-    """The model in PyTorch, with its graph as imported and as simplified."""
-
-    imported: Imported
-    simplified: Graph
-
-    def eager(self, steps: Steps) -> Steps:
-        return run_steps(self.imported.graph, self.imported.oracle, steps)
+"""A float32 result above this SQNR holds no swapped rows."""
 
 
 @dataclass(frozen=True)
 class CheckOutcome:
-    """`output_sqnr_db` is against PyTorch, and None for an output that is no float."""
+    """Holds the result of one check. `scores` are against the oracle, and empty without one."""
 
-    output_sqnr_db: tuple[float | None, ...]
+    scores: tuple[OutputScore, ...]
     fault: Fault | None
     notes: tuple[str, ...] = ()
+
+    @property
+    def sqnr_db(self) -> float | None:
+        return worst_sqnr_db(self.scores)
 
 
 @dataclass(frozen=True)
 class Checker:
-    """With no `source`, only the target can be checked. It leaves the executable reset."""
+    """Checks one entry point, and leaves its executable reset.
+
+    With no `source`, it can compare only the target with the interpreter.
+    """
 
     model: Model
     executable: Executable
@@ -62,58 +62,36 @@ class Checker:
     def is_lossless(self) -> bool:
         return self.model.recipe.precision is Precision.FLOAT32 and not has_codes(self.model.graph)
 
-    def checked_model(self) -> Model:
-        """The model with what its example showed. Raises `MismatchError` if that is a fault."""
-        outcome = self.check(self.repeated(self.model.example))
-        if outcome.fault:
-            raise MismatchError(str(outcome.fault))
-        accuracy = replace(self.model.accuracy, checked_on=self.runs_on)
-        if figures := outcome.output_sqnr_db:
-            accuracy = replace(accuracy, example_sqnr_db=worst(figures))
-            # The quantizer's figures are on real data, but know nothing of a target's own rounding.
-            if self.is_lossless or self.executable.tolerance_db or not accuracy.output_sqnr_db:
-                accuracy = replace(accuracy, output_sqnr_db=figures)
-        notes = (*self.model.signature.notes, *outcome.notes)
-        signature = replace(self.model.signature, notes=notes)
-        return replace(self.model, accuracy=accuracy, signature=signature)
-
-    def repeated(self, inputs: Sequence[Array]) -> Steps:
-        """The inputs twice where there is state, since only a second run shows its update."""
-        twice = [inputs, inputs]
-        return twice if self.model.graph.states and self.accepts(twice) else [inputs]
-
-    def accepts(self, steps: Steps) -> bool:
-        """Whether the model itself runs on inputs that we made up: a cache may be full."""
-        try:
-            self.source.eager(steps) if self.source else _interpreted(self.model.graph, steps)
-        except Exception:  # The user's own code may raise anything.
-            return False
-        return True
+    def run_reference(self, steps: Steps) -> Steps:
+        """Returns the oracle's outputs or, with no source, the interpreter's."""
+        if self.source is None:
+            return interpreted(self.model.graph, steps)
+        return self.source.run_oracle(steps)
 
     def check(self, steps: Steps, from_device: Steps | None = None) -> CheckOutcome:
-        """Judges what the target gives or, if there are any, a device's outputs."""
+        """Judges what the target gives or, if they are given, a device's outputs."""
         graph, source = self.model.graph, self.source
         runner = self.executable if self.executable.runs_on else Interpreter(graph)
         actual = from_device or run_steps(graph, runner, steps)
         stage = Stage.DEVICE if from_device else Stage.TARGET
         if source is None:
             return CheckOutcome((), self._target_fault(stage, steps, actual, None))
-        eager = source.eager(steps)
-        figures = self._figures(eager, actual)
+        expected = source.run_oracle(steps)
         overall = None
         if self.is_lossless:
-            overall = first_difference(graph, steps, eager, actual, self.executable.tolerance_db)
+            promised = self.executable.tolerance_db
+            overall = self._differs_from_oracle(graph, steps, expected, actual, promised)
             if overall is None:
-                return self._passed(figures, eager, actual)
-        fault = self._float_fault(source, steps, eager)
-        fault = fault or self._target_fault(stage, steps, actual, eager)
+                return self._outcome_of_match(source, expected, actual)
+        fault = self._float_fault(source, steps, expected)
+        fault = fault or self._target_fault(stage, steps, actual, expected)
         if fault is None and overall:
             changed = self.changed_layer()
             fault = self._fault(Stage.MODEL if changed else stage, overall, steps, changed)
-        return CheckOutcome(figures, fault)
+        return CheckOutcome(self._scores(expected, actual), fault)
 
     def changed_layer(self) -> locate.Culprit | None:
-        """The first layer that is not as it was compiled: in the source, or in a float file."""
+        """Returns the first layer that is not as it was compiled, in the source or a float file."""
         if self.source is None:
             return None
         compiled = self.model.fingerprints
@@ -123,31 +101,65 @@ class Checker:
         return changed
 
     def worst_step(self, steps: Steps) -> int:
-        """The step whose outputs on the interpreter are furthest from PyTorch's."""
-        assert self.source is not None
-        pairs = zip(self.source.eager(steps), _interpreted(self.model.graph, steps), strict=True)
-        return int(np.argmin([worst(self._figures([e], [a])) or 0 for e, a in pairs]))
+        """Returns the step whose outputs on the interpreter are furthest from the oracle's."""
+        pairs = zip(self.run_reference(steps), interpreted(self.model.graph, steps), strict=True)
 
-    def _passed(
-        self, figures: tuple[float | None, ...], eager: Steps, actual: Steps
+        def rank(scores: Sequence[OutputScore]) -> tuple[float, float]:
+            rates = [score.agreement.rate for score in scores if score.agreement]
+            return min(rates, default=1), worst_sqnr_db(scores) or 0
+
+        ranks = [rank(self._scores([expected], [actual])) for expected, actual in pairs]
+        return ranks.index(min(ranks))
+
+    def _differs_from_oracle(
+        self,
+        graph: Graph,
+        steps: Steps,
+        expected: Steps,
+        actual: Steps,
+        least_sqnr_db: float | None = None,
+    ) -> Difference | None:
+        """Returns where the outputs of a graph without losses are not the oracle's.
+
+        Simplification may fold a cancellation away, whose rounding the oracle still has. So what
+        rounding can do to the imported graph is excused as well.
+        """
+        assert self.source is not None
+        found = None
+        for excusing in dict.fromkeys((graph, self.source.imported.graph)):
+            found = first_difference(excusing, steps, expected, actual, least_sqnr_db)
+            if found is None:
+                break
+        return found
+
+    def _outcome_of_match(
+        self, source: FloatSource, expected: Steps, actual: Steps
     ) -> CheckOutcome:
-        """Of a float model that is right. Rows that a near tie swapped are not noise."""
-        graph, least = self.model.graph, worst(figures)
+        """Scores a float model that is right. Rows that a near tie swapped are not noise."""
+        graph, scores = self.model.graph, self._scores(expected, actual)
+        least = worst_sqnr_db(scores)
         decides = any(isinstance(node.op, TopK | ArgReduce) for node in graph.nodes)
         if not decides or least is None or least >= _UNFLIPPED_DB or self.executable.tolerance_db:
-            return CheckOutcome(figures, None)
+            return CheckOutcome(scores, None)
         settled = [
             [without_jumps(*pair, tolerance_of(graph)) for pair in zip(*step, strict=True)]
-            for step in zip(eager, actual, strict=True)
+            for step in zip(expected, actual, strict=True)
         ]
-        return CheckOutcome(self._figures(eager, settled), None, (_TIE_NOTE,))
+        note = (
+            f"a near tie went another way than in {source.imported.oracle.name}, and the SQNR"
+            " leaves out what it moved"
+        )
+        return CheckOutcome(self._scores(expected, settled), None, (note,))
 
-    def _float_fault(self, source: FloatSource, steps: Steps, eager: Steps) -> Fault | None:
+    def _float_fault(self, source: FloatSource, steps: Steps, expected: Steps) -> Fault | None:
+        """Checks the import and the simplifying passes, on the interpreter."""
         simplified, graph = source.simplified, source.imported.graph
-        found = first_difference(simplified, steps, eager, _interpreted(simplified, steps))
+        found = self._differs_from_oracle(
+            simplified, steps, expected, interpreted(simplified, steps)
+        )
         if found is None:
             return None
-        if early := first_difference(graph, steps, eager, _interpreted(graph, steps)):
+        if early := self._differs_from_oracle(graph, steps, expected, interpreted(graph, steps)):
             inputs = leading_to(early.step, graph, steps)[0]
             oracle = source.imported.oracle
             layer = locate.in_import(graph, inputs, oracle.layers(inputs))
@@ -158,11 +170,12 @@ class Checker:
         return self._fault(Stage.PASS, found, steps, layer)
 
     def _target_fault(
-        self, stage: Stage, steps: Steps, actual: Steps, eager: Steps | None
+        self, stage: Stage, steps: Steps, actual: Steps, expected: Steps | None
     ) -> Fault | None:
+        """Checks the target's or the device's outputs against the interpreter's."""
         graph = self.model.graph
-        reference = _interpreted(graph, steps)
-        least = self._least_sqnr_db(eager, reference)
+        reference = interpreted(graph, steps)
+        least = self._least_sqnr_db(expected, reference)
         found = first_difference(graph, steps, reference, actual, least)
         if found is None:
             return None
@@ -173,14 +186,16 @@ class Checker:
             layer = locate.in_stage(graph, failing, lambda part: build(part, recipe), bar)
         return self._fault(stage, found, steps, layer)
 
-    def _least_sqnr_db(self, eager: Steps | None, reference: Steps) -> list[float] | None:
-        """For each output. A target that rounds in its own way has noise as large as the
-        interpreter's, and apart from it. So it cannot be nearer to the interpreter than that is to
-        the float model."""
+    def _least_sqnr_db(self, expected: Steps | None, reference: Steps) -> list[float] | None:
+        """Returns the SQNR that each output must keep, on a target that rounds in its own way.
+
+        Its noise is as large as the interpreter's, and independent of it. So it cannot be nearer to
+        the interpreter than that is to the float model.
+        """
         promised = self.executable.tolerance_db
         if promised is None:
             return None
-        own = self._figures(eager, reference) if eager else self._saved_figures()
+        own = self._whole_sqnr_db(expected, reference) if expected else self._saved_figures()
         noisiest = worst(own)
         own = tuple(noisiest if figure is None else figure for figure in own)
         return [
@@ -189,7 +204,7 @@ class Checker:
         ]
 
     def _saved_figures(self) -> tuple[float | None, ...]:
-        """Each output's SQNR at compile time, less what the example lost beyond that."""
+        """Returns each output's SQNR at compile time, less what the example lost beyond that."""
         accuracy = self.model.accuracy
         figures = accuracy.output_sqnr_db or (None,) * len(self.model.graph.outputs)
         usual, example = worst(figures), accuracy.example_sqnr_db
@@ -205,17 +220,25 @@ class Checker:
         run = f" of run {found.step}" if len(steps) > 1 else ""
         return Fault(stage, f"{name}{run} is wrong: {found.detail}", layer)
 
-    def _figures(self, eager: Steps, actual: Steps) -> tuple[float | None, ...]:
-        return tuple(self._sqnr_db(i, eager, actual) for i in range(len(self.model.graph.outputs)))
+    def _scores(self, expected: Steps, actual: Steps) -> tuple[OutputScore, ...]:
+        """Scores each output. One without losses is scored as a whole.
 
-    def _sqnr_db(self, output: int, eager: Steps, actual: Steps) -> float | None:
-        if not self.model.signature.outputs[output].dtype.is_float:
-            return None
-        decode = self.model.graph.outputs[output].type.decode
-        expected = np.stack([step[output] for step in eager])
-        given = np.stack([decode(step[output]) for step in actual])
-        return sqnr_db(expected, given) if expected.shape == given.shape else -np.inf
+        Each of its elements is judged anyway, and a small part of it may be rounding and no more.
+        """
+        scores = scores_of(self.model.graph, expected, actual)
+        if not self.is_lossless:
+            return scores
+        pairs = zip(scores, self._whole_sqnr_db(expected, actual), strict=True)
+        return tuple(OutputScore(figure, None, score.agreement) for score, figure in pairs)
 
+    def _whole_sqnr_db(self, expected: Steps, actual: Steps) -> tuple[float | None, ...]:
+        """Returns each real-valued output's SQNR over all steps, whatever its parts are."""
 
-def _interpreted(graph: Graph, steps: Steps) -> Steps:
-    return run_steps(graph, Interpreter(graph), steps)
+        def by_output(steps: Steps) -> list[Array]:
+            outputs = (real_outputs(self.model.graph, step) for step in steps)
+            return list(map(np.stack, zip(*outputs, strict=True)))
+
+        return tuple(
+            None if x.dtype.kind != "f" else sqnr_db(x, y) if x.shape == y.shape else -np.inf
+            for x, y in zip(by_output(expected), by_output(actual), strict=True)
+        )

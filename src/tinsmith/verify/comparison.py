@@ -1,4 +1,7 @@
-"""Judges whether two arrays are the same result."""
+"""Judges whether two arrays are the same result, up to rounding.
+
+The tolerance is relative throughout, so a tiny signal is judged as strictly as a large one.
+"""
 
 import math
 from dataclasses import dataclass
@@ -6,20 +9,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from tinsmith.ir import Array, DType
+from tinsmith.quantize.parts import PartFinder
 
 RELATIVE_TOLERANCE = {DType.FLOAT16: 1e-2, DType.FLOAT32: 1e-4}
-"""Of an element's magnitude plus its tensor's typical one, by the dtype that was computed in."""
+"""A float may differ by this share of its own magnitude plus its tensor's typical one."""
 
-_SMALLEST_TYPICAL = 1e-2
+_LEAST_NORMAL = float(np.finfo(np.float32).tiny)
+"""Many CPUs flush what is below this to zero."""
+_FEW_ELEMENTS = 8
 _SPREAD_MARGIN = 4
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """Floats may differ by rounding in `dtype`, and integers not at all.
+    """Lets floats differ by rounding in `dtype`, and integers not at all.
 
-    With `sqnr_db`, floats need only reach that as a whole, or keep
-    their RMS error to `noise_floor`.
+    With `sqnr_db`, floats need only reach that as a whole, or keep their RMS error to
+    `noise_floor`.
     """
 
     dtype: DType = DType.FLOAT32
@@ -28,7 +34,7 @@ class Tolerance:
 
 
 def sqnr_db(expected: Array, actual: Array) -> float:
-    """Signal over noise, in decibels. A NaN or an infinity counts only if it is not matched."""
+    """Returns signal over noise in decibels. A NaN or an infinity counts only if unmatched."""
     signal, given = np.asarray(expected, np.float64), np.asarray(actual, np.float64)
     finite = np.isfinite(signal)
     if not (np.isfinite(given[finite]).all() and _equal(signal, given)[~finite].all()):
@@ -41,9 +47,9 @@ def sqnr_db(expected: Array, actual: Array) -> float:
 def difference(
     expected: Array, actual: Array, tolerance: Tolerance, spread: Array | None = None
 ) -> str | None:
-    """How `actual` is wrong, in words, or None if it is right.
+    """Says how `actual` is wrong, or returns None if it is right.
 
-    `spread` is how far rounding alone can move each element. It excuses as much, with a margin.
+    `spread` is how far rounding alone can move each element. That much is excused, with a margin.
     """
     if (expected.dtype, expected.shape) != (actual.dtype, actual.shape):
         return (
@@ -69,8 +75,8 @@ def difference(
 
 
 def without_jumps(expected: Array, actual: Array, tolerance: Tolerance) -> Array:
-    """`actual`, with the expected float wherever it is further off than rounding puts it."""
-    if expected.dtype.kind != "f":
+    """Returns `actual` with the expected value wherever it is further off than rounding."""
+    if expected.dtype.kind != "f" or not expected.size:
         return actual
     with np.errstate(all="ignore"):
         error = np.abs(expected.astype(np.float64) - actual)
@@ -81,16 +87,33 @@ def _equal(expected: Array, actual: Array) -> Array:
     return np.asarray((expected == actual) | ((expected != expected) & (actual != actual)))
 
 
-def _typical(magnitudes: Array) -> float:
-    """The median, since a few huge elements, as in a mask, must not excuse the others."""
-    counted = magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)]
-    return float(np.median(counted)) if counted.size else 0.0
+def _typical(magnitudes: Array) -> Array:
+    """Returns the size that each element's rounding error is expected to scale with.
+
+    That is the median of its tensor, or of its part if that is smaller: neither the huge elements
+    of a mask nor boxes in pixels may excuse the others. A few elements may differ in their units.
+    """
+    if magnitudes.size <= _FEW_ELEMENTS:
+        return np.asarray(magnitudes.min(initial=magnitudes.max(), where=magnitudes > 0))
+    typical = np.full(magnitudes.shape, _median(magnitudes))
+    finder = PartFinder(magnitudes.shape)
+    finder.add(magnitudes)
+    for part in finder.parts():
+        place = (*[slice(None)] * part.axis, list(part.indices))
+        typical[place] = np.minimum(typical[place], _median(magnitudes[place]))
+    return typical
+
+
+def _median(magnitudes: Array) -> float:
+    counted = magnitudes[magnitudes > 0]
+    return float(np.quantile(counted, 0.5, method="lower")) if counted.size else 0.0
 
 
 def _allowance(expected: Array, tolerance: Tolerance, spread: Array | None) -> Array:
+    """Returns the error that each element may have."""
     magnitude = np.where(np.isfinite(expected), np.abs(expected), 0).astype(np.float64)
     relative = RELATIVE_TOLERANCE[tolerance.dtype]
-    allowance = relative * (magnitude + max(_typical(magnitude), _SMALLEST_TYPICAL))
+    allowance = relative * (magnitude + _typical(magnitude)) + _LEAST_NORMAL
     if spread is None:
         return np.asarray(allowance)
     # A few trials underestimate some elements' spread, so each gets the common one as well.

@@ -24,9 +24,12 @@ from tinsmith.ir import (
     Tensor,
     TensorType,
     Value,
+    constant,
 )
 from tinsmith.ir.runs import Steps, has_codes, is_real, run_steps
+from tinsmith.ops.detection import NonMaxSuppression
 from tinsmith.ops.elementwise import Binary, BinaryFunction, Cast, Compare, Unary, UnaryFunction
+from tinsmith.ops.normalization import Softmax
 from tinsmith.ops.quantized.primitives import Table
 from tinsmith.ops.reduction import ArgReduce, TopK
 
@@ -35,6 +38,10 @@ _NOISES_WITH_DECISIONS = 12
 """Two flips can cancel in a sum, and then hide each other in half of the trials."""
 _ROUNDING = {DType.FLOAT16: 2.0**-10, DType.FLOAT32: 2.0**-18, DType.FLOAT64: 2.0**-40}
 """Well above one rounding in float32, since a sum of thousands of products rounds many times."""
+_CANCELLING = {
+    Unary(UnaryFunction(name)) for name in ("gelu", "gelu_tanh", "hardsigmoid", "hardswish")
+}
+"""These reach small results by a difference, whose error has the size of their operand."""
 _JUMPING = {
     *(Unary(UnaryFunction(name)) for name in ("sign", "floor", "ceil", "round", "trunc")),
     *(Binary(BinaryFunction(name)) for name in ("floor_div", "fmod", "remainder")),
@@ -43,18 +50,24 @@ _JUMPING = {
 
 @dataclass(frozen=True)
 class _RoundingNoise(Op):
-    """Scales each float by up to `amount`."""
+    """Moves each float by up to `amount` of its size, plus that of `operand` if one is given."""
 
     amount: float
     seed: tuple[int, int]
 
-    def infer(self, x: TensorType) -> TensorType:
+    def infer(self, x: TensorType, operand: TensorType | None = None) -> TensorType:
         return x
 
-    def evaluate(self, x: Tensor) -> Array:
+    def evaluate(self, x: Tensor, operand: Tensor | None = None) -> Array:
         noise = np.random.default_rng(self.seed).uniform(-1, 1, x.type.shape)
         largest = np.finfo(x.data.dtype).max
-        moved = np.clip(x.data * (1 + self.amount * noise), -largest, largest)
+        size = np.abs(x.wide.astype(np.float64))
+        if operand is not None:
+            size = size + np.minimum(np.abs(np.nan_to_num(operand.wide)), 1)
+        if x.type.dtype is DType.FLOAT16:
+            # Small halves are subnormal, and their steps no longer shrink with them.
+            size = np.maximum(size, np.finfo(np.float16).tiny)
+        moved = np.clip(x.data + self.amount * noise * size, -largest, largest)
         return np.where(np.isfinite(x.data), moved, x.data)
 
 
@@ -62,7 +75,7 @@ class _RoundingNoise(Op):
 class _AdditiveNoise(_RoundingNoise):
     """Adds noise of `amount` times the tensor's power, and of a code at least."""
 
-    def evaluate(self, x: Tensor) -> Array:
+    def evaluate(self, x: Tensor, operand: Tensor | None = None) -> Array:
         noise = np.random.default_rng(self.seed).standard_normal(x.type.shape)
         real = x.type.decode(x.data).astype(np.float64)
         level = abs(self.amount) * np.sqrt(np.square(real[np.isfinite(real)]).mean())
@@ -128,10 +141,12 @@ def _noisy(graph: Graph, seed: int, sign: int, least_sqnr_db: float | None) -> G
     b = Builder()
     new: dict[Value, Value] = {}
 
-    def rounded(value: Value) -> Value:
+    def rounded(value: Value, *operand: Value) -> Value:
         if not (seed and value.dtype.is_float):
             return value
-        return b.add(_RoundingNoise(sign * _ROUNDING[value.dtype], (seed, len(b.nodes))), value)
+        return b.add(
+            _RoundingNoise(sign * _ROUNDING[value.dtype], (seed, len(b.nodes))), value, *operand
+        )
 
     def blurred(value: Value) -> Value:
         if least_sqnr_db is None or value.data is not None or not is_real(value):
@@ -146,7 +161,13 @@ def _noisy(graph: Graph, seed: int, sign: int, least_sqnr_db: float | None) -> G
             operands = list(map(blurred, operands))
         if isinstance(op, TopK) and not operands[0].type.quantization:
             op = _ShuffledTopK(op, seed, sign < 0)
-        return list(map(rounded, b.add_multiple(op, *operands)))
+        results = b.add_multiple(op, *operands)
+        if isinstance(op, Softmax) and op.log:
+            return [rounded(results[0], constant(np.ones((), results[0].dtype.numpy)))]
+        return [
+            rounded(value, *operands[: isinstance(op, Unary) and op in _CANCELLING])
+            for value in results
+        ]
 
     new.update((value, rounded(value)) for value in graph.sources)
     b.copy(graph.nodes, new, disturbed)
@@ -163,7 +184,7 @@ def _decides(node: Node[Op]) -> bool:
         case Table() if (entries := node.inputs[1].data) is not None:
             levels = entries.astype(np.int32)
             return bool(np.abs(np.diff(levels)).max() > np.ptp(levels) / 2)
-    return isinstance(node.op, TopK | ArgReduce | Compare)
+    return isinstance(node.op, TopK | ArgReduce | Compare | NonMaxSuppression)
 
 
 def _real_outputs(graph: Graph, steps: Steps) -> list[list[Array]]:

@@ -79,15 +79,20 @@ class Saturation:
 
 @dataclass(frozen=True)
 class Check:
-    """Holds the result for one set of inputs. `sqnr_db` is that of the worst float output."""
+    """Holds the result for one set of inputs.
+
+    `sqnr_db` is that of the worst float output, and `agreement` that of the worst other one.
+    """
 
     inputs: str
     sqnr_db: float | None
     fault: Fault | None
     saturated: tuple[Saturation, ...] = ()
+    agreement: float | None = None
 
     def __str__(self) -> str:
         figure = "" if self.sqnr_db is None else f", {self.sqnr_db:.1f} dB"
+        figure += "" if self.agreement is None else f", {self.agreement:.1%} agreement"
         lines = [f"{self.inputs}: {'FAILED' if self.fault else 'ok'}{figure}"]
         lines += [f"  {entry}" for entry in self.saturated]
         return "\n".join([*lines, f"  {self.fault}"] if self.fault else lines)

@@ -1,4 +1,8 @@
-"""Judges a graph's outputs, allowing for what rounding can do to them and for nothing else."""
+"""Judges a graph's outputs, allowing for what rounding can do to them and for nothing else.
+
+An element within the plain tolerance passes. One beyond it passes only if `conditioning` shows that
+a little noise inside the graph moves it as far.
+"""
 
 import functools
 import itertools
@@ -11,18 +15,20 @@ from tinsmith.verify.comparison import Tolerance, difference
 from tinsmith.verify.conditioning import spreads
 
 _NOISE_FLOORS = {DType.INT8: 0.5, DType.INT16: 32.0}
-"""In codes, for a target that rounds in its own way. Its noise does not shrink with the signal."""
+"""A target that rounds in its own way has this RMS error in codes, however faint the signal."""
 
 
 @dataclass(frozen=True)
 class Difference:
+    """Says which output of which step is wrong, and how."""
+
     step: int
     output: int
     detail: str
 
 
 def tolerance_of(graph: Graph) -> Tolerance:
-    """A graph is as precise as the narrowest float in it."""
+    """Returns the tolerance of the narrowest float that the graph computes in."""
     halves = any(value.dtype is DType.FLOAT16 for value in computed_values(graph))
     return Tolerance(DType.FLOAT16 if halves else DType.FLOAT32)
 
@@ -34,7 +40,7 @@ def first_difference(
     actual: Steps,
     least_sqnr_db: float | Sequence[float] | None = None,
 ) -> Difference | None:
-    """The first output that is wrong. `least_sqnr_db` is for all outputs, or has one for each.
+    """Returns the first wrong output. `least_sqnr_db` is for all outputs, or has one for each.
 
     The conditioning is worked out only if an output looks wrong, and only until it is excused.
     """
@@ -42,7 +48,7 @@ def first_difference(
 
     @functools.cache
     def moved(step: int, least: float | None) -> Sequence[Iterator[list[Array]]]:
-        """Each output reads the same trials."""
+        """Returns an iterator for each output, all over the same trials."""
         trials = spreads(graph, leading_to(step, graph, steps), least)
         return itertools.tee(trials, len(graph.outputs))
 
@@ -63,7 +69,7 @@ def first_difference(
 def _difference(
     type_: TensorType, expected: Array, actual: Array, tolerance: Tolerance, spread: Array | None
 ) -> str | None:
-    """Codes are exact, unless a float went into them or the target rounds in its own way."""
+    """Compares one output. Codes must be equal unless floats or a target's rounding move them."""
     exact = tolerance.sqnr_db is None and (spread is None or not spread.any())
     if type_.quantization and type_.dtype in _NOISE_FLOORS:
         floor = _NOISE_FLOORS[type_.dtype] * max(type_.quantization.scales)

@@ -68,10 +68,10 @@ def in_stage(
 
 
 def in_import(
-    graph: Graph, inputs: Sequence[Array], eager: Iterable[tuple[Value, Array]]
+    graph: Graph, inputs: Sequence[Array], from_oracle: Iterable[tuple[Value, Array]]
 ) -> Culprit | None:
     """Returns the first layer of the imported graph whose value is not the oracle's."""
-    expected, tolerance = dict(eager), tolerance_of(graph)
+    expected, tolerance = dict(from_oracle), tolerance_of(graph)
     wrong: list[Node[Op]] = []
 
     def observe(value: Value, array: Array) -> None:
@@ -83,13 +83,13 @@ def in_import(
 
 
 def in_export(
-    graph: Graph, inputs: Sequence[Array], eager: Iterable[tuple[str, Array]]
+    graph: Graph, inputs: Sequence[Array], from_oracle: Iterable[tuple[str, Array]]
 ) -> Culprit | None:
     """Returns the first module whose own result is none of the graph's values for it."""
     computed = dict(zip(graph.inputs, inputs, strict=True))
     Interpreter(graph).run(inputs, computed.__setitem__)
     tolerance = tolerance_of(graph)
-    for module, expected in eager:
+    for module, expected in from_oracle:
         alike = [value for value in computed if value.shape == expected.shape]
         own = [
             value

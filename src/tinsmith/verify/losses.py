@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tinsmith.quantize.report import LayerReport
+from tinsmith.quantize.scoring import LEAST_GOOD_SQNR_DB
 from tinsmith.tin.model import Model
 from tinsmith.verify.locate import Culprit, with_its_input
 
-LEAST_GOOD_SQNR_DB = 20.0
 _MOST_LOSSES = 3
 _LOSS_MARGIN_DB = 12
 

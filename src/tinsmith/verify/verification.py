@@ -1,4 +1,7 @@
-"""`Program.verify`: the checks of a compilation, on the user's data and on generated inputs."""
+"""Implements `Program.verify`: the checks of a compile, on the user's data and on generated inputs.
+
+A failure is part of the result here, and is not raised.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,25 +13,29 @@ from tinsmith.errors import InputError
 from tinsmith.frontends.dispatch import import_entry_points
 from tinsmith.frontends.interface import Example, Imported
 from tinsmith.ir import Array
+from tinsmith.ir.probes import noise_like
 from tinsmith.ir.runs import Steps, has_codes, leading_to
 from tinsmith.ir.signature import Signature
 from tinsmith.passes.simplify import simplify
 from tinsmith.progress import progress
+from tinsmith.quantize.scoring import LEAST_GOOD_SQNR_DB, OutputScore, worst_sqnr_db
 from tinsmith.tin.model import Model, worst
-from tinsmith.verify.checker import Checker, FloatSource
+from tinsmith.verify.checker import Checker
 from tinsmith.verify.drift import steepest_fall
 from tinsmith.verify.findings import Check, Fault, Stage, Verification
-from tinsmith.verify.losses import LEAST_GOOD_SQNR_DB, losses
+from tinsmith.verify.losses import losses
 from tinsmith.verify.saturation import saturation
+from tinsmith.verify.source import FloatSource, accepts, repeated
 from tinsmith.verify.turns import fault_in_turns
+from tinsmith.verify.verdict import describe_disagreement, name_of_part
 
 SCALES = (0.01, 1, 10)
-"""Of generated inputs, relative to the example's."""
+"""Generated inputs have these sizes, relative to the example's."""
 _NOTICED_DB = 3
 
 
 def sources_of(models: Sequence[Model], against: Any) -> list[FloatSource]:
-    """Imports the PyTorch model again, on the inputs that its entry points were compiled for."""
+    """Imports the user's model again, on the inputs that its entry points were compiled for."""
     again = import_entry_points(against, {model.name: _example_call(model) for model in models})
     return [_source(model.signature, again[model.name]) for model in models]
 
@@ -53,6 +60,7 @@ def _source(signature: Signature, again: Imported) -> FloatSource:
 
 
 def verify(checker: Checker, samples: Steps | None, from_device: Steps | None) -> Verification:
+    """Checks one entry point on the samples or its example, and then on generated inputs."""
     with progress() as show:
         label = "the example" if samples is None else f"your data ({len(samples)} to run)"
         show(f"Checking {label}")
@@ -60,7 +68,7 @@ def verify(checker: Checker, samples: Steps | None, from_device: Steps | None) -
         for label, steps in () if from_device else _generated(checker):
             show(f"Checking {label}")
             outcome = checker.check(steps)
-            figure = worst(outcome.output_sqnr_db) if checker.is_lossless else None
+            figure = outcome.sqnr_db if checker.is_lossless else None
             checks.append(Check(label, figure, outcome.fault))
     ran_on = "the device's outputs" if from_device else checker.runs_on
     return Verification(ran_on, tuple(checks), tuple(_notes(checker, checks)))
@@ -68,7 +76,7 @@ def verify(checker: Checker, samples: Steps | None, from_device: Steps | None) -
 
 def _notes(checker: Checker, checks: Sequence[Check]) -> Iterator[str]:
     if checker.source is None:
-        yield "No PyTorch model was given, so only the interpreter was compared with."
+        yield "No model was given to compare against, so the interpreter stood in for it."
     if all(check.fault is None for check in checks):
         if changed := checker.changed_layer():
             yield f"The model has changed since it was compiled, first in {changed}"
@@ -76,7 +84,7 @@ def _notes(checker: Checker, checks: Sequence[Check]) -> Iterator[str]:
 
 
 def verify_together(checkers: Sequence[Checker]) -> Verification:
-    """Each entry point on its example and on generated inputs, and then all in turn."""
+    """Checks each entry point by itself, and then all of them in turn."""
     results = {checker.model.name: verify(checker, None, None) for checker in checkers}
     checks = [
         replace(check, inputs=f"{name}, {check.inputs}")
@@ -92,49 +100,82 @@ def verify_together(checkers: Sequence[Checker]) -> Verification:
 def _check_data(
     checker: Checker, label: str, samples: Steps | None, from_device: Steps | None
 ) -> Check:
-    """Only real data can judge quantization. Generated inputs were not calibrated for, and the
-    example may be a placeholder, so without data the calibration's figure stands."""
+    """Checks the user's data or else the example, and judges the quantization on it too."""
     model, steps = checker.model, samples or [checker.model.example]
     _require_encodable(model, samples or ())
     outcome = checker.check(steps, from_device)
-    figure, fault = worst(outcome.output_sqnr_db), outcome.fault
+    fault = outcome.fault
     saturated = saturation(model, steps) if has_codes(model.graph) else ()
-    if fault is None and figure is not None and not checker.is_lossless:
-        calibrated = worst(model.accuracy.output_sqnr_db)
-        seen = model.accuracy.example_sqnr_db
-        is_as_compiled = samples is None and seen is not None and figure > seen - _NOTICED_DB
-        judged = calibrated if is_as_compiled and calibrated is not None else figure
-        before = seen if samples is None else calibrated
-        if before is not None and figure < before - _NOTICED_DB:
-            fault = _change(checker, f"the SQNR has fallen from {before:.1f} to {figure:.1f} dB")
-        fault = fault or _inaccuracy(checker, steps, judged)
-    return Check(label, figure, fault, saturated)
+    if fault is None and outcome.scores and not checker.is_lossless:
+        fault = _quantization_fault(checker, steps, outcome.scores, is_example=samples is None)
+    agreement = worst(score.agreement_rate for score in outcome.scores)
+    return Check(label, outcome.sqnr_db, fault, saturated, agreement)
+
+
+def _quantization_fault(
+    checker: Checker, steps: Steps, scores: Sequence[OutputScore], is_example: bool
+) -> Fault | None:
+    """Returns a fault if the scores are poor, or have fallen because the model has changed.
+
+    Only real data can judge quantization. The example may be a placeholder, so if it scores as it
+    did at compile time, the calibration's scores stand.
+    """
+    assert checker.source is not None
+    model, figure = checker.model, worst_sqnr_db(scores)
+    calibrated, seen = worst(model.accuracy.output_sqnr_db), model.accuracy.example_sqnr_db
+    before = seen if is_example else calibrated
+    has_fallen = figure is not None and before is not None and figure < before - _NOTICED_DB
+    if has_fallen:
+        detail = f"the SQNR has fallen from {before:.1f} to {figure:.1f} dB"
+        if fault := _change(checker, detail):
+            return fault
+    pairs = list(zip(model.signature.outputs, scores, strict=True))
+    parts = [name_of_part(*pair) for pair in pairs if pair[1].part and pair[1].sqnr_db == figure]
+    disagreements: Sequence[str] = [
+        describe_disagreement(port, score.agreement, checker.source.imported.oracle.name)
+        for port, score in pairs
+        if score.agreement and score.agreement.is_poor
+    ]
+    if is_example and model.accuracy.output_agreement:
+        disagreements = model.accuracy.disagreements
+    if is_example and not has_fallen and seen is not None and calibrated is not None:
+        figure, parts = calibrated, []
+    least = LEAST_GOOD_SQNR_DB if model.recipe.min_sqnr_db is None else model.recipe.min_sqnr_db
+    if figure is not None and figure < least:
+        where = f" in {parts[0]}" if parts else ""
+        detail = f"the SQNR is {figure:.1f} dB{where}, which is below {least:g} dB"
+        is_as_compiled = (calibrated or 0) < figure + _NOTICED_DB
+        return _inaccuracy(checker, steps, detail, is_as_compiled)
+    if disagreements:
+        return _inaccuracy(checker, steps, disagreements[0], bool(model.accuracy.disagreements))
+    return None
 
 
 def _require_encodable(model: Model, samples: Steps) -> None:
     for index, sample in enumerate(samples):
-        for port, value, x in zip(model.signature.inputs, model.graph.inputs, sample, strict=True):
-            if value.type.quantization and np.isnan(x).any():
+        for place, port in enumerate(model.signature.inputs):
+            is_coded = model.graph.inputs[place].type.quantization
+            if (is_coded or place in model.signature.refuses_nan) and np.isnan(sample[place]).any():
                 raise InputError(f"sample {index}: input {port.name} holds NaN, which has no code")
 
 
 def _change(checker: Checker, detail: str) -> Fault | None:
-    """Only a loss makes a change a fault, since another machine may fold weights otherwise."""
+    """Returns a fault if the model has changed since it was compiled.
+
+    Only a loss makes a change a fault, since another machine may fold weights otherwise.
+    """
     changed = checker.changed_layer()
     return Fault(Stage.MODEL, detail, changed) if changed else None
 
 
-def _inaccuracy(checker: Checker, steps: Steps, figure: float) -> Fault | None:
+def _inaccuracy(checker: Checker, steps: Steps, detail: str, is_as_compiled: bool) -> Fault:
+    """Returns the fault for a poor score, with the layer that loses most."""
     model, source = checker.model, checker.source
-    least = LEAST_GOOD_SQNR_DB if model.recipe.min_sqnr_db is None else model.recipe.min_sqnr_db
-    if figure >= least or source is None:
-        return None
-    detail = f"the SQNR is {figure:.1f} dB, which is below {least:g} dB"
+    assert source is not None
     if fault := _change(checker, detail):
         return fault
-    known = losses(model)
     # If it was as poor at compile time, the quantizer's own figures are the sharper ones.
-    if known and (worst(model.accuracy.output_sqnr_db) or 0) < figure + _NOTICED_DB:
+    if is_as_compiled and (known := losses(model)):
         return Fault(Stage.QUANTIZATION, detail, known[0].layer)
     failing = leading_to(checker.worst_step(steps), model.graph, steps)
     layer = steepest_fall(source.simplified, model.graph, failing)
@@ -146,16 +187,14 @@ def _inaccuracy(checker: Checker, steps: Steps, figure: float) -> Fault | None:
 def _generated(checker: Checker) -> Iterator[tuple[str, Steps]]:
     random = np.random.default_rng(0)
     for scale in SCALES:
-        steps = checker.repeated([_like(array, scale, random) for array in checker.model.example])
-        if checker.accepts(steps):
+        inputs = [_like(array, scale, random) for array in checker.model.example]
+        steps = repeated(checker.model.graph, checker.run_reference, inputs)
+        if accepts(checker.run_reference, steps):
             yield f"generated inputs, scale {scale:g}", steps
 
 
 def _like(example: Array, scale: float, random: np.random.Generator) -> Array:
-    """Normal noise for floats. Integers may be indices, so they are the example's, shuffled."""
+    """Returns noise for floats. Integers may be indices, so they are the example's, shuffled."""
     if example.dtype.kind != "f":
         return random.permutation(example.ravel()).reshape(example.shape)
-    ordinary = np.abs(example) < np.sqrt(np.finfo(example.dtype).max)
-    power = np.square(example[ordinary], dtype=np.float64).sum() / max(ordinary.sum(), 1)
-    noise = random.standard_normal(example.shape) * scale * (np.sqrt(power) or 1)
-    return np.where(ordinary, noise, example).astype(example.dtype)
+    return noise_like(example, scale, random)

@@ -10,6 +10,7 @@ import functools
 import inspect
 import operator
 import os
+import pathlib
 import sysconfig
 import types
 from collections import deque
@@ -20,8 +21,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from torch import Tensor, fx, nn
-
-import tinsmith
 
 Path: TypeAlias = tuple[Hashable, ...]
 """The keys that lead from a module to a value, as in `("_modules", "rnn", "hidden", 0)`."""
@@ -37,7 +36,7 @@ _LARGEST_ARRAY_BYTES = 1 << 20
 """A NumPy array above this size is taken to be data, and is not copied for every call."""
 _LIBRARIES = (
     sysconfig.get_path("stdlib"),
-    tinsmith.__path__[0] + os.sep,
+    str(pathlib.Path(__file__).parents[2]) + os.sep,
     "<eval_with_key>",
     "<frozen",
 )
