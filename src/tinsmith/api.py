@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tinsmith.build import build_entry_points, check_entry_points
-from tinsmith.data.folders import ImageFolder
+from tinsmith.data.images import ImageFolder
 from tinsmith.frontends.dispatch import import_entry_points
 from tinsmith.ir.runs import inputs_that_become_codes
 from tinsmith.passes.simplify import simplify

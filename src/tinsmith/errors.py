@@ -1,5 +1,7 @@
 """Defines the errors that users see. Each message names the cause and any remedy."""
 
+import importlib.util
+
 
 class Error(Exception):
     """The base of every error that Tinsmith raises on purpose."""
@@ -23,3 +25,9 @@ class BudgetError(Error):
 
 class ToolchainError(Error):
     """A compiler or a simulator is missing, failed or ran out of time."""
+
+
+def require_extra(module: str, extra: str, task: str, kind: type[Error] = ToolchainError) -> None:
+    """Raises an error that names the extra to install, unless the module can be imported."""
+    if importlib.util.find_spec(module) is None:
+        raise kind(f"{task} needs {module}.\n  Install it with: pip install 'tinsmith[{extra}]'")

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.data.test_samples import signature
 from tinsmith import ImageFolder, InputError
-from tinsmith.data.folders import data_files
+from tinsmith.data.samples import samples
 from tinsmith.ir import DType
 from tinsmith.ir.structure import Port
 
@@ -73,4 +74,21 @@ def test_a_damaged_picture_and_missing_statistics_are_named(tmp_path):
     np.save(tmp_path / "labels.npy", [3, 7])
     for path in (tmp_path, tmp_path / "cut.jpg"):
         with pytest.raises(InputError, match="--mean and --std"):
-            data_files(path)
+            list(samples(path, signature(*COLOUR)))
+
+
+def test_pictures_feed_bytes_and_channels_last_inputs(tmp_path):
+    Image.fromarray(PIXELS).save(tmp_path / "a.png")
+    camera = Port("x", DType.UINT8, (1, 4, 6, 3))
+    ((frame,),) = samples(tmp_path, signature(camera))
+    assert frame.dtype == np.uint8 and np.array_equal(frame, [PIXELS])
+    (floats,) = read(tmp_path, [Port("x", DType.FLOAT32, (1, 4, 6, 3))], (0.1, 0.2, 0.3), 0.5)
+    np.testing.assert_allclose(floats, (PIXELS / 255 - (0.1, 0.2, 0.3)) / 0.5, atol=1e-6)
+    with pytest.raises(InputError, match="takes bytes"):
+        read(tmp_path, [camera], 0.5, 0.5)
+
+
+def test_12_bits_in_a_16_bit_picture_are_not_read_as_black_in_silence(tmp_path):
+    Image.fromarray(PIXELS[..., 0].astype(np.uint16) * 16).save(tmp_path / "a.png")
+    with pytest.warns(UserWarning, match="12 or 14 bits"):
+        read(tmp_path)

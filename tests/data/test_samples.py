@@ -145,7 +145,7 @@ def cut(name, write):
         (lambda _: [(IDS,)], TWO, "expected 2 inputs"),
         (lambda folder: folder / "absent.npy", ONE, "No such file"),
         (lambda folder: folder, ONE, "holds no data"),
-        (saved("a.csv", lambda f: f.write(b"1,2")), ONE, "no known format"),
+        (saved("a.xls", lambda f: f.write(b"1,2")), ONE, "no known format"),
         (saved("a.npy", lambda f: np.save(f, np.array([{}]))), ONE, "Python objects"),
         (saved("a.pt", lambda f: torch.save(torch.nn.ReLU(), f)), ONE, "could run code"),
         (cut("a.npy", lambda f: np.save(f, X)), ONE, "cut off"),

@@ -38,12 +38,13 @@ class Filter(nn.Module):
 
 
 def parameters(name, function):
-    """A parameter that may be passed by position has its place in the fact."""
+    """A parameter that may be passed by position has its place. It may gain a default."""
     yield name
     for place, parameter in enumerate(inspect.signature(function).parameters.values()):
         where = "keyword" if parameter.kind is parameter.KEYWORD_ONLY else place
         bare = parameter.replace(annotation=parameter.empty)
         yield re.sub(r" at 0x\w+", "", f"{name}({where}: {bare})")
+        yield f"{name}({where}: {bare.replace(default=parameter.empty)})"
 
 
 def python_names():

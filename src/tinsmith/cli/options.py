@@ -58,14 +58,16 @@ def data(path: Path | None, mean: str | None, std: str | None, size: str | None)
     """Turns a path and the image options into data, as `tinsmith.compile` takes it."""
     if (mean, std, size) == (None, None, None):
         return path
-    if path is None or mean is None or std is None:
-        raise InputError("Images need a folder, --mean and --std, all three.")
+    if path is None or (mean is None) != (std is None):
+        raise InputError("Images need a folder and, for a float input, both --mean and --std.")
+    if mean is None or std is None:
+        return tinsmith.ImageFolder(path, size=_size(size))
     return tinsmith.ImageFolder(path, _numbers("--mean", mean), _numbers("--std", std), _size(size))
 
 
 def model(text: str, example_file: Path | None = None) -> tuple[Any, Any]:
     """Returns the model that a path or `file.py:function` names, and its example inputs."""
-    from tinsmith.data.arrays import read_example
+    from tinsmith.data.reading import read_example
 
     path = model_file(text)
     example = None if example_file is None else read_example(example_file)
@@ -92,7 +94,7 @@ def pairs(option: str, texts: list[str]) -> dict[str, str]:
 
 def entry_points(texts: list[str], examples: Any) -> dict[str, Any]:
     """Returns each `--entry`'s example, from its file or from the model's own examples."""
-    from tinsmith.data.arrays import read_example
+    from tinsmith.data.reading import read_example
 
     found = {}
     for name, _, file in (text.partition("=") for text in texts):

@@ -1,4 +1,4 @@
-"""Reads what a real device produced."""
+"""Reads the outputs that a real device produced, so that `verify` can judge them."""
 
 import os
 from collections.abc import Mapping
@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from tinsmith.data import arrays
+from tinsmith.data import arrays, reading
 from tinsmith.errors import InputError
-from tinsmith.formats import Format, recognise
 from tinsmith.ir import Array, TensorType
 from tinsmith.ir.structure import Port
 from tinsmith.tin.model import Model
 
 
 def device_outputs(data: Any, model: Model, runs: int) -> list[list[Array]]:
-    """For each run, the outputs as the graph stores them.
+    """Returns, for each run, the outputs as the graph stores them.
 
     `data` has an array for each output, of codes or of real numbers, with the runs stacked. A
     `.bin` file is the bytes of the C outputs instead, output after output and run after run.
@@ -24,9 +23,9 @@ def device_outputs(data: Any, model: Model, runs: int) -> list[list[Array]]:
     ports, types = model.signature.outputs, [value.type for value in model.graph.outputs]
     if isinstance(data, str | os.PathLike):
         path = Path(data)
-        if recognise(path) is not Format.ARRAYS and path.suffix.lower() in (".bin", ".raw"):
+        if reading.is_raw(path):
             return _raw(path, types, runs)
-        data = arrays.read(path)
+        data = reading.read(path)
     if isinstance(data, Mapping):
         data = arrays.by_port(data, ports, "output")
     given = data if isinstance(data, tuple | list) else [data]

@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from tinsmith.data import arrays, folders
+from tinsmith.data import arrays, audio, folders, reading
 from tinsmith.data.arrays import as_data, could_be, is_array
+from tinsmith.data.images import ImageFolder
 from tinsmith.errors import InputError
 from tinsmith.ir import Array
 from tinsmith.ir.signature import Signature
@@ -21,12 +22,12 @@ from tinsmith.ir.structure import Port
 
 
 def samples(data: Any, signature: Signature) -> Iterator[list[Array]]:
-    """Reads as it goes. A last batch that is short is filled up by repeating its rows."""
+    """Yields each call's inputs as it reads. A short last batch is filled by repeating its rows."""
     return (signature.to_graph(batch) for batch, _ in batches(data, signature))
 
 
 def batches(data: Any, signature: Signature) -> Iterator[tuple[list[Array], int | None]]:
-    """Samples in the user's layout, each with its number of real rows if it was filled up."""
+    """Yields samples in the user's layout, each with its count of real rows if it was filled."""
     ports = signature.inputs
     rows: list[Sequence[Array]] = []
     is_empty = True
@@ -52,13 +53,10 @@ def batches(data: Any, signature: Signature) -> Iterator[tuple[list[Array], int 
 
 
 def _items(data: Any, signature: Signature) -> Iterator[tuple[str, Any]]:
-    if isinstance(data, folders.ImageFolder):
+    if isinstance(data, ImageFolder):
         yield from data.items(signature.inputs)
     elif isinstance(data, str | os.PathLike):
-        for path in folders.data_files(Path(data)):
-            content = arrays.read(path)
-            for place, item in _items(content, signature):
-                yield (str(path) if item is content else f"{path}, {place}"), item
+        yield from _items_at(Path(data), signature)
     elif _is_item(data, signature):
         yield "sample 0", data
     elif isinstance(data, Iterable):
@@ -69,9 +67,24 @@ def _items(data: Any, signature: Signature) -> Iterator[tuple[str, Any]]:
         raise InputError(f"expected a path, tensors or an iterable of them, but got {data!r:.60}")
 
 
+def _items_at(root: Path, signature: Signature) -> Iterator[tuple[str, Any]]:
+    paths = folders.data_files(root)
+    if folders.is_image(paths[0]):
+        yield from ImageFolder(root).items(signature.inputs)
+        return
+    audio.require_one_rate([path for path in paths if path.suffix.lower() in folders.AUDIO])
+    for path in paths:
+        content = reading.read(path, signature.inputs)
+        for place, item in _items(content, signature):
+            yield (str(path) if item is content else f"{path}, {place}"), item
+
+
 def _is_item(data: Any, signature: Signature) -> bool:
-    """A sequence of bare arrays is one item if the model has several inputs, or if it is rows and
-    their labels."""
+    """Tells whether this is one item, and not a sequence of them.
+
+    A sequence of bare arrays is one item if the model has several inputs, or if it is rows and
+    their labels.
+    """
     if is_array(data) or isinstance(data, Mapping):
         return True
     if not isinstance(data, tuple | list) or not data or not all(map(is_array, data)):
@@ -100,14 +113,14 @@ def _leaves(item: Any, signature: Signature) -> Sequence[Any]:
 
 
 def _is_uncollated(first: Any, signature: Signature) -> bool:
-    """As in `(images, targets)`, where a detector's loader leaves the images in a tuple."""
+    """Tells whether this is a tuple of rows, as a detector's loader leaves its images."""
     if signature.arguments.children != signature.inputs[:1] or not isinstance(first, tuple | list):
         return False
     return all(map(is_array, first)) and len({tuple(row.shape) for row in first}) == 1
 
 
 def _holds_all_inputs(first: Any, signature: Signature) -> bool:
-    """As in `(inputs, labels)`, where the inputs are a tuple or a mapping."""
+    """Tells whether this tuple or mapping is all the inputs, as in `(inputs, labels)`."""
     if isinstance(first, Mapping):
         return signature.arguments.keys[0] in first
     takes_a_tensor = isinstance(signature.arguments.children[0], Port)
@@ -119,7 +132,7 @@ def _holds_all_inputs(first: Any, signature: Signature) -> bool:
 def _split(
     given: Sequence[Array], ports: Sequence[Port]
 ) -> tuple[Iterable[Sequence[Array]], Iterable[Sequence[Array]]]:
-    """An item's whole samples, and its loose rows. It has only one of the two."""
+    """Returns an item's whole samples and its loose rows. One of the two is empty."""
     pairs = list(zip(given, ports, strict=True))
     if all(array.shape == port.shape for array, port in pairs):
         return [given], ()
@@ -149,7 +162,7 @@ def _misfit(given: Sequence[Array], ports: Sequence[Port]) -> InputError:
 
 
 def _converted(given: Array, port: Port) -> Array:
-    """Any width and byte order of the port's kind of number, if the values survive."""
+    """Converts any width and byte order to the port's dtype, provided that the values survive."""
     array = np.asarray(given)
     if array.dtype == port.dtype.numpy:
         return array

@@ -4,7 +4,6 @@ A front end is imported only when its format turns up, since loading a framework
 """
 
 import importlib
-import importlib.util
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from tinsmith import formats
-from tinsmith.errors import ToolchainError
+from tinsmith.errors import require_extra
 from tinsmith.formats import Format
 from tinsmith.frontends.interface import Example, Imported
 
@@ -52,10 +51,6 @@ def import_entry_points(model: Any, examples: Mapping[str, Example]) -> dict[str
 def _load(format_: Format) -> _Import:
     front_end = _FRONT_ENDS[format_]
     for module in front_end.requires:
-        if importlib.util.find_spec(module) is None:
-            raise ToolchainError(
-                f"Reading {format_.value} needs {module}.\n"
-                f"  Install it with: pip install 'tinsmith[{front_end.package}]'"
-            )
+        require_extra(module, front_end.package, f"Reading {format_.value}")
     package = importlib.import_module(f"tinsmith.frontends.{front_end.package}")
     return cast(_Import, package.import_entry_points)
