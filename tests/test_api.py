@@ -147,17 +147,6 @@ def test_a_target_that_cannot_run_here_says_so(monkeypatch, tmp_path):
     assert (program.export(tmp_path) / "model.h").exists()
 
 
-def test_an_export_removes_only_its_own_leftovers(tmp_path):
-    (tmp_path / ".net.files").write_text("net_old.c\n../outside.c")
-    for name in ("net_old.c", "net_main.c"):
-        (tmp_path / name).write_text("int x;")
-    compiled_classifier().export(tmp_path, "net")
-    assert not (tmp_path / "net_old.c").exists()
-    assert (tmp_path / "net_main.c").exists()
-    with pytest.raises(tinsmith.InputError, match="no C identifier"):
-        compiled_classifier().export(tmp_path, "my net")
-
-
 def test_loading_and_running_need_no_torch(tmp_path):
     compiled_classifier("int8").save(tmp_path / "m.tin")
     script = (

@@ -83,7 +83,7 @@ def run_sanitized(graph, target, inputs):
     if not host.can_run(target) or (target is cpu.X86_AVX512 and _MODELS_AVX512):
         files["model.c"] = _without_avx512(files["model.c"].decode()).encode()
         files["avx512_model.h"] = Path(__file__).with_name("avx512_model.h").read_bytes()
-        flags = [*flags, "-Wno-psabi", "-Wno-pedantic"]
+        flags = [*flags, "-Wno-psabi", "-Wno-pedantic", "-DMODEL_CPU_IS_SUPPORTED=1"]
     arena = np.full(plan.arena_bytes, 0xFF, np.uint8)
     for slot, array in zip(plan.inputs, inputs, strict=True):
         arena[slot.offset :][: array.nbytes] = np.frombuffer(array.tobytes(), np.uint8)

@@ -89,7 +89,7 @@ class ModelLibrary:
         self.files, self.weights = files, weights
         self._layout = layout = files.layout
         self._library, self._runner = _open_model(files.model), _open_runner(files.runner)
-        if not getattr(self._library, "model_cpu_is_supported", lambda: True)():
+        if not _is_supported(self._library):
             raise ToolchainError(f"This model needs {layout.processor}, which this CPU is not.")
         self._pool: _ThreadPool | None = None
         self._memory: Array = (
@@ -191,6 +191,14 @@ def _open_model(path: str) -> ctypes.CDLL:
     library.model_init.argtypes = library.model_run.argtypes = [ctypes.c_void_p]
     library.model_run_parallel.argtypes = [ctypes.c_void_p] * 3
     return library
+
+
+def _is_supported(library: ctypes.CDLL) -> bool:
+    """Only a library for a target that some CPUs of its architecture cannot run has the check."""
+    if not hasattr(library, "model_cpu_is_supported"):
+        return True
+    library.model_cpu_is_supported.restype = ctypes.c_bool
+    return bool(library.model_cpu_is_supported())
 
 
 def _open_runner(path: str) -> ctypes.CDLL:

@@ -21,6 +21,7 @@ class Failure(Enum):
     INDEX_OUT_OF_RANGE = 1
     DIVISION_BY_ZERO = 2
     ACCELERATOR_FAILED = 3
+    UNSUPPORTED_CPU = 4
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,19 @@ def _for_integers(bits: int) -> Iterator[Helper]:
         yield function(f"uint8_t {name}_int{bits}({t} a, {t} b)", f"a {symbol} b")
 
 
+def _hint(name: str, expansion: str) -> Helper:
+    """Returns a macro for an extension of GCC and Clang, which other compilers do without."""
+    return Helper(
+        name,
+        f"#ifdef __GNUC__\n#define {name}(...) {expansion}\n"
+        f"#else\n#define {name}(...) ((void)0)\n#endif",
+    )
+
+
 SCALAR_HELPERS = (
+    _hint("PREFETCH", "__builtin_prefetch(__VA_ARGS__, 0, 2)"),
+    # Takes operands such as "+r"(sum). The compiler moves no work on them across it.
+    _hint("KEEP_IN_REGISTERS", '__asm__("" : __VA_ARGS__)'),
     *_for_floats("float", "f"),
     *_for_floats("double", ""),
     *_for_integers(32),

@@ -1,4 +1,4 @@
-"""Descriptions of everything that Tinsmith compiles for."""
+"""Describes everything that Tinsmith compiles for, and finds a target by its name."""
 
 import difflib
 from typing import Protocol
@@ -28,7 +28,7 @@ ALL: tuple[Target, ...] = (
 
 
 def find(name: str) -> Target:
-    """The target of this name. `host` gives the fastest one that this CPU runs."""
+    """Returns the target of this name. `host` gives the fastest one that this CPU runs."""
     known = {HOST: host.best_target(), **{target.name: target for target in ALL}}
     if isinstance(name, str) and name in known:
         return known[name]

@@ -1,4 +1,4 @@
-"""Targets that run generated C."""
+"""Describes the CPUs that run generated C: their instructions, alignment and compiler flags."""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -33,9 +33,9 @@ class CpuTarget:
     architecture: Architecture
     instruction_set: InstructionSet
     alignment: int
-    """Of the arena, and of each buffer in it."""
+    """The alignment in bytes of the arena, and of each buffer in it."""
     cache_bytes: int = 0
-    """The private cache that kernels block for. 0 where RAM is scarcer than time."""
+    """The size of the cache that kernels block for. It is 0 on a microcontroller."""
     flags: tuple[str, ...] = ()
 
     @property
@@ -64,7 +64,7 @@ X86_AVX512 = CpuTarget(
 )
 AARCH64 = CpuTarget(
     "aarch64",
-    "Armv8.2-A with NEON and dot product",
+    "Armv8-A with NEON, and the dot product if it has it",
     Architecture.AARCH64,
     InstructionSet.NEON,
     64,

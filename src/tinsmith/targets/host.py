@@ -1,4 +1,4 @@
-"""Which targets the CPU under this process can run."""
+"""Finds out which targets the CPU under this process can run, from its list of features."""
 
 import ctypes
 import functools
@@ -26,7 +26,7 @@ _AVX512 = (
 _NEEDS = {  # The fastest comes first.
     X86_AVX512: (*_AVX2, *_AVX512),
     X86_AVX2: _AVX2,
-    AARCH64: (_Feature("asimddp", "arm.FEAT_DotProd"),),
+    AARCH64: (),
     PORTABLE: (),
 }
 _ARCHITECTURES = {
@@ -37,6 +37,7 @@ _ARCHITECTURES = {
 
 
 def best_target() -> CpuTarget:
+    """Returns the fastest target that this CPU runs, which is what `host` means."""
     return next(target for target in _NEEDS if can_run(target))
 
 

@@ -1,1 +1,1 @@
-"""Compilers, simulators and vendors' tools. Only this package starts other processes."""
+"""Runs compilers, simulators and vendors' tools. Only this package starts other processes."""

@@ -1,4 +1,4 @@
-"""The simulated boards: one for each microcontroller target."""
+"""Describes the board that QEMU simulates for each microcontroller target, and its compiler."""
 
 from dataclasses import dataclass
 
@@ -9,8 +9,8 @@ _MEGABYTE = 1 << 20
 
 
 @dataclass(frozen=True)
-class Family:
-    """The tools of one architecture."""
+class CrossToolchain:
+    """The compiler, the simulator and the start-up code of one architecture."""
 
     prefix: str
     compiler_packages: str
@@ -33,7 +33,7 @@ class Family:
 
 
 @dataclass(frozen=True)
-class Region:
+class AddressRange:
     start: int
     size: int
 
@@ -41,10 +41,11 @@ class Region:
 @dataclass(frozen=True)
 class Board:
     name: str
-    family: Family
+    toolchain: CrossToolchain
     vectors: int
-    flash: Region
-    ram: Region
+    """The address at which the CPU looks for its reset vector."""
+    flash: AddressRange
+    ram: AddressRange
     ticks_per_instruction: float
     """QEMU gives each instruction a fixed time, which the board's counter sees."""
     options: str
@@ -52,7 +53,7 @@ class Board:
     defines: tuple[str, ...] = ()
 
 
-_ARM = Family(
+_ARM = CrossToolchain(
     "arm-none-eabi-",
     "gcc-arm-none-eabi libnewlib-arm-none-eabi",
     "qemu-system-arm",
@@ -60,7 +61,7 @@ _ARM = Family(
     "cortex_m.c",
     disassembly.THUMB,
 )
-_RISCV = Family(
+_RISCV = CrossToolchain(
     "riscv64-unknown-elf-",
     "gcc-riscv64-unknown-elf picolibc-riscv64-unknown-elf",
     "qemu-system-riscv32",
@@ -69,7 +70,7 @@ _RISCV = Family(
     disassembly.RISCV,
     flags=("--specs=picolibc.specs",),
 )
-_XTENSA = Family(
+_XTENSA = CrossToolchain(
     "xtensa-lx106-elf-",
     "gcc-xtensa-lx106 picolibc-xtensa-lx106-elf",
     "qemu-system-xtensa",
@@ -85,8 +86,8 @@ BOARDS = {
         "microbit",
         _ARM,
         vectors=0,
-        flash=Region(0, 16 * _MEGABYTE),
-        ram=Region(0x2000_0000, 16 * _MEGABYTE),
+        flash=AddressRange(0, 16 * _MEGABYTE),
+        ram=AddressRange(0x2000_0000, 16 * _MEGABYTE),
         ticks_per_instruction=2.048,
         options=f"-icount shift=7,sleep=off -global nrf51-soc.flash-size={16 * _MEGABYTE}"
         f" -global nrf51-soc.sram-size={16 * _MEGABYTE}",
@@ -95,8 +96,8 @@ BOARDS = {
         "mps2-an386",
         _ARM,
         vectors=0,
-        flash=Region(0x2100_0000, 16 * _MEGABYTE),
-        ram=Region(0x2000_0000, 4 * _MEGABYTE),
+        flash=AddressRange(0x2100_0000, 16 * _MEGABYTE),
+        ram=AddressRange(0x2000_0000, 4 * _MEGABYTE),
         ticks_per_instruction=3.2,
         options="-icount shift=7,sleep=off",
         defines=("-DCOUNTER=0x40028018",),
@@ -105,8 +106,8 @@ BOARDS = {
         "mps3-an547",
         _ARM,
         vectors=0,
-        flash=Region(0x6000_0000, 256 * _MEGABYTE),
-        ram=Region(0x7000_0000, 256 * _MEGABYTE),
+        flash=AddressRange(0x6000_0000, 256 * _MEGABYTE),
+        ram=AddressRange(0x7000_0000, 256 * _MEGABYTE),
         ticks_per_instruction=2.56,
         options="-icount shift=7,sleep=off",
         defines=("-DCOUNTER=0x49302018",),
@@ -115,8 +116,8 @@ BOARDS = {
         "virt",
         _RISCV,
         vectors=0x8000_0000,
-        flash=Region(0x8000_0000, 128 * _MEGABYTE),
-        ram=Region(0x9000_0000, 128 * _MEGABYTE),
+        flash=AddressRange(0x8000_0000, 128 * _MEGABYTE),
+        ram=AddressRange(0x9000_0000, 128 * _MEGABYTE),
         ticks_per_instruction=1,
         options="-icount shift=0,sleep=off -bios none -m 384M",
     ),
@@ -124,8 +125,8 @@ BOARDS = {
         "sim",
         _XTENSA,
         vectors=0x6000_0000,
-        flash=Region(0x6000_0000, 128 * _MEGABYTE),
-        ram=Region(0x7000_0000, 128 * _MEGABYTE),
+        flash=AddressRange(0x6000_0000, 128 * _MEGABYTE),
+        ram=AddressRange(0x7000_0000, 128 * _MEGABYTE),
         ticks_per_instruction=5.12,
         options="-icount shift=7,sleep=off -cpu lx106 -m 384M",
     ),

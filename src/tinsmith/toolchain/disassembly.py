@@ -17,11 +17,11 @@ class Dialect:
     """How objdump prints an architecture's instructions, with single spaces."""
 
     pushed: Callable[[Sequence[str]], int | None]
-    """The sum of all that a function takes from the stack pointer. None if it does not show."""
+    """Returns all that a function takes from the stack pointer, or None if that does not show."""
     ending: re.Pattern[str]
-    """An instruction that never goes on to the next."""
+    """Matches an instruction that never goes on to the next."""
     indirect_call: re.Pattern[str]
-    """Searched for in the lines of a whole function."""
+    """Matches a call through a pointer, anywhere in the lines of a whole function."""
 
 
 def _matches(pattern: str, code: Sequence[str]) -> list[re.Match[str]]:
@@ -85,8 +85,8 @@ XTENSA = Dialect(_xtensa_pushed, re.compile(r"j |jx |ret"), re.compile(r"(?m)^(?
 
 def functions(
     listing: str, dialect: Dialect, frames: Mapping[str, int | None]
-) -> dict[str, stack.Function]:
-    """The functions of an `objdump -d --no-show-raw-insn` listing.
+) -> dict[str, stack.CallGraphNode]:
+    """Returns the functions of an `objdump -d --no-show-raw-insn` listing.
 
     `frames` are the compiler's own figures. Routines of libraries have none, and inline assembly
     may push more, so a frame is the larger of that figure and of what the instructions show.
@@ -105,13 +105,13 @@ def functions(
         ends = stack.compiler_name(name) in frames or not last or dialect.ending.match(last)
         runs_into.setdefault(name, set()).update(() if ends else (following,))
 
-    def describe(name: str, code: Sequence[str]) -> stack.Function:
+    def describe(name: str, code: Sequence[str]) -> stack.CallGraphNode:
         mentioned = {address for line in code for address in _MENTION.findall(line)}
         callees = {owners[address] for address in mentioned if address in owners}
         shown = dialect.pushed(code)
         frame = frames.get(stack.compiler_name(name), shown)
         if frame is None or dialect.indirect_call.search("\n".join(code)):
-            return stack.Function(None, frozenset())
-        return stack.Function(max(frame, shown or 0), frozenset(callees | runs_into[name]))
+            return stack.CallGraphNode(None, frozenset())
+        return stack.CallGraphNode(max(frame, shown or 0), frozenset(callees | runs_into[name]))
 
     return {name: describe(name, code) for name, code in merged.items()}

@@ -24,15 +24,19 @@ _SIZES = "sizes.json"
 
 @dataclass(frozen=True)
 class Firmware:
-    """An image, and what the model in it needs. The figures leave the harness out."""
+    """A linked image, with the stack and flash that the model in it needs.
+
+    The figures leave the harness out.
+    """
 
     path: Path
     stack_bytes: int | None = None
     flash_bytes: int | None = None
-    """Code, constants and the routines that they take from libraries."""
+    """The size of the code, the constants and the routines that they take from libraries."""
 
 
 def board_files(*names: str) -> dict[str, bytes]:
+    """Returns source files of the folder `board/` by name."""
     folder = importlib.resources.files(__package__) / "board"
     return {name: (folder / name).read_bytes() for name in names}
 
@@ -45,11 +49,11 @@ def build_firmware(
     The sizes are those of the model's functions `entries`. With none, there are no sizes.
     """
     board = BOARDS[target]
-    family = board.family
-    tools.require([family.compiler], f"Building for {target.name}")
-    support = board_files("board.h", "semihosting.h", "board.ld", *family.runtime)
-    harness = board_files("harness.c", family.start_up)
-    compiler = [family.compiler.name, *target.flags, *family.flags, *board.defines, *flags]
+    toolchain = board.toolchain
+    tools.require([toolchain.compiler], f"Building for {target.name}")
+    support = board_files("board.h", "semihosting.h", "board.ld", *toolchain.runtime)
+    harness = board_files("harness.c", toolchain.start_up)
+    compiler = [toolchain.compiler.name, *target.flags, *toolchain.flags, *board.defines, *flags]
 
     def fill(product: Path) -> None:
         with tempfile.TemporaryDirectory(dir=product) as name:
@@ -58,19 +62,20 @@ def build_firmware(
             sources = [name for name in files if name.endswith((".c", ".S"))]
             model = compile_sources([*compiler, "-c"], sources, ".o", folder)
             apart = [*compiler, "-c", "-ffunction-sections"]
-            model += compile_sources(apart, family.runtime, ".o", folder)
-            link = [*compiler, *_link_flags(board), *model]
+            model += compile_sources(apart, toolchain.runtime, ".o", folder)
+            link = [*compiler, *link_flags(board), *model]
             sizes = _sizes(link, folder, board, entries) if entries else ()
             process.run([*link, "-O2", *harness, "-lm", "-o", product / _IMAGE], folder=folder)
         (product / _SIZES).write_text(json.dumps(sizes))
 
-    settings = [tools.version((family.compiler.name,)), *compiler, *_link_flags(board), *entries]
+    settings = [tools.version((toolchain.compiler.name,)), *compiler, *link_flags(board), *entries]
     key = ["firmware", *settings, *cache.key_of({**files, **support, **harness})]
     product = cache.entry(key, fill)
     return Firmware(product / _IMAGE, *json.loads((product / _SIZES).read_text()))
 
 
-def _link_flags(board: Board) -> list[str]:
+def link_flags(board: Board) -> list[str]:
+    """Returns the flags that link for a board, in a folder that holds `board.ld`."""
     symbols = {
         "vectors": board.vectors,
         "flash": board.flash.start,
@@ -84,13 +89,13 @@ def _link_flags(board: Board) -> list[str]:
 def _sizes(
     link: Sequence[str], folder: Path, board: Board, entries: Sequence[str]
 ) -> tuple[int | None, int]:
-    """Links the model by itself, so that only what it needs is counted."""
+    """Returns the stack bound and the flash. The model is linked alone, so only it is counted."""
     image = folder / "model.elf"
     roots = [f"-Wl,-e,{entries[0]}", *(f"-Wl,-u,{entry}" for entry in entries)]
     process.run([*link, *roots, "-lm", "-o", image], folder=folder)
-    listing = process.run([f"{board.family.prefix}objdump", "-d", "--no-show-raw-insn", image])
+    listing = process.run([f"{board.toolchain.prefix}objdump", "-d", "--no-show-raw-insn", image])
     frames = stack.compiler_frames(folder)
-    functions = disassembly.functions(listing.stdout, board.family.dialect, frames)
+    functions = disassembly.functions(listing.stdout, board.toolchain.dialect, frames)
     with image.open("rb") as stream:
         flash_bytes = sum(
             section["sh_size"]
@@ -101,6 +106,7 @@ def _sizes(
 
 
 def routine_at(image: Path, address: int) -> str | None:
+    """Returns the name of the function that holds an address."""
     with image.open("rb") as stream:
         for table in ELFFile(stream).iter_sections("SHT_SYMTAB"):
             assert isinstance(table, SymbolTableSection)

@@ -100,7 +100,7 @@ def _stack_bound(folder: Path, listings: Sequence[str], entry: str) -> int | Non
             code = "\n".join(line for line in text.splitlines() if line.lstrip()[:1] not in ".#/;")
             current.update(map(_c_name, set(_WORD.findall(code))))
     functions = {
-        name: stack.Function(_with_allowance(frames[name]), frozenset(named & words.keys()))
+        name: stack.CallGraphNode(_with_allowance(frames[name]), frozenset(named & words.keys()))
         for name, named in words.items()
     }
     own = stack.bound(functions, [entry]) if entry in functions else None

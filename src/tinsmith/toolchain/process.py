@@ -20,13 +20,15 @@ _POLL_SECONDS = 0.2
 
 @dataclass(frozen=True)
 class Completed:
+    """A program that has ended, with what it printed."""
+
     status: int
     """The exit status, or minus the signal that ended the process."""
     stdout: str
     stderr: str
 
     def failure(self, label: str) -> ToolchainError:
-        """An error that says how the program ended, and quotes what it printed."""
+        """Returns an error that says how the program ended, and quotes what it printed."""
         if self.status < 0:
             ending = f"crashed ({signal.strsignal(-self.status)})"
         else:

@@ -26,50 +26,56 @@ _USER_MODE = (cpu.AARCH64, cpu.X86_AVX2)
 
 
 @dataclass(frozen=True)
-class Image:
+class SimulatorImage:
+    """Firmware for a board, or a Linux program for QEMU's user mode, with the model's sizes."""
+
     target: CpuTarget
     path: Path
     stack_bytes: int | None
     flash_bytes: int | None = None
-    """Of firmware: its code and its constants."""
+    """The size of the code and the constants, if this is firmware."""
     code_bytes: int | None = None
-    """Of a Linux program."""
+    """The size of the code, if this is a Linux program."""
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SimulatedRun:
+    """What one run returned, left in its arena, and cost."""
+
     status: int
     arena: bytes
     stack_bytes: int
-    """The painted peak."""
+    """The most stack that the run used, as found by painting the stack beforehand."""
     instructions: int | None
     layers: tuple[int, ...]
-    """With a hook: the instructions of each layer that finished. Zeros if none are counted."""
+    """The instructions of each layer that finished, if the image has a hook. Zeros in user mode."""
 
 
 def compiler_for(target: CpuTarget) -> tools.Tool:
+    """Returns the C compiler that builds for a target on this machine."""
     if target in BOARDS:
-        return BOARDS[target].family.compiler
+        return BOARDS[target].toolchain.compiler
     if host.can_build(target) and simulator_for(target) is None:
         return tools.native_compiler_tool()
     return tools.linux_cross_compiler(target.architecture.value)
 
 
 def simulator_for(target: CpuTarget) -> tools.Tool | None:
-    """None for a target that this CPU runs, and for one that nothing simulates."""
+    """Returns the QEMU for a target, or None if this CPU runs it or nothing simulates it."""
     if target in BOARDS:
-        return BOARDS[target].family.simulator
+        return BOARDS[target].toolchain.simulator
     if target in _USER_MODE and not host.can_run(target):
         return tools.program(f"qemu-{target.architecture.value}", "qemu-user")
     return None
 
 
 def tools_for(target: CpuTarget) -> tuple[tools.Tool, ...]:
-    """All that this machine needs to build for a target and, where it can be done, to run it."""
+    """Returns the tools that build for a target and, where that can be done, run it."""
     return tuple(tool for tool in (compiler_for(target), simulator_for(target)) if tool)
 
 
 def describe(target: CpuTarget) -> str:
+    """Says in words where a simulated target runs."""
     if target in BOARDS:
         return f"{target.name}, simulated by QEMU's {BOARDS[target].name} board"
     return f"{target.name}, simulated by QEMU's user mode"
@@ -77,8 +83,8 @@ def describe(target: CpuTarget) -> str:
 
 def build(
     files: Mapping[str, bytes], target: CpuTarget, init: str, run: str, hook: str | None = None
-) -> Image:
-    """An image of the model in a flat folder, whose functions `init` and `run` take the arena.
+) -> SimulatorImage:
+    """Builds the files of a flat folder, whose functions `init` and `run` take the arena.
 
     `hook` is a macro that the model calls as each layer ends, to have layers counted apart.
     """
@@ -95,16 +101,18 @@ def build(
     flags = [f"-D{name}={value}" for name, value in settings.items()]
     if target in BOARDS:
         built = firmware.build_firmware(files, target, [] if hook else [run, init], flags)
-        return Image(target, built.path, built.stack_bytes, flash_bytes=built.flash_bytes)
+        return SimulatorImage(target, built.path, built.stack_bytes, flash_bytes=built.flash_bytes)
     compiler = compiler_for(target)
     tools.require([compiler], f"Building for {target.name}")
     harness = firmware.board_files("board.h", "harness.c", "linux.c")
     flags = ["-pthread", *target.flags, *flags]
     binary = hosted.build({**files, **harness}, (compiler.name,), run, flags, ["-static"])
-    return Image(target, binary.path, binary.stack_bytes, code_bytes=binary.code_bytes)
+    return SimulatorImage(target, binary.path, binary.stack_bytes, code_bytes=binary.code_bytes)
 
 
-def run(image: Image, arena_bytes: int, patches: Sequence[tuple[int, bytes]]) -> Outcome:
+def run(
+    image: SimulatorImage, arena_bytes: int, patches: Sequence[tuple[int, bytes]]
+) -> SimulatedRun:
     """Calls the model's `init`, writes each patch at its offset in the arena, and calls `run`."""
     board = BOARDS.get(image.target)
     if board:
@@ -123,17 +131,17 @@ def run(image: Image, arena_bytes: int, patches: Sequence[tuple[int, bytes]]) ->
     arena = guarded[len(_GUARD) : -len(_GUARD)]
     rate = board.ticks_per_instruction if board else 1
     instructions = round(ticks / rate) if board else None
-    return Outcome(status, arena, stack_bytes, instructions, _layers(marks, rate))
+    return SimulatedRun(status, arena, stack_bytes, instructions, _layer_counts(marks, rate))
 
 
-def _layers(marks: bytes, ticks_per_instruction: float) -> tuple[int, ...]:
-    """The first two marks have nothing between them, and so give the cost of a mark."""
+def _layer_counts(marks: bytes, ticks_per_instruction: float) -> tuple[int, ...]:
+    """Returns the instructions between marks, less the cost of a mark, which the first two show."""
     stamps = [stamp for (stamp,) in struct.iter_unpack("<I", marks)]
     spans = [(end - start) % _COUNTER_PERIOD for start, end in itertools.pairwise(stamps)]
     return tuple(max(round((span - spans[0]) / ticks_per_instruction), 0) for span in spans[1:])
 
 
-def _check_fit(image: Image, board: Board, arena_bytes: int) -> None:
+def _check_fit(image: SimulatorImage, board: Board, arena_bytes: int) -> None:
     needs = (
         ("RAM", arena_bytes, board.ram.size - firmware.STACK_BYTES - _HARNESS_BYTES),
         ("flash", image.flash_bytes or 0, board.flash.size - _HARNESS_BYTES),
@@ -148,11 +156,11 @@ def _check_fit(image: Image, board: Board, arena_bytes: int) -> None:
             )
 
 
-def _simulate(image: Image, folder: Path) -> None:
+def _simulate(image: SimulatorImage, folder: Path) -> None:
     simulator = simulator_for(image.target)
     assert simulator is not None
     tools.require([simulator], f"Running on {image.target.name}")
-    command = [simulator.name, *_arguments(image)]
+    command = [simulator.name, *qemu_arguments(image)]
     advice = "It may hang. If the model is only slow, raise TINSMITH_SIMULATOR_SECONDS."
     completed = process.run(command, seconds=_seconds(), folder=folder, check=False, if_late=advice)
     if (folder / "fault").exists():
@@ -166,7 +174,8 @@ def _simulate(image: Image, folder: Path) -> None:
         raise completed.failure(f"The program on {describe(image.target)},")
 
 
-def _arguments(image: Image) -> list[str]:
+def qemu_arguments(image: SimulatorImage) -> list[str]:
+    """Returns the arguments with which QEMU runs an image."""
     board = BOARDS.get(image.target)
     if board is None:
         return ["-cpu", "max", str(image.path)]

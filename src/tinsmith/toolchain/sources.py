@@ -1,4 +1,4 @@
-"""Compiles the files of a flat folder."""
+"""Compiles the source files of a flat folder, several at a time, and records their stack frames."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,7 +17,7 @@ def write_files(files: Mapping[str, bytes], folder: Path) -> None:
 def compile_sources(
     command: Sequence[str], sources: Sequence[str], suffix: str, folder: Path
 ) -> list[str]:
-    """Compiles each source at -O2 into a file with `suffix` added, and records its frames."""
+    """Compiles each source at -O2 into a file with `suffix` added, and returns those files."""
 
     def command_for(source: str) -> list[str]:
         # Zig's driver keeps the file that the plain flag asks for to itself.

@@ -1,4 +1,4 @@
-"""A bound on the stack that a function can use, from frame sizes and the call graph."""
+"""Works out a bound on the stack that a function can use, from frame sizes and the call graph."""
 
 import functools
 import re
@@ -8,14 +8,16 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class Function:
+class CallGraphNode:
+    """One function: the size of its frame, and the functions that it may call."""
+
     frame_bytes: int | None
     """None if the frame has no fixed size, or the function calls through a pointer."""
     callees: frozenset[str]
 
 
-def bound(functions: Mapping[str, Function], entries: Sequence[str]) -> int | None:
-    """The deepest that the stack gets under any entry. None if a frame on the way is unknown.
+def bound(functions: Mapping[str, CallGraphNode], entries: Sequence[str]) -> int | None:
+    """Returns the most stack that any entry can use, or None if a frame on the way is unknown.
 
     Nothing recurses, but routines of a runtime library jump into each other's tails. Functions
     that can reach each other therefore count as one, with the sum of their frames.
@@ -34,7 +36,7 @@ def bound(functions: Mapping[str, Function], entries: Sequence[str]) -> int | No
     return max(map(depth, entries))
 
 
-def _reachable(functions: Mapping[str, Function], entries: Iterable[str]) -> frozenset[str]:
+def _reachable(functions: Mapping[str, CallGraphNode], entries: Iterable[str]) -> frozenset[str]:
     found, pending = set(), list(entries)
     while pending:
         if (name := pending.pop()) not in found:
@@ -44,12 +46,12 @@ def _reachable(functions: Mapping[str, Function], entries: Iterable[str]) -> fro
 
 
 def compiler_name(symbol: str) -> str:
-    """A symbol as `-fstack-usage` spells it: GCC numbers the clones of a function in only one."""
+    """Returns a symbol as `-fstack-usage` spells it, without the numbers of GCC's clones."""
     return re.sub(r"\.\d+", "", symbol.replace("$", "."))
 
 
 def compiler_frames(folder: Path) -> dict[str, int | None]:
-    """The frames that `-fstack-usage` recorded in a folder, by `compiler_name`."""
+    """Returns the frames that `-fstack-usage` recorded in a folder, by `compiler_name`."""
     frames: dict[str, int | None] = {}
     for path in folder.glob("*.su"):
         for line in path.read_text(errors="replace").splitlines():

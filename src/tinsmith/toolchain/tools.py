@@ -1,4 +1,4 @@
-"""Programs and packages that a target needs, and how to get those that are missing."""
+"""Finds the programs and packages that a target needs, and says how to get missing ones."""
 
 import functools
 import importlib.util
@@ -26,7 +26,7 @@ def program(name: str, debian_packages: str) -> Tool:
 
 
 def python_package(module: str, extra: str) -> Tool:
-    """A top-level module that one of Tinsmith's extras brings."""
+    """Returns the tool for a top-level module that one of Tinsmith's extras brings."""
     is_present = importlib.util.find_spec(module) is not None
     return Tool(module, is_present, f"pip install 'tinsmith[{extra}]'")
 
@@ -55,7 +55,7 @@ def native_compiler_tool() -> Tool:
 
 
 def native_compiler() -> tuple[str, ...]:
-    """The command of this machine's C compiler: $CC, cc, gcc, clang, or else the zig extra."""
+    """Returns the command of this machine's C compiler: $CC, cc, gcc, clang, or the zig extra."""
     if command := _find_compiler():
         return command
     if chosen := os.environ.get("CC", "").strip():
@@ -82,5 +82,5 @@ def _find_compiler() -> tuple[str, ...] | None:
 
 @functools.cache
 def version(command: tuple[str, ...]) -> str:
-    """What a tool says of itself, for cache keys."""
+    """Returns what a tool says of its version, for use in cache keys."""
     return process.run([*command, "--version"], seconds=60).stdout

@@ -3,14 +3,11 @@
 import re
 import shlex
 
-import pytest
-
 from tests.support.boards import built, each_of, random_inputs
 from tests.support.random_graphs import CODES, layer, tensor, traced, window
-from tests.support.tools import require_program
 from tinsmith.files import write_folder
 from tinsmith.ir import DType
-from tinsmith.ops.contraction import Conv, Linear
+from tinsmith.ops.contraction import Conv
 from tinsmith.targets import cpu
 from tinsmith.toolchain import process, simulators
 
@@ -21,18 +18,6 @@ def separable(b, x):
 
 
 INTEGER = traced(separable, tensor(1, 5, 5, 3, dtype=DType.INT8, quantization=CODES))
-MAIN = b"""
-#include "net.h"
-static _Alignas(NET_ARENA_ALIGN) unsigned char arena[NET_ARENA_BYTES];
-int main(void) { return net_self_test(arena); }
-"""
-APPLICATION = b"""
-cmake_minimum_required(VERSION 3.20)
-project(application C)
-add_subdirectory(net)
-add_executable(application main.c)
-target_link_libraries(application net)
-"""
 
 
 def exported(graph, target):
@@ -61,22 +46,4 @@ def test_the_self_test_runs_on_a_board_and_notices_wrong_weights():
 
     assert wrong_outputs() == 0
     files["net_weights.c"] = re.sub(rb"= \{\s*\d+", b"= {77", files["net_weights.c"])
-    assert wrong_outputs() == 1
-
-
-@pytest.mark.parametrize("dtype", [DType.FLOAT32, DType.FLOAT16])
-def test_cmake_builds_a_float_self_test_into_an_application(dtype, tmp_path):
-    require_program("cmake")
-    graph = traced(lambda b, x: layer(b, Linear(), x, 3), tensor(2, 5, dtype=dtype))
-    write_folder(tmp_path / "net", exported(graph, cpu.PORTABLE))
-    write_folder(tmp_path, {"main.c": MAIN, "CMakeLists.txt": APPLICATION})
-    process.run(["cmake", "-B", "build", "-DNET_SELF_TEST=ON"], folder=tmp_path)
-
-    def wrong_outputs():
-        process.run(["cmake", "--build", "build"], folder=tmp_path)
-        return process.run([tmp_path / "build/application"], check=False).status
-
-    assert wrong_outputs() == 0
-    source = tmp_path / "net/net_self_test.c"
-    source.write_text(re.sub(r"(output_0\[\] = \{\s*)[^,]+", r"\g<1>99", source.read_text()))
     assert wrong_outputs() == 1

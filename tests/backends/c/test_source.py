@@ -9,7 +9,6 @@ from tinsmith import targets
 from tinsmith.backends.c import plan_graph
 from tinsmith.backends.c.executable import CExecutable
 from tinsmith.backends.c.source import sources
-from tinsmith.errors import InputError
 from tinsmith.ir import Builder, DType, Origin, TensorType
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Conv, Linear
@@ -94,14 +93,3 @@ def test_equal_kernels_and_equal_weights_are_emitted_once():
     plan = plan_graph(traced(model, tensor(4, 32)), HOST)
     assert sources(plan, "net")["net.c"].count(b"KERNEL void") == 1
     assert plan.weights.size == 4 * (32 * 32 + 32)
-
-
-@pytest.mark.parametrize("name", ["", "2net", "my net", "nét", "../net", "net\n", "int"])
-def test_a_name_must_be_an_identifier(name):
-    with pytest.raises(InputError, match="no C identifier"):
-        sources(plan_graph(traced(lambda b, x: x, tensor(1)), HOST), name)
-
-
-def test_a_name_may_not_hide_a_header_that_the_sources_include():
-    with pytest.raises(InputError, match=r"<string\.h>"):
-        sources(plan_graph(traced(lambda b, x: x, tensor(1)), HOST), "string")

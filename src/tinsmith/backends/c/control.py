@@ -13,10 +13,11 @@ from typing import TypeAlias
 
 import numpy as np
 
+from tinsmith.backends.c.definitions import kernel_definition, wrapped_list
 from tinsmith.backends.c.layer import Layer, Selector, selects
 from tinsmith.backends.c.plan import Plan
 from tinsmith.backends.c.rendering import comment
-from tinsmith.backends.c.source import describe_step, kernel_definition, wrapped_list
+from tinsmith.backends.c.source import describe_step
 from tinsmith.ir import Graph, State, Value
 from tinsmith.kernels.code import Index, times, total
 from tinsmith.kernels.element import Element
@@ -89,9 +90,10 @@ class _PlacedBody:
         """Writes a call of each of the plan's kernels, which become helpers of the outer one."""
         k = self._k
         for step in self._plan.steps:
-            kernel, text = step.kernel, kernel_definition(step.kernel)
+            kernel, machine = step.kernel, self._plan.machine
+            text = kernel_definition(kernel, machine, "kernel")
             name = f"{kernel.kind}_kernel_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
-            k.uses(Helper(name, text.replace("@", name, 1)), *kernel.helpers)
+            k.uses(Helper(name, kernel_definition(kernel, machine, name)), *kernel.helpers)
             pointers = [
                 f"({'' if argument.is_written else 'const '}void *)({self.pointer(argument.view)})"
                 for argument in kernel.arguments

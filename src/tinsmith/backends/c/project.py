@@ -69,7 +69,7 @@ def export_entry_points(
     target = plan.machine.target
     sources = joint_sources(entries, name, options) | pool_files(plan, name)
     sources |= weight_files(plan, name, section=options.weights_section)
-    family = BOARDS[target].family if target in BOARDS else None
+    cross = BOARDS[target].toolchain if target in BOARDS else None
     self_tests = _self_tests(entries, name)
     context = {
         "target": target,
@@ -77,7 +77,7 @@ def export_entry_points(
         "ram": RamRegions(plan, options.separate_state),
         "footprint": footprint,
         "entries": entries,
-        "compiler": [family.compiler.name, *target.flags, *family.flags] if family else ["cc"],
+        "compiler": [cross.compiler.name, *target.flags, *cross.flags] if cross else ["cc"],
         "c_files": sorted(file for file in sources if file.endswith(".c")),
         "assembly": next((file for file in sources if file.endswith(".S")), None),
         "library": f"{name}_model" if name in _SOMETIMES_RESERVED else name,

@@ -69,14 +69,14 @@ class SimulatedExecutable(CExecutable):
         return Measurement(None, instructions, whole.stack_bytes, layers)
 
     @cached_property
-    def _image(self) -> simulators.Image:
+    def _image(self) -> simulators.SimulatorImage:
         return self._build(hook=None)
 
-    def _build(self, hook: str | None) -> simulators.Image:
+    def _build(self, hook: str | None) -> simulators.SimulatorImage:
         files = sources(self.plan, "model") | weight_files(self.plan, "model", as_array=False)
         return simulators.build(files, self._target, "model_init", "model_run", hook)
 
-    def _simulate(self, inputs: Sequence[Array]) -> simulators.Outcome:
+    def _simulate(self, inputs: Sequence[Array]) -> simulators.SimulatedRun:
         tools.require(simulators.tools_for(self._target), f"Running on {self._target.name}")
         if not self._image.path.exists():  # The cache has been cleared since.
             del self._image

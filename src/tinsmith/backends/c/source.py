@@ -6,18 +6,19 @@ addresses in the arena and the weights, and then a run function for each entry p
 
 import hashlib
 import re
-import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
+from tinsmith.backends.c.definitions import kernel_definition, wrapped_list
 from tinsmith.backends.c.names import check_name, prefixer
-from tinsmith.backends.c.plan import Plan, Slot, worker_pitch
+from tinsmith.backends.c.plan import Plan, worker_pitch
 from tinsmith.backends.c.regions import RamRegions
 from tinsmith.backends.c.rendering import render
 from tinsmith.backends.c.schedule import Step
 from tinsmith.backends.c.tensors import element_of
 from tinsmith.backends.interface import DEFAULT_EXPORT, ExportOptions
+from tinsmith.backends.library import Slot
 from tinsmith.ir import Array, DType
 from tinsmith.ir.signature import Signature
 from tinsmith.ir.structure import Port
@@ -30,7 +31,10 @@ _LARGEST_ARRAY = 1 << 20
 """Larger weights go through `.incbin`, as a compiler needs minutes for a large array."""
 _LARGEST_PLAIN_ARRAY = 16 << 20
 """Up to this size, plain C also gets an array, for the compilers that have no `.incbin`."""
-_TEMPLATE_MACROS = ("HELPER", "KERNEL", "ARENA_AT", "STATE_AT", "WEIGHTS_AT")
+_TEMPLATE_MACROS = ("HELPER", "KERNEL", "TUNED", "ARENA_AT", "STATE_AT", "WEIGHTS_AT")
+_DEFINITION = re.compile(r"^(?: *#define |(?:KERNEL|HELPER) \w+ )(\w+)", re.MULTILINE)
+_CPU_CHECK = "ask_cpuid"
+"""The helper that an instruction set offers if some CPUs of its architecture lack it."""
 
 
 @dataclass(frozen=True)
@@ -90,15 +94,15 @@ def joint_sources(
     check_name(name)
     plan = entries[0].plan
     machine, ram = plan.machine, RamRegions(plan, options.separate_state)
-    kernels: dict[str, str] = {}
+    kernels: dict[str, tuple[str, Kernel]] = {}
     functions = [_layer_functions(entry, ram, kernels) for entry in entries]
-    definitions = [text.replace("@", function, 1) for text, function in kernels.items()]
+    definitions = [kernel_definition(kernel, machine, named) for named, kernel in kernels.values()]
     steps = (step for entry in entries for step in entry.plan.steps)
     own = distinct(helper for step in steps for helper in step.kernel.helpers)
-    helpers = needed("\n".join(definitions), (*machine.helpers, *own))
+    helpers = needed("\n".join([_CPU_CHECK, *definitions]), (*machine.helpers, *own))
     code = "\n\n".join([*(helper.source for helper in helpers), *definitions])
-    macros = (*_TEMPLATE_MACROS, *re.findall(r"^ *#define (\w+)", code, re.MULTILINE))
-    prefixed = prefixer(name, (*macros, *kernels.values(), *(helper.name for helper in helpers)))
+    defined = (*_TEMPLATE_MACROS, *_DEFINITION.findall(code), *(helper.name for helper in helpers))
+    prefixed = prefixer(name, defined)
     statuses = prefixer(f"{name}_ERROR", Failure.__members__)
     context = {
         "plan": plan,
@@ -109,6 +113,7 @@ def joint_sources(
         "failures": list(Failure),
         "entries": list(zip(entries, functions, strict=True)),
         "has_floats": bool(re.search(r"\b(float|double|vf|NAN|INFINITY)\b|\df\b", code)),
+        "checks_cpu": any(helper.name == _CPU_CHECK for helper in helpers),
         "has_pool": has_thread_pool(plan),
         "code": statuses(prefixed(code)),
         "prefixed": prefixed,
@@ -182,17 +187,16 @@ def _describe_layout(slot: Slot, port: Port | None) -> str:
 
 
 def _layer_functions(
-    entry: EntryPlan, ram: RamRegions, kernels: dict[str, str]
+    entry: EntryPlan, ram: RamRegions, kernels: dict[str, tuple[str, Kernel]]
 ) -> list[_LayerFunction]:
-    """Returns a function for each step, and adds each new kernel's text and name to `kernels`."""
+    """Returns a function for each step, and adds each new kernel to `kernels`, by its text."""
     plan = entry.plan
     numbers = {layer: number for number, layer in enumerate(plan.layers)}
     functions = []
     for index, step in enumerate(plan.steps):
         kernel = step.kernel
-        callee = kernels.setdefault(
-            kernel_definition(kernel), f"{kernel.kind}_kernel_{len(kernels)}"
-        )
+        text = kernel_definition(kernel, plan.machine, "kernel")
+        callee, _ = kernels.setdefault(text, (f"{kernel.kind}_kernel_{len(kernels)}", kernel))
         is_parallel = plan.is_parallel(kernel)
         arguments = [_address(plan, ram, argument, is_parallel) for argument in kernel.arguments]
         if kernel.work is not None:
@@ -209,23 +213,6 @@ def _layer_functions(
             )
         )
     return functions
-
-
-def kernel_definition(kernel: Kernel) -> str:
-    """Returns the kernel as a C function, with `@` in place of its name."""
-    parameters = [argument.declaration for argument in kernel.arguments]
-    parameters += ["int begin", "int end"] if kernel.work is not None else []
-    header = wrapped_list(f"KERNEL {'int' if kernel.can_fail else 'void'} @(", parameters)
-    return f"{header} {{\n{kernel.body}\n}}"
-
-
-def wrapped_list(opening: str, items: list[str]) -> str:
-    """Returns a list of arguments or parameters, broken into lines only between its items."""
-    joined = ", ".join(item.replace(" ", "\0") for item in items) + ")"
-    lines = textwrap.fill(
-        joined, 84, initial_indent=" " * 28, subsequent_indent=" " * 8, break_long_words=False
-    )
-    return opening + lines.lstrip().replace("\0", " ")
 
 
 def _address(plan: Plan, ram: RamRegions, argument: Argument, is_parallel: bool) -> str:

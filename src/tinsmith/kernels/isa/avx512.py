@@ -102,4 +102,6 @@ AVX512 = InstructionSetTable(
         (Operation.MATMUL, INT16): (_PAIRS,),
     },
     _VECTORS,
+    # AVX2, then AVX-512 F, DQ, BW and VL, and VNNI.
+    helpers=(x86.cpu_check(1 << 5 | 1 << 16 | 1 << 17 | 1 << 30 | 1 << 31, 1 << 11, 0b11100110),),
 )

@@ -1,9 +1,14 @@
-"""AArch64 NEON with the dot product extension."""
+"""AArch64 NEON. Kernels use the dot product if the CPU has it, and else widening multiplies.
+
+Both forms read the same weights and give the same bits, so one build runs on any Armv8-A.
+"""
 
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.isa.table import InstructionSetTable
 from tinsmith.kernels.isa.vector_unit import VectorUnit
+from tinsmith.kernels.kernel import Helper
 from tinsmith.kernels.layer import INT8, Operation
+from tinsmith.kernels.library import function
 from tinsmith.kernels.microkernel import DotInstruction
 
 _FOUR_BYTES = """
@@ -18,12 +23,8 @@ _VECTORS = VectorUnit(
     lanes=4,
     registers=32,
     header="arm_neon.h",
-    attribute="""\
-#ifdef __clang__
-#define TUNED target("dotprod")
-#else
-#define TUNED target("arch=armv8.2-a+dotprod")
-#endif""",
+    attribute="#define TUNED",
+    optional_functions=("v_dot_quads",),
     byte_table=lambda entries: entries,
     rows={
         "v_splat": "vdupq_n_f32(x)",
@@ -74,16 +75,75 @@ _VECTORS = VectorUnit(
             const vi bytes = v_lane_numbers() * 0x01010101 + 0x0c080400;
             return (vi)vqtbl1q_u8((uint8x16_t)(vu){w, x, y, z}, (uint8x16_t)bytes);
             """,
-        # As assembly, since older Clang hides the intrinsic unless the whole file has the feature.
-        "v_dot_quads": """
-            __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(weights), "w"(activations));
-            return sum;
-            """,
     },
+)
+
+_HAS_DOT_PRODUCT = Helper(
+    "CPU_HAS_EXTENSION",
+    """\
+/* Whether the CPU has the dot product. Define this as 1 or 0 to build only one form of kernels. */
+#ifndef CPU_HAS_EXTENSION
+#if defined __ARM_FEATURE_DOTPROD
+#define CPU_HAS_EXTENSION 1
+#elif defined __linux__
+#include <sys/auxv.h>
+#define CPU_HAS_EXTENSION (getauxval(AT_HWCAP) >> 20 & 1)
+#elif defined __APPLE__
+int sysctlbyname(const char *name, void *value, size_t *size, void *new_value, size_t new_size);
+#define CPU_HAS_EXTENSION __extension__({ \\
+    int32_t value = 0; \\
+    size_t size = sizeof value; \\
+    sysctlbyname("hw.optional.arm.FEAT_DotProd", &value, &size, NULL, 0) == 0 && value; })
+#else
+#define CPU_HAS_EXTENSION 0
+#endif
+#endif""",
+)
+
+_DOT_PRODUCT = (
+    # A target attribute would allow the mnemonic, but it clashes with the user's own -mcpu.
+    function(
+        "vi v_sdot(vi sum, vi activations, vi weights)",
+        r"""
+        #ifdef __ARM_FEATURE_DOTPROD
+        __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(weights), "w"(activations));
+        #else /* The same instruction as a number, which an assembler for Armv8.0 takes too. */
+        __asm__(".ifndef .Lnumber_v0\n"
+                ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,"
+                "16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+                ".set .Lnumber_v\\n, \\n\n.endr\n.endif\n"
+                ".inst 0x4e809400 + .Lnumber_%0 + (.Lnumber_%1 << 5) + (.Lnumber_%2 << 16)"
+                : "+w"(sum) : "w"(weights), "w"(activations));
+        #endif
+        return sum;
+        """,
+    ),
+    # The shuffle puts each lane's first two bytes in the low half, and its last two in the high.
+    # A tile uses each operand several times, and shuffles it once.
+    function(
+        "vi v_sdot_by_pairs(vi sum, vi activations, vi weights)",
+        """
+        const uint8x16_t order = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
+        const int8x16_t a = vqtbl1q_s8((int8x16_t)activations, order);
+        const int8x16_t b = vqtbl1q_s8((int8x16_t)weights, order);
+        int16x8_t products;
+        __asm__("smull %1.8h, %2.8b, %3.8b\\n\\tsadalp %0.4s, %1.8h\\n\\t"
+                "smull2 %1.8h, %2.16b, %3.16b\\n\\tsadalp %0.4s, %1.8h"
+                : "+&w"(sum), "=&w"(products) : "w"(a), "w"(b));
+        return sum;
+        """,
+    ),
+    Helper(
+        "v_dot_quads",
+        "#define v_dot_quads(...) \\\n"
+        "    (has_extension ? v_sdot(__VA_ARGS__) : v_sdot_by_pairs(__VA_ARGS__))",
+    ),
 )
 
 _QUADS = DotInstruction("v_dot_quads", Element.INT8, 4)
 
 NEON = InstructionSetTable(
-    {(Operation.DENSE, INT8): (_QUADS,), (Operation.DEPTHWISE, INT8): (_QUADS,)}, _VECTORS
+    {(Operation.DENSE, INT8): (_QUADS,), (Operation.DEPTHWISE, INT8): (_QUADS,)},
+    _VECTORS,
+    helpers=(_HAS_DOT_PRODUCT, *_DOT_PRODUCT),
 )

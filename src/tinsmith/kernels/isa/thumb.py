@@ -9,15 +9,57 @@ from contextlib import contextmanager
 from tinsmith.kernels.kernel import Helper
 from tinsmith.kernels.routine import WindowWalk
 
+# Hardening and profiling flags add code to functions, and a naked one has no frame for it.
+_THUMB_ROUTINE = """\
+#if __has_attribute(no_stack_protector)
+#define UNPROTECTED no_stack_protector
+#else
+#define UNPROTECTED optimize("no-stack-protector")
+#endif
+#if __has_attribute(no_profile_instrument_function)
+#define UNPROFILED no_instrument_function, no_profile_instrument_function
+#else
+#define UNPROFILED no_instrument_function
+#endif
+#define THUMB_ROUTINE static __attribute__((naked, noinline, UNPROTECTED, UNPROFILED))"""
+
+_LOAD_WORD = r"""
+/* Loads a word of codes from any address. Under -mno-unaligned-access, one that is not aligned is
+ * copied to the stack byte by byte. */
+#ifdef __ARM_FEATURE_UNALIGNED
+#define LOAD_WORD(to, base, offset) __asm__("ldr " to ", [" base ", " offset "]")
+#else
+#define LOAD_WORD(to, base, offset) __asm__( \
+    "add " to ", " base ", " offset "; tst " to ", #3; it eq; ldreq " to ", [" to "]; beq 99f\n" \
+    "push {" to "}; push {r0, r1}; ldr r0, [sp, #8]\n" \
+    "ldrb r1, [r0]; strb r1, [sp, #8]; ldrb r1, [r0, #1]; strb r1, [sp, #9]\n" \
+    "ldrb r1, [r0, #2]; strb r1, [sp, #10]; ldrb r1, [r0, #3]; strb r1, [sp, #11]\n" \
+    "pop {r0, r1}; pop {" to "}\n99:")
+#endif""".lstrip()
+
+_LOAD_NEXT_WORD = """\
+/* Loads a word of codes from any address, which then advances. */
+#ifdef __ARM_FEATURE_UNALIGNED
+#define LOAD_NEXT_WORD(to, base) __asm__("ldr " to ", [" base "], #4")
+#else
+#define LOAD_NEXT_WORD(to, base) LOAD_WORD(to, base, "#0"); __asm__("add " base ", #4")
+#endif"""
+
+_STORE_NEXT_WORD = r"""
+/* Stores a word of codes at any address, which then advances. */
+#ifdef __ARM_FEATURE_UNALIGNED
+#define STORE_NEXT_WORD(from, base) __asm__("str " from ", [" base "], #4")
+#else
+#define STORE_NEXT_WORD(from, base) \
+    __asm__(".rept 4\nstrb " from ", [" base "], #1; ror " from ", " from ", #8\n.endr")
+#endif""".lstrip()
+
 MACROS = (
-    Helper(
-        "THUMB_ROUTINE",
-        "#ifndef __ARM_FEATURE_DSP\n"
-        '#error "This model was compiled for another CPU. Its README gives the flags."\n'
-        "#endif\n"
-        "#define THUMB_ROUTINE static __attribute__((naked, noinline))",
-    ),
+    Helper("THUMB_ROUTINE", _THUMB_ROUTINE),
     Helper("IN_REGISTER", "#define IN_REGISTER __attribute__((unused))"),
+    Helper("LOAD_WORD", _LOAD_WORD),
+    Helper("LOAD_NEXT_WORD", _LOAD_NEXT_WORD),
+    Helper("STORE_NEXT_WORD", _STORE_NEXT_WORD),
 )
 
 MOST_UNROLLED_TAPS = 49
@@ -34,6 +76,18 @@ class Assembly:
 
     def __call__(self, *instructions: str) -> None:
         self._lines += [f'__asm__("{"    " * self._depth}{text}");' for text in instructions]
+
+    def load_word(self, result: str, base: str, offset: str | None = None) -> None:
+        """Loads from an address that need not be aligned, as that of activations. It may set flags.
+
+        The offset is a register or an immediate, as in `#8`. With none, `base` advances by a word.
+        """
+        operands = ", ".join(f'"{operand}"' for operand in (result, base, offset) if operand)
+        self._lines.append(f"{'LOAD_WORD' if offset else 'LOAD_NEXT_WORD'}({operands});")
+
+    def store_word(self, source: str, base: str) -> None:
+        """Stores at an address that need not be aligned, which then advances by a word."""
+        self._lines.append(f'STORE_NEXT_WORD("{source}", "{base}");')
 
     def comment(self, text: str) -> None:
         self._lines.append(f"/* {text} */")

@@ -78,3 +78,6 @@ class VectorUnit:
     rows: Mapping[str, str]
     byte_table: Callable[[Array], Array]
     """Lays out the entries for bytes 0 to 127 and then -128 to -1."""
+    optional_functions: tuple[str, ...] = ()
+    """Macros whose instructions only some CPUs have. They read the variable `has_extension`, which
+    a kernel that names one is given, and the table offers the macro `CPU_HAS_EXTENSION`."""

@@ -1,4 +1,39 @@
-"""Rows that AVX2 and AVX-512 spell alike, but for their width in bits."""
+"""What AVX2 and AVX-512 spell alike: rows that differ only in width, and the check of the CPU."""
+
+from tinsmith.kernels.kernel import Helper
+
+# In CPUID's leaf 1: FMA, the system's support for XSAVE, AVX and F16C.
+_BASIC_FEATURES = 1 << 12 | 1 << 27 | 1 << 28 | 1 << 29
+
+
+def cpu_check(in_ebx: int, in_ecx: int, registers: int) -> Helper:
+    """Returns the helper that defines `CPU_IS_SUPPORTED`, which each run reads first.
+
+    The arguments are the bits that must be set in CPUID's leaf 7, and in the mask of the registers
+    that the system saves.
+    """
+    check = f"""\
+#ifndef CPU_IS_SUPPORTED /* Define this as 1 to do without the check. */
+#include <cpuid.h>
+
+/* The answer is kept, as CPUID takes microseconds in a virtual machine. */
+static bool ask_cpuid(void) {{
+    static int is_supported;
+    unsigned a, b, c, d;
+    if (__atomic_load_n(&is_supported, __ATOMIC_RELAXED)) return true;
+    if (!__get_cpuid(1, &a, &b, &c, &d) || ~c & {_BASIC_FEATURES:#x}u) return false;
+    if (!__get_cpuid_count(7, 0, &a, &b, &c, &d)) return false;
+    if (~b & {in_ebx:#x}u || ~c & {in_ecx:#x}u) return false;
+#ifndef __APPLE__ /* It saves the widest registers only once a thread has used them. */
+    __asm__ volatile("xgetbv" : "=a"(a), "=d"(d) : "c"(0));
+    if (~a & {registers:#x}u) return false;
+#endif
+    __atomic_store_n(&is_supported, 1, __ATOMIC_RELAXED);
+    return true;
+}}
+#define CPU_IS_SUPPORTED ask_cpuid()
+#endif"""
+    return Helper("ask_cpuid", check)
 
 
 def scale(bits: int) -> str:

@@ -121,7 +121,7 @@ class Tile:
                     for sum_, value in zip(row, loaded, strict=True):
                         k.line(f"{sum_} = {dot.add(sum_, activation, value)};")
                 if prefetch:
-                    k.line(f"__builtin_prefetch({ahead}, 0, 2);\n{ahead} += {prefetch[1]};")
+                    k.line(f"PREFETCH({ahead});\n{ahead} += {prefetch[1]};")
             k.line(f"{w} += {len(steps) * pitch};")
 
     def finish(

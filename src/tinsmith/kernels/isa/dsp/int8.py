@@ -129,7 +129,8 @@ def _widen_rows(a: Assembly, depth: int) -> None:
     a("mov r12, r10")
     with a.loop():
         for _ in range(2 if depth % 8 == 0 else 1):
-            a("ldr r4, [r1], #4", "ldr r5, [r10], #4", "ldr r6, [r11], #4")
+            for word, row in (("r4", "r1"), ("r5", "r10"), ("r6", "r11")):
+                a.load_word(word, row)
             for even, odd in (("r4", "r7"), ("r5", "r8"), ("r6", "r9")):
                 a(f"sxtb16 {odd}, {even}, ror #8", f"sxtb16 {even}, {even}")
             a("stm r3!, {r4-r9}")
@@ -150,7 +151,8 @@ def _one_row(filters: Int8Filters) -> ProductRoutine:
         a("ldrd r5, r7, [r2], #8")
         for steps, is_first in a.runs(depth // 4, 4, "lr"):
             for step in range(steps):
-                a("ldr r0, [r1], #4", "ldm r2!, {r8-r11}", "sxtb16 r3, r0, ror #8", "sxtb16 r0, r0")
+                a.load_word("r0", "r1")
+                a("ldm r2!, {r8-r11}", "sxtb16 r3, r0, ror #8", "sxtb16 r0, r0")
                 for index, word in enumerate(("r8", "r9", "r10", "r11")):
                     pair = sums[index % 2]
                     bias = pair[1] if is_first and step == 0 and index < 2 else None
@@ -180,7 +182,9 @@ def depthwise(layer: LayerSpec) -> WindowRoutine | None:
     with over_windows(a, walk, 4):
         a("ldm r3!, {r4-r7}")
         for tap in range(0, walk.taps - 1, 2):
-            a(f"ldrd r8, r9, [r1, #{4 * tap}]", "ldr r8, [r8, r2]", "ldr r9, [r9, r2]")
+            a(f"ldrd r8, r9, [r1, #{4 * tap}]")
+            a.load_word("r8", "r8", "r2")
+            a.load_word("r9", "r9", "r2")
             a("pkhbt r10, r8, r9, lsl #16", "pkhtb r9, r9, r8, asr #16")
             for codes, even, odd in (("r10", "r4", "r5"), ("r9", "r6", "r7")):
                 a("ldr r11, [r3], #4")
@@ -188,7 +192,8 @@ def depthwise(layer: LayerSpec) -> WindowRoutine | None:
                     a(f"sxtb16 r8, {codes}{turn}", f"sxtb16 r12, r11{turn}")
                     a(f"smlad {total}, r8, r12, {total}")
         if walk.taps % 2:
-            a(f"ldr r9, [r1, #{4 * walk.taps - 4}]", "ldr r11, [r3], #4", "ldr r9, [r9, r2]")
+            a(f"ldr r9, [r1, #{4 * walk.taps - 4}]", "ldr r11, [r3], #4")
+            a.load_word("r9", "r9", "r2")
             for low, high, turn in (("r4", "r6", ""), ("r5", "r7", ", ror #8")):
                 a(f"sxtb16 r8, r9{turn}", f"sxtb16 r12, r11{turn}")
                 a(f"smlabb {low}, r8, r12, {low}", f"smlatt {high}, r8, r12, {high}")

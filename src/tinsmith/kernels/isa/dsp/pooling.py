@@ -12,9 +12,10 @@ def maximum(layer: LayerSpec) -> WindowRoutine | None:
     a = Assembly()
     with over_windows(a, walk, 4):
         for tap in range(walk.taps):
-            a(f"ldr r5, [r1, #{4 * tap}]", f"ldr {'r5' if tap else 'r4'}, [r5, r2]")
+            a(f"ldr r5, [r1, #{4 * tap}]")
+            a.load_word("r5" if tap else "r4", "r5", "r2")
             if tap:
                 a("ssub8 r6, r4, r5", "sel r4, r4, r5")
-        a("str r4, [r0], #4")
+        a.store_word("r4", "r0")
     summary = "Max pooling, four channels at a time."
     return WindowRoutine(a.routine(f"maximum_{walk}", walk.parameters(False), summary))

@@ -87,7 +87,7 @@ def product(layer: LayerSpec) -> ProductRoutine | None:
                 for lane in lanes:
                     code.line(f"sum{lane} += x[{step}] * w[{step * _FILTERS + lane}];")
                 # Without this barrier GCC interleaves the steps, and spills.
-                code.line(f'__asm__("" : {in_registers});')
+                code.line(f"KEEP_IN_REGISTERS({in_registers});")
         for lane in lanes:
             result = f"requantize((int32_t)sum{lane}, stream[{_FILTERS + lane}], zero_point)"
             code.line(f"y[{lane}] = {result};")

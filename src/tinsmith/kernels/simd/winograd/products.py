@@ -48,7 +48,7 @@ class Products:
                 share = ceil_div(chunk_size, design.points)
                 with k.loop("line", share, step=LINE_BYTES // stored.size) as line:
                     ahead = total(taps, chunk_size, times(point, share), line)
-                    k.line(f"__builtin_prefetch({ahead}, 0, 2);")
+                    k.line(f"PREFETCH({ahead});")
                 for row, part in tile.down(k, first, stop, design.patches):
                     self._add(part, point, k.index("within", f"{row} - {first}"), chunk, j)
 

@@ -1,0 +1,46 @@
+"""Writes a kernel as a C function, with its parameters in lines of a readable length."""
+
+import textwrap
+
+from tinsmith.kernels.kernel import Kernel
+from tinsmith.kernels.machine import Machine
+
+
+def kernel_definition(kernel: Kernel, machine: Machine, name: str) -> str:
+    """Returns the kernel as a C function of this name.
+
+    If it uses instructions that only some of the target's CPUs have, its body is compiled once with
+    and once without them, and the function picks between the two as it runs.
+    """
+    parameters = [argument.declaration for argument in kernel.arguments]
+    parameters += ["int begin", "int end"] if kernel.work is not None else []
+    result, returning = ("int", "return ") if kernel.can_fail else ("void", "")
+
+    def function(kind: str, suffix: str, body: str, *extra: str) -> str:
+        header = wrapped_list(f"{kind} {result} {name}{suffix}(", [*extra, *parameters])
+        return f"{header} {{\n{body}\n}}"
+
+    def call(suffix: str, *extra: str) -> str:
+        arguments = [parameter.replace("*", " ").split()[-1] for parameter in parameters]
+        return wrapped_list(f"{returning}{name}{suffix}(", [*extra, *arguments]) + ";"
+
+    optional = machine.table.optional_functions if machine.table else ()
+    if not any(f"{macro}(" in kernel.body for macro in optional):
+        return function("KERNEL", "", kernel.body)
+    choice = f"    if (CPU_HAS_EXTENSION) {call('_extended')}\n    else {call('_baseline')}"
+    functions = (
+        function("HELPER", "_body", kernel.body, "const bool has_extension"),
+        function("KERNEL", "_extended", f"    {call('_body', 'true')}"),
+        function("KERNEL", "_baseline", f"    {call('_body', 'false')}"),
+        function("HELPER", "", choice),
+    )
+    return "\n\n".join(functions)
+
+
+def wrapped_list(opening: str, items: list[str]) -> str:
+    """Returns a list of arguments or parameters, broken into lines only between its items."""
+    joined = ", ".join(item.replace(" ", "\0") for item in items) + ")"
+    lines = textwrap.fill(
+        joined, 84, initial_indent=" " * 28, subsequent_indent=" " * 8, break_long_words=False
+    )
+    return opening + lines.lstrip().replace("\0", " ")
