@@ -52,7 +52,10 @@ def old_checkpoint(path):
             "TorchScript.*export.save",
         ),
         (onnx_model, "ONNX.*export.save"),
-        (lambda path: path.write_bytes(b"\x1c\0\0\0TFL3" + bytes(40)), "TFLite.*export.save"),
+        (
+            lambda path: path.write_bytes(b"\x1c\0\0\0TFL3" + bytes(40)),
+            "damaged, or from an older version of TFLite",
+        ),
         (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"), "lfs pull"),
         (cut_off, "cut off"),
         (with_a_flipped_weight, "damaged.*weight"),

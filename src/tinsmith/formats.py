@@ -42,7 +42,7 @@ _ADVICE = {
     Format.SAFETENSORS: _WITH_WEIGHTS,
     Format.TORCHSCRIPT: _FROM_SOURCE,
     Format.ONNX: _FROM_SOURCE,
-    Format.TFLITE: _FROM_SOURCE,
+    Format.TFLITE: "Compile it first: tinsmith compile MODEL.tflite -o MODEL.tin",
     Format.EXECUTORCH: _FROM_SOURCE,
     Format.WEB_PAGE: "Download the raw file, not the page that shows it.",
     Format.GIT_LFS: "Fetch the real file: git lfs pull",

@@ -40,7 +40,7 @@ def rounded(b: Builder, x: Value, dtype: DType, quantization: Quantization) -> V
         return dequantized(b, quantized(b, x, dtype, quantization), quantization)
     assert held.quantization is not None
     mark = FakeQuantize(held.dtype, held.quantization, *held.dtype.limits)
-    return x if _last_mark(x) == mark else b.add(mark, x)
+    return x if last_mark(x) == mark else b.add(mark, x)
 
 
 def quantized(b: Builder, x: Value, dtype: DType, quantization: Quantization) -> Value:
@@ -135,8 +135,8 @@ def _flip_before(node: Node[Op]) -> Node[Binary] | None:
     return flip if is_top_bit and flip.output.dtype is DType.INT8 else None
 
 
-def _last_mark(x: Value) -> FakeQuantize | None:
-    """Returns the mark whose numbers `x` still holds. A second one would keep passes apart."""
+def last_mark(x: Value) -> FakeQuantize | None:
+    """Returns the mark that `x` was last rounded by, if it has only been moved about since."""
     while node := x.producer:
         if isinstance(node.op, FakeQuantize):
             return node.op

@@ -31,6 +31,7 @@ class _FrontEnd:
 
 _FRONT_ENDS = {
     Format.EXPORT: _FrontEnd("torch"),
+    Format.TFLITE: _FrontEnd("tflite", ("ai_edge_litert",)),
 }
 
 

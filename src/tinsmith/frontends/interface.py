@@ -31,7 +31,10 @@ class Oracle(Protocol):
         """Puts the state back to its first value."""
 
     def layers(self, inputs: Sequence[Array]) -> list[tuple[Value, Array]]:
-        """Returns what the runtime computes for values of the imported graph, in a first run."""
+        """Returns what the runtime computes for values of the imported graph, in a first run.
+
+        For a quantized file with state, it must instead be the next run, and move the state on.
+        """
 
     def modules(self, inputs: Sequence[Array]) -> list[tuple[str, Array]]:
         """Returns each tensor that a submodule gives in a first run, with the module's path.

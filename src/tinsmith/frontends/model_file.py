@@ -58,12 +58,13 @@ def given_example(example: Example, names: Sequence[str]) -> list[Array] | None:
         return None
     if isinstance(inputs, Mapping):
         inputs, keywords = (), {**inputs, **(keywords or {})}
-    positional = inputs if isinstance(inputs, tuple | list) else () if inputs is None else (inputs,)
+    alone = [] if inputs is None else [inputs]
+    positional = list(inputs) if isinstance(inputs, tuple | list) else alone
     named = dict(keywords or {})
     if len(positional) > len(names) or set(named) != set(names[len(positional) :]):
         came = f"{len(positional)} by position" + "".join(f", {name}=" for name in named)
         raise InputError(f"The model's inputs are {', '.join(names)}, but the example has {came}.")
-    named.update(zip(names, positional, strict=False))
+    named |= dict(zip(names, positional, strict=False))
     return [_as_array(name, named[name]) for name in names]
 
 

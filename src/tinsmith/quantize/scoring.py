@@ -8,7 +8,7 @@ all use these scores, so a figure means the same wherever it appears.
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -62,6 +62,8 @@ class OutputScore:
     sqnr_db: float | None = None
     part: Part | None = None
     agreement: Agreement | None = None
+    rms_error: float | None = None
+    """This is the RMS of a whole real-valued output's difference from the reference."""
 
     @property
     def agreement_rate(self) -> float | None:
@@ -87,6 +89,7 @@ class SqnrMeter:
     def __init__(self, first: Array) -> None:
         self.finder = PartFinder(first.shape)
         self._whole = np.zeros(2)
+        self._count = 0
         self._slices = {axis: np.zeros((2, first.shape[axis])) for axis in self.finder.axes}
 
     def add(self, expected: Array, actual: Array) -> None:
@@ -98,6 +101,7 @@ class SqnrMeter:
             noise = np.square(np.where(finite, signal - actual, 0))
             energies = np.square(signal), np.where(np.isnan(noise), math.inf, noise)
             self.finder.add(expected)
+            self._count += expected.size
             self._whole += [energy.sum() for energy in energies]
             for axis, sums in self._slices.items():
                 sums += [slice_sums(energy, axis) for energy in energies]
@@ -107,7 +111,8 @@ class SqnrMeter:
         for part in self.finder.parts():
             energies = self._slices[part.axis][:, part.indices].sum(1)
             scores.append(OutputScore(decibels(*energies.tolist()), part))
-        return min(scores, key=lambda score: score.sqnr_db or 0)
+        worst = min(scores, key=lambda score: score.sqnr_db or 0)
+        return replace(worst, rms_error=math.sqrt(self._whole[1] / max(self._count, 1)))
 
 
 class AgreementMeter:

@@ -16,6 +16,7 @@ from tinsmith.ir.structure import Port
 from tinsmith.quantize.report import LayerReport
 from tinsmith.quantize.scoring import LEAST_GOOD_SQNR_DB
 from tinsmith.tin.model import Accuracy, Model, worst
+from tinsmith.verify.code_distance import are_all_near
 from tinsmith.verify.comparison import sqnr_db
 from tinsmith.verify.losses import Loss, losses
 
@@ -71,6 +72,9 @@ class Figures:
     """These describe the integer and boolean outputs whose agreement is poor."""
     doubts: tuple[str, ...] = ()
     """These are the reasons, other than poor scores, not to trust the program or its figures."""
+    distance_codes: float | None = None
+    """For a quantized file, this is the worst output's RMS difference from its own runtime."""
+    output_distance_codes: tuple[float | None, ...] = ()
 
     @classmethod
     def of(cls, model: Model, executable: Executable) -> Self:
@@ -106,6 +110,10 @@ class Figures:
             worst_part=_worst_part(accuracy),
             disagreements=accuracy.disagreements,
             doubts=(*accuracy.warnings, *_example_doubts(model)),
+            distance_codes=max(
+                (x for x in accuracy.output_distance_codes if x is not None), default=None
+            ),
+            output_distance_codes=accuracy.output_distance_codes,
         )
 
     @property
@@ -128,7 +136,8 @@ class Figures:
 
     @property
     def is_inaccurate(self) -> bool:
-        return self.sqnr_db is not None and self.sqnr_db < LEAST_GOOD_SQNR_DB
+        is_poor = self.sqnr_db is not None and self.sqnr_db < LEAST_GOOD_SQNR_DB
+        return is_poor and not are_all_near(self.output_distance_codes)
 
     @property
     def warning(self) -> str | None:
@@ -144,6 +153,12 @@ class Figures:
         findings += [f"The output {text}" for text in self.disagreements]
         if not findings:
             return None
+        if self.output_distance_codes:
+            return (
+                f"{'. '.join(findings)}, against the file's own runtime.\n"
+                "  The model magnifies differences in rounding. Give real inputs as calibration, to"
+                " measure on those."
+            )
         if not self.losses:
             return (
                 f"{'. '.join(findings)}, and no layer's precision explains it.\n"

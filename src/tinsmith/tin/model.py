@@ -100,6 +100,8 @@ class Accuracy:
     """These describe the outputs whose agreement is poor."""
     warnings: tuple[str, ...] = ()
     """These are other reasons not to trust the program, such as calibration on zeros."""
+    output_distance_codes: tuple[float | None, ...] = ()
+    """For a quantized file, this is each output's RMS difference from its runtime's, in codes."""
 
 
 @dataclass(frozen=True)

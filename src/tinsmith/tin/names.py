@@ -102,7 +102,7 @@ RECORDS = _by_name(
         "Accuracy",
         model.Accuracy,
         "output_sqnr_db layers example_sqnr_db checked_on output_agreement worst_parts"
-        " disagreements warnings",
+        " disagreements warnings output_distance_codes",
     ),
     StoredForm("Layer", LayerReport, "origin ops precision sqnr_db local_sqnr_db note"),
     StoredForm("Fingerprint", model.Fingerprint, "module checksum"),

@@ -18,7 +18,7 @@ from tinsmith.passes.simplify import simplify
 from tinsmith.quantize.precision import Precision
 from tinsmith.quantize.scoring import OutputScore, worst_sqnr_db
 from tinsmith.tin.model import Model, worst
-from tinsmith.verify import locate
+from tinsmith.verify import code_distance, locate
 from tinsmith.verify.comparison import sqnr_db, without_jumps
 from tinsmith.verify.findings import Fault, Stage
 from tinsmith.verify.judge import Difference, first_difference, tolerance_of
@@ -60,6 +60,8 @@ class Checker:
 
     @property
     def is_lossless(self) -> bool:
+        if self.source and self.source.imported.is_quantized:
+            return False
         return self.model.recipe.precision is Precision.FLOAT32 and not has_codes(self.model.graph)
 
     def run_reference(self, steps: Steps) -> Steps:
@@ -154,6 +156,10 @@ class Checker:
     def _float_fault(self, source: FloatSource, steps: Steps, expected: Steps) -> Fault | None:
         """Checks the import and the simplifying passes, on the interpreter."""
         simplified, graph = source.simplified, source.imported.graph
+        if source.imported.is_quantized:
+            if fault := code_distance.import_fault(source.imported, steps, expected):
+                return fault
+            expected = interpreted(graph, steps)
         found = self._differs_from_oracle(
             simplified, steps, expected, interpreted(simplified, steps)
         )

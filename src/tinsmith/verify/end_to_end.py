@@ -24,7 +24,7 @@ from tinsmith.tin.model import Model, Recipe
 from tinsmith.verify.recorder import CallRecorder
 from tinsmith.verify.source import FloatSource, real_outputs, repeated, valid_probes
 from tinsmith.verify.turns import InTurn, chained
-from tinsmith.verify.verdict import with_scores, with_warnings
+from tinsmith.verify.verdict import with_distances, with_scores, with_warnings
 
 _INTERPRETED_OPERATIONS = 3e10
 _NATIVE_OPERATIONS = 3e11
@@ -116,6 +116,7 @@ class EndToEnd:
                 else score
                 for score, own in zip(scores, model.accuracy.output_sqnr_db, strict=True)
             ]
+        model = with_distances(model, scores, self._sources[0])
         return with_scores(model, scores, self._sources[0].imported.oracle.name)
 
     def _data_warnings(self, model: Model, first_input: int) -> Iterator[str]:

@@ -15,7 +15,15 @@ from tinsmith.ir.structure import Port
 from tinsmith.quantize.scoring import Agreement, OutputScore
 from tinsmith.tin.model import Model
 from tinsmith.verify.checker import Checker, CheckOutcome
-from tinsmith.verify.source import accepts, interpreted, probe_count, repeated, valid_probes
+from tinsmith.verify.code_distance import distances
+from tinsmith.verify.source import (
+    FloatSource,
+    accepts,
+    interpreted,
+    probe_count,
+    repeated,
+    valid_probes,
+)
 from tinsmith.verify.turns import fault_in_turns
 
 _PLACEHOLDER_NOTE = "the example is a placeholder, so the check also ran on {}"
@@ -48,6 +56,12 @@ def with_scores(model: Model, scores: Sequence[OutputScore], oracle_name: str | 
         ),
     )
     return replace(model, accuracy=accuracy)
+
+
+def with_distances(model: Model, scores: Sequence[OutputScore], source: FloatSource) -> Model:
+    """Records how far a quantized file's outputs are from its own runtime's."""
+    found = distances(model.graph, scores) if source.imported.is_quantized else ()
+    return replace(model, accuracy=replace(model.accuracy, output_distance_codes=found))
 
 
 def with_warnings(model: Model, warnings: Iterable[str]) -> Model:
@@ -96,6 +110,7 @@ def _checked_model(checker: Checker, real_calls: Steps) -> Model:
     # A float model that passed differs only where a near tie may go either way.
     oracle_name = None if checker.is_lossless else checker.source.imported.oracle.name
     model = with_scores(model, typical.scores, oracle_name)
+    model = with_distances(model, typical.scores, checker.source)
     notes = [*model.signature.notes, *typical.notes]
     if is_flat and on_others:
         notes.append(_PLACEHOLDER_NOTE.format(inputs))

@@ -21,6 +21,7 @@ from tinsmith.progress import progress
 from tinsmith.quantize.scoring import LEAST_GOOD_SQNR_DB, OutputScore, worst_sqnr_db
 from tinsmith.tin.model import Model, worst
 from tinsmith.verify.checker import Checker
+from tinsmith.verify.code_distance import are_all_near, distances
 from tinsmith.verify.drift import steepest_fall
 from tinsmith.verify.findings import Check, Fault, Stage, Verification
 from tinsmith.verify.losses import losses
@@ -129,6 +130,9 @@ def _quantization_fault(
         detail = f"the SQNR has fallen from {before:.1f} to {figure:.1f} dB"
         if fault := _change(checker, detail):
             return fault
+    is_near = checker.source.imported.is_quantized and are_all_near(distances(model.graph, scores))
+    if is_near and model.recipe.min_sqnr_db is None:
+        return None
     pairs = list(zip(model.signature.outputs, scores, strict=True))
     parts = [name_of_part(*pair) for pair in pairs if pair[1].part and pair[1].sqnr_db == figure]
     disagreements: Sequence[str] = [

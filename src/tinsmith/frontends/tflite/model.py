@@ -1,0 +1,160 @@
+"""Makes the entry points of a `.tflite` file: their graphs, signatures, examples and oracles.
+
+The operators that `CALL_ONCE` names run here, ahead of time, and give the states' first values.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ai_edge_litert import schema_py_generated as schema
+
+from tinsmith.errors import InputError, UnsupportedError
+from tinsmith.frontends import model_file
+from tinsmith.frontends.interface import Example, Imported
+from tinsmith.frontends.tflite import reader
+from tinsmith.frontends.tflite.importer import MISFITS, TfliteImporter, fold
+from tinsmith.frontends.tflite.oracle import LiteRtOracle, LiteRtSession
+from tinsmith.frontends.tflite.records import FileTensor, Subgraph, TfliteFile
+from tinsmith.frontends.tflite.tensors import as_stored
+from tinsmith.frontends.tflite.variables import VariableKey, unchanged_state, zeroed_variables
+from tinsmith.ir import Array, Builder, Graph, Origin, TensorType, Value, verify
+
+_DYNAMIC_RANGE_NOTE = (
+    "dynamic-range weights stay int8 in matrix products and 1 x 1 convolutions, and are float32"
+    " elsewhere"
+)
+
+
+@dataclass(frozen=True)
+class _EntryPoint:
+    """The subgraph that a name calls, and the user's example for it, if there is one."""
+
+    subgraph: Subgraph
+    input_names: list[str]
+    example: list[Array] | None
+
+
+def import_entry_points(path: Path, examples: Mapping[str, Example]) -> dict[str, Imported]:
+    """A name calls the file's signature of that name if there is one, and otherwise the model."""
+    content = model_file.read_file(path)
+    file = reader.read(str(path), content)
+    entries = {name: _entry_point(file, name, example) for name, example in examples.items()}
+    importer = TfliteImporter(str(path), file)
+    try:
+        graphs = _graphs(importer, entries)
+    except UnsupportedError as error:
+        importer.refuse(error, "the model's inputs, outputs or variables")
+    except MISFITS as error:
+        importer.refusals.raise_if_any(f"{path} cannot be compiled.")
+        raise reader.damaged(str(path), str(error)) from None
+    importer.refusals.raise_if_any(f"{path} cannot be compiled.")
+    session = LiteRtSession(str(path), content, file)
+    return {name: _imported(file, session, entries[name], *graphs[name]) for name in entries}
+
+
+def _entry_point(file: TfliteFile, name: str, example: Example) -> _EntryPoint:
+    subgraph = file.subgraphs[file.signatures.get(name, 0)]
+    names = model_file.port_names([tensor.name for tensor in subgraph.inputs], "input")
+    return _EntryPoint(subgraph, names, model_file.given_example(example, names))
+
+
+def _graphs(
+    importer: TfliteImporter, entries: Mapping[str, _EntryPoint]
+) -> dict[str, tuple[Graph, dict[FileTensor, Value]]]:
+    """Returns each entry point's graph, and the value of each tensor in it.
+
+    All graphs have the same states. A variable that none of them assigns is a constant.
+    """
+    initial = _initial_variables(importer)
+    graphs = {name: _graph(importer, entry, initial, initial) for name, entry in entries.items()}
+    assigned = {
+        key
+        for graph, _ in graphs.values()
+        for key, state in zip(initial, graph.states, strict=True)
+        if state.update is not state.value
+    }
+    if len(assigned) == len(initial):
+        return graphs
+    lasting = [key for key in initial if key in assigned]
+    return {name: _graph(importer, entry, initial, lasting) for name, entry in entries.items()}
+
+
+def _initial_variables(importer: TfliteImporter) -> dict[VariableKey, Value]:
+    b, variables = Builder(), importer.variables
+    once = (
+        operator.options.initSubgraphIndex
+        for subgraph in importer.file.subgraphs
+        for operator in subgraph.operators
+        if isinstance(operator.options, schema.CallOnceOptionsT)
+    )
+    for index in dict.fromkeys(once):
+        importer.inline(b, importer.subgraph(index), [])
+    known = fold(b, 0, most_elements=reader.MOST_ELEMENTS)
+    assigned = {key: known.get(value, value) for key, value in variables.current.items()}
+    if any(value.data is None for value in assigned.values()):
+        importer.refusals.raise_if_any(f"{importer.name} cannot be compiled.")
+        raise ValueError("the operators that CALL_ONCE names fail")
+    return zeroed_variables(importer.file) | assigned
+
+
+def _graph(
+    importer: TfliteImporter,
+    entry: _EntryPoint,
+    initial: Mapping[VariableKey, Value],
+    lasting: Iterable[VariableKey],
+) -> tuple[Graph, dict[FileTensor, Value]]:
+    states = {key: unchanged_state(key, initial[key]) for key in lasting}
+    importer.variables.current = {**initial, **{key: state.value for key, state in states.items()}}
+    subgraph, importer.values = entry.subgraph, {}
+    examples: Sequence[Array | None] = entry.example or [None] * len(subgraph.inputs)
+    inputs = [Value(_input_type(*pair)) for pair in zip(subgraph.inputs, examples, strict=True)]
+    b = Builder(Origin(entry.input_names[0] if inputs else ""))
+    outputs = []
+    for tensor, value in zip(subgraph.outputs, importer.inline(b, subgraph, inputs), strict=True):
+        b.origin = value.producer.origin if value.producer else b.origin
+        outputs.append(as_stored(b, tensor, value))
+    current = importer.variables.current
+    graph = b.finish(inputs, outputs, [replace(s, update=current[k]) for k, s in states.items()])
+    verify(graph)
+    return graph, importer.values | {t: current[t] for t in subgraph.tensors if t.is_variable}
+
+
+def _input_type(tensor: FileTensor, example: Array | None) -> TensorType:
+    """An example fixes the sizes that the file leaves open. Without one they are 1, as declared."""
+    declared = tensor.stored_type
+    if example is None or tensor.refusal:
+        return declared
+    pairs = enumerate(zip(example.shape, tensor.shape, strict=False))
+    fits = all(given == own or axis in tensor.open_axes for axis, (given, own) in pairs)
+    if not fits or example.ndim != declared.rank or example.dtype != tensor.dtype.numpy:
+        shape = ["any" if axis in tensor.open_axes else n for axis, n in enumerate(tensor.shape)]
+        advice = f"\n  It takes codes: {declared}." if tensor.holds_codes else ""
+        raise InputError(
+            f"input {tensor.name}: expected {tensor.dtype.value} of shape"
+            f" ({', '.join(map(str, shape))}), but got {example.dtype} of shape {example.shape}"
+            + advice
+        )
+    return declared.with_shape(example.shape)
+
+
+def _imported(
+    file: TfliteFile,
+    session: LiteRtSession,
+    entry: _EntryPoint,
+    graph: Graph,
+    values: Mapping[FileTensor, Value],
+) -> Imported:
+    subgraph, notes = entry.subgraph, list(session.notes)
+    tensors = [tensor for each in file.subgraphs for tensor in each.tensors if tensor.holds_codes]
+    if tensors and all(tensor.data is not None for tensor in tensors):
+        notes.append(_DYNAMIC_RANGE_NOTE)
+    outputs = model_file.port_names([tensor.name for tensor in subgraph.outputs], "output")
+    return Imported(
+        graph,
+        model_file.file_signature(graph, entry.input_names, outputs, notes),
+        entry.example or model_file.placeholder_example([value.type for value in graph.inputs]),
+        LiteRtOracle(session, subgraph, graph, values),
+        example_is_placeholder=entry.example is None,
+        is_quantized=bool(tensors),
+    )
