@@ -22,7 +22,7 @@ def verify(
     inputs: options.Inputs = None,
     outputs: Annotated[
         Path | None,
-        Option(help="What a real device gave for those inputs: a data file, or a raw .bin."),
+        Option(help="What a device gave: a data file, a raw .bin, or its self-test's log."),
     ] = None,
     mean: options.Mean = None,
     std: options.Deviation = None,

@@ -13,6 +13,7 @@ from tinsmith.backends.c.names import check_name
 from tinsmith.backends.c.native import NativeExecutable
 from tinsmith.backends.interface import Executable, ExportOptions, Measurement
 from tinsmith.build import build_entry_points
+from tinsmith.data.board_log import read_board_log
 from tinsmith.data.outputs import device_outputs
 from tinsmith.data.samples import samples
 from tinsmith.errors import InputError
@@ -27,6 +28,7 @@ from tinsmith.report.report import Report
 from tinsmith.tin import archive
 from tinsmith.tin.model import Model, positive
 from tinsmith.verify import verification
+from tinsmith.verify.board import verify_board
 from tinsmith.verify.checker import Checker
 from tinsmith.verify.findings import Verification
 from tinsmith.verify.verdict import checked_models
@@ -104,6 +106,12 @@ class BuiltModel:
         return entry.executable.measure(encoded(entry.model.graph, views))
 
     def verify(self, names: Names, against: Any, inputs: Any, outputs: Any) -> Verification:
+        if run := read_board_log(outputs):
+            board = verify_board(self.models, [entry.executable for entry in self.entries], run)
+            if against is None and inputs is None:
+                return board
+            here = self.verify(names, against, inputs, None)
+            return replace(board, checks=board.checks + here.checks, notes=board.notes + here.notes)
         if len(names) > 1 and inputs is None and outputs is None:
             return verification.verify_together(self._checkers(against))
         entry = self.only(names)

@@ -18,6 +18,7 @@ class Stage(Enum):
     QUANTIZATION = "quantization"
     TARGET = "target"
     DEVICE = "device"
+    BOARD = "board"
 
 
 _VERDICTS = {
@@ -38,6 +39,10 @@ _VERDICTS = {
     Stage.DEVICE: (
         "The device's result is not the interpreter's. Check its input's layout and encoding, the"
         " arena's size and alignment, and the stack."
+    ),
+    Stage.BOARD: (
+        "The board or its build is at fault. Check the arena's size and alignment, the stack, and"
+        " that nothing else writes to either. Then try -O1, or another compiler."
     ),
 }
 

@@ -29,6 +29,10 @@ class CExecutable:
         self.partitions = (plan.partition,)
         self.runs_on: str | None = None
 
+    @property
+    def exported_plan(self) -> Plan:
+        return self.plan
+
     def sibling(self, plan: Plan) -> "CExecutable":
         """Returns the executable of another entry point, which shares this one's state."""
         return CExecutable(plan)

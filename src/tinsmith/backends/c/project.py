@@ -1,11 +1,13 @@
 """Gathers the files of a C export: the model's sources, a README, build files and a self-test."""
 
 import re
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from tinsmith.backends.c.layer_log import LARGEST_SKETCHED, log_identity, logged_tensors
 from tinsmith.backends.c.plan import Plan
 from tinsmith.backends.c.regions import RamRegions
 from tinsmith.backends.c.rendering import render
@@ -84,6 +86,7 @@ def export_entry_points(
         "needs_libm": b"#include <math.h>" in sources[f"{name}.c"],
         "has_pool": has_thread_pool(plan),
         "self_tests": self_tests,
+        **(_log_context(entries) if self_tests else {}),
     }
     templates = {
         "README.md": "README.md",
@@ -107,6 +110,18 @@ def _self_tests(entries: Sequence[EntryPlan], name: str) -> list[_SelfTest]:
     if sum(slot.type.nbytes for slot in slots) > _LARGEST_SELF_TEST:
         return []
     return [_self_test(e.prefix(name), e.plan, e.sample) for e in entries if e.sample is not None]
+
+
+def _log_context(entries: Sequence[EntryPlan]) -> dict[str, object]:
+    """Returns what the template of the self-test's log needs."""
+    plans = [entry.plan for entry in entries]
+    samples = [list(map(stored, entry.plan.inputs, entry.sample or ())) for entry in entries]
+    return {
+        "logged": logged_tensors(plans),
+        "log_identity": log_identity(plans, samples),
+        "weights_crc": zlib.crc32(plans[0].weights.to_bytes()),
+        "largest_sketched": LARGEST_SKETCHED,
+    }
 
 
 def _self_test(prefix: str, plan: Plan, inputs: Sequence[Array]) -> _SelfTest:

@@ -1,8 +1,8 @@
 """Turns a lowered graph into a list of kernel calls."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from tinsmith.backends.c.epilogue import TRANSLATED, Translator
 from tinsmith.backends.c.layer import Layer, Selector, lead_node, members
@@ -41,6 +41,8 @@ class Schedule:
     outputs: tuple[View, ...]
     states: tuple[View, ...]
     updates: tuple[View, ...]
+    results: Mapping[LayerName, Sequence[tuple[Value, View]]] = field(default_factory=dict)
+    """This says where each layer's results lie, just after it has run."""
 
 
 def takes(node: Node[Op], selectors: Sequence[Selector]) -> bool:
@@ -70,9 +72,12 @@ def schedule(graph: Graph, machine: Machine, selectors: Sequence[Selector]) -> S
     steps: list[Step] = []
     name = LayerName(Origin(), ())
     tensors = Tensors(graph, machine, lambda kernel: steps.append(Step(kernel, name)))
+    results = {}
     for node in graph.nodes:
         name = LayerName(node.origin, tuple(map(_label, members(node))))
         steps += [Step(kernel, name) for kernel in _kernels(node, tensors, selectors)]
+        used = (value for value in node.outputs if graph.users[value] or value in graph.results)
+        results[name] = [(value, tensors.read(value)) for value in used]
     name = LayerName(Origin(), ("Output",))
     states = tuple(tensors.read(state.value) for state in graph.states)
     kept = {view.storage for view in states}
@@ -88,7 +93,8 @@ def schedule(graph: Graph, machine: Machine, selectors: Sequence[Selector]) -> S
         view if state.update is state.value else in_arena(state.update)
         for state, view in zip(graph.states, states, strict=True)
     )
-    return Schedule(tuple(steps), tuple(map(tensors.read, graph.inputs)), outputs, states, updates)
+    inputs = tuple(map(tensors.read, graph.inputs))
+    return Schedule(tuple(steps), inputs, outputs, states, updates, results)
 
 
 def _label(node: Node[Op]) -> str:
