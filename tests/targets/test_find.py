@@ -23,7 +23,7 @@ def test_an_unknown_name_gets_a_hint(name, hint):
         ("x86_64", "sse2 avx2", cpu.PORTABLE),
         ("x86_64", "avx2 fma f16c avx512f avx512bw avx512dq avx512vl", cpu.X86_AVX2),
         ("x86_64", "avx2 fma f16c avx512f avx512bw avx512dq avx512vl avx512_vnni", cpu.X86_AVX512),
-        ("aarch64", "asimd", cpu.PORTABLE),
+        ("aarch64", "asimd", cpu.AARCH64),
         ("aarch64", "asimd asimddp", cpu.AARCH64),
         ("riscv64", "asimddp", cpu.PORTABLE),
     ],

@@ -6,7 +6,7 @@ and all else that the build depends on. Finding them takes no more than NumPy an
 
 import hashlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -73,6 +73,12 @@ def _key(checksum: str, options: LoadOptions) -> list[str]:
 
 def _own_version() -> str:
     """Returns a text that changes with any file of Tinsmith, so also in an editable install."""
-    paths = (path for path in Path(__file__).parents[1].rglob("*.*") if path.suffix != ".pyc")
-    stats = ((str(path), path.stat()) for path in paths)
-    return repr(sorted((name, stat.st_size, stat.st_mtime_ns) for name, stat in stats))
+    return repr(sorted(_file_stamps(str(Path(__file__).parents[1]))))
+
+
+def _file_stamps(folder: str) -> Iterator[tuple[str, int, int]]:
+    for entry in os.scandir(folder):
+        if entry.is_file():
+            yield entry.path, entry.stat().st_size, entry.stat().st_mtime_ns
+        elif entry.is_dir() and entry.name != "__pycache__":
+            yield from _file_stamps(entry.path)
