@@ -23,7 +23,7 @@ from benchmarks import models
 from benchmarks.tables import figure, table
 from tinsmith import targets
 from tinsmith.backends import offload
-from tinsmith.backends.accelerator import Options
+from tinsmith.backends.accelerator import AcceleratorOptions
 from tinsmith.backends.interface import Executable
 from tinsmith.frontends.torch import import_model
 from tinsmith.ir import Graph, Interpreter
@@ -65,7 +65,7 @@ def lowered(graph: Graph, target: str) -> tuple[Executable, float]:
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TINSMITH_CACHE"] = cache
         start = time.perf_counter()
-        executable = offload.compile_graph(graph, targets.find(target), Options())
+        executable = offload.compile_graph(graph, targets.find(target), AcceleratorOptions())
         executable.export("net")
         seconds = time.perf_counter() - start
         del os.environ["TINSMITH_CACHE"]

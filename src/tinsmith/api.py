@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from tinsmith.build import build_entry_points, check_entry_points
+from tinsmith.build import build_entry_points
 from tinsmith.data.images import ImageFolder
 from tinsmith.frontends.dispatch import import_entry_points
 from tinsmith.ir.runs import inputs_that_become_codes
@@ -74,7 +74,6 @@ def compile(
         target, precision, min_sqnr_db, max_ram_bytes, strict, cpu_modules, target_options
     )
     calls = examples(example_inputs, example_kwargs, entry_points)
-    check_entry_points(len(calls), recipe)
     with progress() as show:
         show("Importing")
         imported = import_entry_points(model, calls)

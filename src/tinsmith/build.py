@@ -4,40 +4,27 @@ from collections.abc import Sequence
 
 from tinsmith import targets
 from tinsmith.backends import c
-from tinsmith.backends.accelerator import Options
+from tinsmith.backends.accelerator import AcceleratorOptions
 from tinsmith.backends.interface import Executable
-from tinsmith.errors import InputError, UnsupportedError
+from tinsmith.errors import InputError
 from tinsmith.ir import Graph
 from tinsmith.targets.cpu import CpuTarget
 from tinsmith.tin.model import Recipe
-
-
-def check_entry_points(count: int, recipe: Recipe) -> None:
-    if count > 1 and not isinstance(targets.find(recipe.target), CpuTarget):
-        raise UnsupportedError(
-            f"{recipe.target} takes one entry point, and this model has {count}.\n"
-            "  Compile each by itself, or for a CPU target."
-        )
 
 
 def build_entry_points(
     graphs: Sequence[Graph], recipe: Recipe, threads: int = 1
 ) -> Sequence[Executable]:
     """Builds a model's entry points so that they share state, weights and one arena."""
-    check_entry_points(len(graphs), recipe)
-    target = targets.find(recipe.target)
-    if len(graphs) == 1 or not isinstance(target, CpuTarget):
-        return [build(graphs[0], recipe, threads)]
-    return c.compile_entry_points(graphs, target, threads, recipe.max_ram_bytes, _winograd(recipe))
-
-
-def build(graph: Graph, recipe: Recipe, threads: int = 1) -> Executable:
     target = targets.find(recipe.target)
     if isinstance(target, CpuTarget):
-        return c.compile_graph(graph, target, threads, recipe.max_ram_bytes, _winograd(recipe))
+        settings = target, threads, recipe.max_ram_bytes, _winograd(recipe)
+        if len(graphs) == 1:
+            return [c.compile_graph(graphs[0], *settings)]
+        return c.compile_entry_points(graphs, *settings)
     from tinsmith.backends import offload
 
-    options = Options(
+    options = AcceleratorOptions(
         threads=threads,
         max_ram_bytes=recipe.max_ram_bytes,
         strict=recipe.strict,
@@ -45,7 +32,11 @@ def build(graph: Graph, recipe: Recipe, threads: int = 1) -> Executable:
         settings=dict(recipe.target_options),
         precision=recipe.precision.value,
     )
-    return offload.compile_graph(graph, target, options)
+    return offload.compile_entry_points(graphs, target, options)
+
+
+def build(graph: Graph, recipe: Recipe, threads: int = 1) -> Executable:
+    return build_entry_points([graph], recipe, threads)[0]
 
 
 def _winograd(recipe: Recipe) -> bool:

@@ -195,7 +195,6 @@ def test_a_state_that_is_not_handed_over_is_noticed(monkeypatch):
         ({"entry_points": {"a b": ()}}, "cannot name an entry point"),
         ({"entry_points": {"a": (), "A": ()}}, "more than case"),
         ({"example_inputs": (randn(64),)}, "either example inputs or entry_points"),
-        ({"target": "ethos-u55-128"}, "takes one entry point, and this model has 3"),
         ({"entry_points": {"forward": randn(64), "recall": ()}}, "in the entry point recall"),
         ({"precision": "int8", "calibration": [randn(5, 64)]}, "calibration=.'remember': "),
         ({"precision": "int8", "calibration": dict.fromkeys(EXAMPLES, randn(3))}, "of remember"),

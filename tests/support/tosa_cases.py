@@ -8,7 +8,7 @@ import numpy as np
 from tests.support.random_graphs import CODES, layer, random_array, tensor, traced, weights, window
 from tinsmith import targets
 from tinsmith.backends import offload
-from tinsmith.backends.accelerator import Options
+from tinsmith.backends.accelerator import AcceleratorOptions
 from tinsmith.ir import Builder, DType, Interpreter, Quantization, constant
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Conv, ConvTranspose, Linear, MatMul
@@ -27,7 +27,7 @@ INT32 = DType.INT32
 
 
 def compiled(graph, target="tosa", **options):
-    return offload.compile_graph(graph, targets.find(target), Options(**options))
+    return offload.compile_graph(graph, targets.find(target), AcceleratorOptions(**options))
 
 
 def activation(dtype, *shape):

@@ -80,11 +80,11 @@ def test_a_wrong_kernel(monkeypatch, precision):
 
 def test_a_wrong_layer_inside_a_region(monkeypatch):
     require_module("tosa_tools")
-    sound = offload.compile_graph
+    sound = offload.compile_entry_points
     monkeypatch.setattr(
         offload,
-        "compile_graph",
-        lambda graph, *rest: sound(spoiled(graph, reverse_the_weights_of_mix), *rest),
+        "compile_entry_points",
+        lambda graphs, *rest: sound([spoiled(graphs[0], reverse_the_weights_of_mix)], *rest),
     )
     with pytest.raises(tinsmith.MismatchError, match=r"first in mix.*\n.*target is at fault"):
         tinsmith.compile(classifier(), (pictures(1),), "tosa", "int8", pictures(4))

@@ -110,6 +110,21 @@ _SECTION = r"[A-Za-z_.][\w.]{0,63}(,\w{1,16})?"
 DEFAULT_EXPORT = ExportOptions()
 
 
+@dataclass(frozen=True)
+class ExportedEntry:
+    """One entry point of an export. `name` is empty if the model has no other."""
+
+    name: str
+    executable: "Executable"
+    signature: Signature | None = None
+    sample: Sequence[Array] | None = None
+    """The inputs of its self-test."""
+
+    def prefix(self, model: str) -> str:
+        """Returns what the names of this entry point's functions and files start with."""
+        return f"{model}_{self.name}" if self.name else model
+
+
 class Executable(Protocol):
     """A graph compiled for one target. It keeps the graph's state, and is for one thread at a time.
 

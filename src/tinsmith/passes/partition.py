@@ -38,8 +38,8 @@ class CpuModules:
     def __contains__(self, node: Node[Op]) -> bool:
         return any(_is_inside(node.origin.module, path) for path in self.paths)
 
-    def check(self, graph: Graph) -> None:
-        modules = dict.fromkeys(node.origin.module for node in graph.nodes)
+    def check(self, *graphs: Graph) -> None:
+        modules = dict.fromkeys(node.origin.module for graph in graphs for node in graph.nodes)
         for path in self.paths:
             if not any(_is_inside(module, path) for module in modules):
                 known = [module for module in modules if module]

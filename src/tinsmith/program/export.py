@@ -15,7 +15,7 @@ from tinsmith import files
 from tinsmith.backends.c.executable import CExecutable
 from tinsmith.backends.c.project import export_entry_points
 from tinsmith.backends.c.source import EntryPlan
-from tinsmith.backends.interface import ExportOptions, Footprint
+from tinsmith.backends.interface import ExportedEntry, ExportOptions, Footprint
 from tinsmith.errors import InputError
 from tinsmith.ir.runs import encoded
 from tinsmith.program.entry_points import EntryPoint
@@ -36,6 +36,10 @@ def contents(
     samples = [encoded(entry.model.graph, entry.model.example) for entry in entries]
     if len(entries) == 1:
         return entries[0].executable.export(name, samples[0], entries[0].model.signature, options)
+    if not isinstance(entries[0].executable, CExecutable):
+        pairs = zip(entries, samples, strict=True)
+        named = [ExportedEntry(e.model.name, e.executable, e.model.signature, s) for e, s in pairs]
+        return entries[0].executable.export_together(named, name, options)  # type: ignore
     plans, footprints = [], []
     for entry, sample in zip(entries, samples, strict=True):
         executable, model = entry.executable, entry.model

@@ -35,6 +35,19 @@ class VelaSystem:
     system_config: str
     memory_mode: str
 
+    @property
+    def ports(self) -> tuple[int, ...]:
+        """Which of the NPU's two ports reaches the weights, the arena and the fast scratch."""
+        sections = configparser.ConfigParser()
+        sections.read_string(self.configuration)
+        areas: dict[str, str] = {}
+        name = f"Memory_Mode.{self.memory_mode}"
+        while name in sections:
+            areas = {**sections[name], **areas}
+            name = sections[name].get("inherit", "")
+        keys = ("const_mem_area", "arena_mem_area", "cache_mem_area")
+        return tuple(int(areas.get(key, "").lower() == "axi1") for key in keys)
+
 
 @dataclass(frozen=True)
 class NpuAddress:

@@ -1,5 +1,6 @@
 """The Ethos-U export, on a simulated Cortex-M55 with a test double of Arm's driver."""
 
+import re
 import subprocess
 import sys
 import zlib
@@ -12,12 +13,12 @@ import pytest
 from tests.support.random_graphs import layer, traced, window
 from tests.support.tools import require_module, require_program
 from tests.support.tosa_cases import activation, compiled, random_inputs
+from tinsmith import targets
 from tinsmith.ir import DType, Interpreter
 from tinsmith.kernels.kernel import Failure
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Conv, Linear
 from tinsmith.ops.reduction import TopK
-from tinsmith.targets import cpu
 from tinsmith.toolchain import simulators
 
 DOUBLE = jinja2.Template((Path(__file__).parent / "driver_double.c.jinja").read_text())
@@ -65,9 +66,9 @@ def expected_call(raw, inputs, outputs):
     return call
 
 
-def status_on_the_double(model, system, folder, fails=False):
+def status_on_the_double(model, system, folder, fails=False, core="cortex-m55"):
     graph = traced(model, *(activation(DType.INT8, 1, 5, 6, channels) for channels in (4, 2)))
-    executable = compiled(graph, system[0], settings={"memory_mode": system[2]})
+    executable = compiled(graph, system[0], settings={"memory_mode": system[2], "cpu": core})
     files, inputs, arrays, calls = executable.export("net"), random_inputs(graph), {}, []
     plan = executable.plan.graph
     Interpreter(plan).run(inputs, arrays.__setitem__)
@@ -84,10 +85,12 @@ def status_on_the_double(model, system, folder, fails=False):
         outputs=[y.tobytes() for y in Interpreter(graph).run(inputs)],
         adler32=zlib.adler32,
         fails=fails,
+        steps=re.findall(r"(?s)   ```c\n(.*?)   ```", files["README.md"].decode()),
     )
     program = {name: content for name, content in files.items() if "/" not in name}
     program["double.c"] = double.encode()
-    image = simulators.build(program, cpu.CORTEX_M55, "app_init", "app_run")
+    program["ethosu_driver.h"] = (Path(__file__).parent / "ethosu_driver.h").read_bytes()
+    image = simulators.build(program, targets.find(core), "app_init", "app_run")
     return simulators.run(image, executable.footprint.arena_bytes, []).status, executable, calls
 
 
@@ -98,13 +101,18 @@ def test_one_region_needs_no_ram_but_velas(system, tmp_path):
     _, scratch, fast_scratch = call["sizes"]
     assert bool(fast_scratch) == (system is U85)
     footprint = executable.footprint
-    assert 0 <= footprint.arena_bytes - scratch - fast_scratch < 64
+    assert 0 <= footprint.arena_bytes - scratch < 32
+    assert any("Beside the arena" in note for note in footprint.notes) == bool(fast_scratch)
+    readme = executable.export("net")["README.md"].decode()
+    assert f"-DNPU_REGIONCFG_1={2 if fast_scratch else 0}" in readme
     assert min(footprint.stack_bytes, footprint.code_bytes, footprint.estimated_cycles) > 0
 
 
-def test_regions_and_the_cpu_share_one_arena(tmp_path):
-    status, _, calls = status_on_the_double(around_the_cpu, U55, tmp_path)
+@pytest.mark.parametrize("core", ["cortex-m55", "cortex-m4"])
+def test_regions_and_the_chosen_cpu_share_one_arena(core, tmp_path):
+    status, executable, calls = status_on_the_double(around_the_cpu, U55, tmp_path, core=core)
     assert (status, len(calls)) == (0, 2)
+    assert executable.partitions[1].target == core
 
 
 def test_a_failure_of_the_driver_is_the_status_of_the_run(tmp_path):

@@ -8,10 +8,11 @@ import pytest
 
 from tests.support.random_graphs import layer, tensor, traced
 from tests.support.tosa_cases import activation, assert_runs_as_interpreted
-from tinsmith.backends.accelerator import Accelerator, Options, RegionRefusedError
+from tinsmith.backends.accelerator import Accelerator, AcceleratorOptions, RegionRefusedError
 from tinsmith.backends.interface import Footprint, Measurement
-from tinsmith.backends.offload.executable import Offloaded
-from tinsmith.backends.offload.planning import make_plan
+from tinsmith.backends.offload.executable import executables_of
+from tinsmith.backends.offload.planning import make_plans
+from tinsmith.backends.offload.separate import SeparateRegions
 from tinsmith.errors import BudgetError, InputError
 from tinsmith.ir import Builder, DType, Graph, Interpreter, Origin, State, constant
 from tinsmith.ops import compose as c
@@ -57,9 +58,13 @@ class Toy(Accelerator):
         return Interpreted(region)
 
 
+def packaged(graph, toy=None, **settings):
+    toy = toy or Toy("toy", PORTABLE)
+    return SeparateRegions(make_plans([graph], toy, AcceleratorOptions(**settings)), toy, 1)
+
+
 def offloaded(graph, toy=None, **settings):
-    toy, options = toy or Toy("toy", PORTABLE), Options(**settings)
-    return Offloaded(make_plan(graph, toy, options), toy, options)
+    return executables_of(packaged(graph, toy, **settings))[0]
 
 
 def remembering():
@@ -86,13 +91,13 @@ def test_state_lasts_between_runs_and_outlives_a_measurement():
 
 
 def test_the_footprint_is_the_sum_and_is_held_to_the_budget():
-    executable = offloaded(remembering())
-    footprint = executable.footprint
+    packaging = packaged(remembering())
+    footprint = executables_of(packaging)[0].footprint
     assert footprint.estimated_cycles == 14
     assert footprint.arena_bytes >= 2000 + 48 + 48
-    assert executable.within(footprint.arena_bytes) is executable
+    assert packaging.within(footprint.arena_bytes) is packaging
     with pytest.raises(BudgetError, match="The peak is in cell"):
-        executable.within(footprint.arena_bytes - 1)
+        packaging.within(footprint.arena_bytes - 1)
 
 
 def test_the_export_says_how_its_regions_connect():
@@ -100,6 +105,7 @@ def test_the_export_says_how_its_regions_connect():
     plan = json.loads(files["net_plan.json"])
     assert [region["target"] for region in plan["regions"]] == ["toy", "portable", "toy"]
     assert {"net_region0.toy", "net_region1.c", "net_region1.h", "net_region2.toy"} <= files.keys()
+    assert all(region["name"].encode() in files["README.md"] for region in plan["regions"])
     stored = {n: files[t["file"]] for n, t in enumerate(plan["tensors"]) if "file" in t}
     (state,) = plan["states"]
     assert stored[state["tensor"]] == np.ones(12, np.float32).tobytes()

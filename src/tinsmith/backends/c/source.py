@@ -67,7 +67,7 @@ class EntryPlan:
 
     @property
     def ports(self) -> list[Accessor]:
-        return accessors(self.plan, self.signature)
+        return accessors(self.plan.inputs, self.plan.outputs, self.signature)
 
 
 @dataclass(frozen=True)
@@ -160,10 +160,12 @@ def weight_files(
     return files
 
 
-def accessors(plan: Plan, signature: Signature | None = None) -> list[Accessor]:
-    """Returns the accessors of a plan's inputs, and then those of its outputs."""
+def accessors(
+    inputs: Sequence[Slot], outputs: Sequence[Slot], signature: Signature | None
+) -> list[Accessor]:
+    """Returns the accessors of an entry point's inputs, and then those of its outputs."""
     found = []
-    for kind, slots in (("input", plan.inputs), ("output", plan.outputs)):
+    for kind, slots in (("input", inputs), ("output", outputs)):
         ports = getattr(signature, f"{kind}s") if signature else (None,) * len(slots)
         for index, (slot, port) in enumerate(zip(slots, ports, strict=True)):
             dtype, quantization = slot.type.dtype, slot.type.quantization

@@ -1,24 +1,31 @@
-"""Runs an accelerator's regions and the CPU's in turn."""
+"""Runs a partitioned model: the accelerator's regions and the CPU's, in turn.
 
+The CPU's regions run as this machine's C, whatever CPU they are exported for. The interpreter
+passes tensors between the regions, and updates the state.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
 from tinsmith.backends import c
-from tinsmith.backends.accelerator import Accelerator, CompiledRegion, Options, region_name
+from tinsmith.backends.accelerator import Accelerator, CompiledRegion
+from tinsmith.backends.c.executable import CExecutable
 from tinsmith.backends.interface import (
     DEFAULT_EXPORT,
+    ExportedEntry,
     ExportOptions,
     Footprint,
     LayerCost,
     Measurement,
     Partition,
 )
-from tinsmith.backends.offload.manifest import manifest
-from tinsmith.backends.offload.planning import Plan, region_of
-from tinsmith.errors import BudgetError, InputError
+from tinsmith.backends.offload.planning import OffloadPlan, region_of
+from tinsmith.errors import BudgetError
 from tinsmith.ir import (
     Array,
     Builder,
@@ -38,36 +45,73 @@ from tinsmith.passes.partition import is_conversion
 from tinsmith.targets import host
 from tinsmith.targets.cpu import CpuTarget
 
+PlannedEntry: TypeAlias = tuple[OffloadPlan, ExportedEntry]
+_Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
+
+
+class Packaging(ABC):
+    """How the regions of a model's entry points share memory on the device, and are exported."""
+
+    def __init__(
+        self, plans: Sequence[OffloadPlan], accelerator: Accelerator, threads: int
+    ) -> None:
+        self.plans, self.accelerator, self.threads = plans, accelerator, threads
+        self._built: dict[tuple[Node[Op], CpuTarget], CExecutable] = {}
+
+    @abstractmethod
+    def footprint(self, plan: OffloadPlan) -> Footprint:
+        """Returns one entry point's figures. Its RAM and weights are those of the whole model."""
+
+    @abstractmethod
+    def within(self, max_ram_bytes: int) -> "Packaging":
+        """Returns the model in this much RAM, or raises `BudgetError`."""
+
+    @abstractmethod
+    def export(
+        self, entries: Sequence[PlannedEntry], name: str, options: ExportOptions
+    ) -> dict[str, bytes]:
+        """Returns the files of a flat folder, by name."""
+
+    def cpu_region(self, node: Node[Op], cpu: CpuTarget) -> CExecutable:
+        """Returns a region of the CPU as a program of its own, which is built only once."""
+        if (node, cpu) not in self._built:
+            self._built[node, cpu] = c.compile_graph(region_of(node).body, cpu, self.threads)
+        return self._built[node, cpu]
+
+
+@dataclass
+class _SharedState:
+    arrays: list[Array]
+
 
 @dataclass(frozen=True)
-class _Call(Nested):
-    """A region whose meaning is its compiled form, so that the interpreter does the rest."""
+class _RegionCall(Nested):
+    """A region whose meaning is its compiled form, so that the interpreter can run it."""
 
-    run: Callable[[Sequence[Array]], list[Array]]
+    run: _Runner
 
     def evaluate(self, *tensors: Tensor) -> tuple[Array, ...]:
         return tuple(self.run([tensor.data for tensor in tensors]))
 
 
-class Offloaded:
-    """An `Executable` whose regions are exported one by one, each with its own memory.
+class OffloadedExecutable:
+    """The `Executable` of one entry point of a partitioned model."""
 
-    The CPU's regions run as this machine's C, and are exported for the accelerator's own CPU.
-    """
-
-    def __init__(self, plan: Plan, accelerator: Accelerator, options: Options) -> None:
+    def __init__(self, plan: OffloadPlan, packaging: Packaging, state: _SharedState) -> None:
         self.tolerance_db = plan.tolerance_db
-        self.plan, self._accelerator, self._options = plan, accelerator, options
+        self.plan, self._packaging, self._state = plan, packaging, state
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        return self._packaging.footprint(self.plan)
 
     @property
     def partitions(self) -> tuple[Partition, ...]:
         """All regions but those that only convert integers at a boundary."""
-        regions = map(region_of, self.plan.graph.nodes)
         return tuple(
-            _partition(region)
-            for region in regions
-            if region.target == self._accelerator.name
-            or not all(map(is_conversion, region.body.nodes))
+            _partition(region_of(node))
+            for node in self.plan.graph.nodes
+            if node in self.plan.compiled or not all(map(is_conversion, region_of(node).body.nodes))
         )
 
     @property
@@ -78,23 +122,26 @@ class Offloaded:
         return ", and ".join(dict.fromkeys(map(str, places))) or "nothing: no output is computed"
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        return self._interpreter.run(self._encoded(inputs))
+        self._interpreter.state = self._state.arrays
+        outputs = self._interpreter.run(self._encoded(inputs))
+        self._state.arrays = self._interpreter.state
+        return outputs
 
     def reset(self) -> None:
-        self._interpreter.reset()
+        self._state.arrays = [state.initial for state in self.plan.graph.states]
 
     @property
     def state(self) -> list[Array]:
-        return [array.copy() for array in self._interpreter.state]
+        return [array.copy() for array in self._state.arrays]
 
     @state.setter
     def state(self, arrays: Sequence[Array]) -> None:
-        self._interpreter.state = [array.copy() for array in arrays]
+        self._state.arrays = [array.copy() for array in arrays]
 
     def measure(self, inputs: Sequence[Array]) -> Measurement:
         parts: list[Measurement] = []
 
-        def measuring(region: CompiledRegion) -> Callable[[Sequence[Array]], list[Array]]:
+        def measuring(region: CompiledRegion) -> _Runner:
             def run(arrays: Sequence[Array]) -> list[Array]:
                 parts.append(region.measure(arrays))
                 return region.run(arrays)
@@ -102,44 +149,14 @@ class Offloaded:
             return run
 
         interpreter = Interpreter(self._calling(measuring))
-        interpreter.state = self._interpreter.state
+        interpreter.state = self._state.arrays
         interpreter.run(self._encoded(inputs))
-        layers = (
-            part.layers or _unmeasured(node)
-            for part, node in zip(parts, self.plan.graph.nodes, strict=True)
-        )
         seconds = [part.seconds for part in parts if part.seconds is not None]
         return Measurement(
             sum(seconds) if len(seconds) == len(parts) else None,
-            _total(part.instructions for part in parts),
-            layers=tuple(layer for group in layers for layer in group),
+            total(part.instructions for part in parts),
+            layers=layers_of(self.plan, parts),
         )
-
-    @cached_property
-    def footprint(self) -> Footprint:
-        graph = self.plan.graph
-        parts = [region.footprint for region in self._shipped.values()]
-        on_cpu = [r.footprint for n, r in self._shipped.items() if n not in self.plan.compiled]
-        stacks = [part.stack_bytes for part in on_cpu if part.stack_bytes is not None]
-        state_bytes = sum(state.initial.nbytes for state in graph.states)
-        layers = (p.layers or _unmeasured(node) for p, node in zip(parts, graph.nodes, strict=True))
-        return Footprint(
-            sum(part.arena_bytes for part in parts) + state_bytes,
-            sum(part.weight_bytes for part in parts) + state_bytes,
-            max(stacks, default=0) if len(stacks) == len(on_cpu) else None,
-            _total(part.code_bytes for part in on_cpu),
-            estimated_cycles=self._estimated_cycles(),
-            layers=tuple(layer for group in layers for layer in group),
-            notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
-        )
-
-    def within(self, max_ram_bytes: int) -> "Offloaded":
-        """The program in this much RAM, or else `BudgetError`."""
-        if (needed := self.footprint.arena_bytes) > max_ram_bytes:
-            largest = max(self._shipped, key=lambda node: self._shipped[node].footprint.arena_bytes)
-            peak = max(region_of(largest).body.nodes, key=_bytes_touched)
-            raise over_budget(needed, max_ram_bytes, peak.origin)
-        return self
 
     def export(
         self,
@@ -148,52 +165,38 @@ class Offloaded:
         signature: Signature | None = None,
         options: ExportOptions = DEFAULT_EXPORT,
     ) -> Mapping[str, bytes]:
-        if options != DEFAULT_EXPORT:
-            raise InputError(
-                f"{self._accelerator.name} exports each region with memory of its own, so it takes"
-                " no separate state and no linker sections"
-            )
-        graph = self.plan.graph
-        files = {**manifest(name, graph), **self._accelerator.glue(name, graph)}
-        for index, region in enumerate(self._shipped.values()):
-            files.update(region.export(region_name(name, index)))
-        return files
+        return self.export_together([ExportedEntry("", self, signature, sample)], name, options)
 
-    def _estimated_cycles(self) -> int | None:
-        """Of the accelerator alone."""
-        regions = self.plan.compiled.values()
-        return _total(region.footprint.estimated_cycles for region in regions) or None
+    def export_together(
+        self, entries: Sequence[ExportedEntry], name: str, options: ExportOptions
+    ) -> Mapping[str, bytes]:
+        planned = []
+        for entry in entries:
+            assert isinstance(entry.executable, OffloadedExecutable)
+            planned.append((entry.executable.plan, entry))
+        return self._packaging.export(planned, name, options)
 
     @cached_property
     def _interpreter(self) -> Interpreter:
         return Interpreter(self._calling(lambda region: region.run))
 
     @cached_property
-    def _shipped(self) -> Mapping[Node[Op], CompiledRegion]:
-        cpu = self._accelerator.cpu
-        return self._running if host.can_run(cpu) else self._regions(cpu)
-
-    @cached_property
     def _running(self) -> Mapping[Node[Op], CompiledRegion]:
-        cpu = self._accelerator.cpu
-        return self._regions(cpu if host.can_run(cpu) else host.best_target())
-
-    def _regions(self, cpu: CpuTarget) -> Mapping[Node[Op], CompiledRegion]:
-        compiled, threads = self.plan.compiled, self._options.threads
+        cpu = self._packaging.accelerator.cpu
+        cpu = cpu if host.can_run(cpu) else host.best_target()
         return {
-            node: compiled.get(node) or c.compile_graph(region_of(node).body, cpu, threads)
+            node: self.plan.compiled.get(node) or self._packaging.cpu_region(node, cpu)
             for node in self.plan.graph.nodes
         }
 
-    def _calling(
-        self, runner: Callable[[CompiledRegion], Callable[[Sequence[Array]], list[Array]]]
-    ) -> Graph:
+    def _calling(self, runner: Callable[[CompiledRegion], _Runner]) -> Graph:
+        """Returns the plan's graph, with each region replaced by a call of what `runner` gives."""
         regions = {region_of(node).body: region for node, region in self._running.items()}
 
         @rule(Region)
         def call(b: Builder, node: Node[Region]) -> Sequence[Value]:
             body = node.op.body
-            return b.add_multiple(_Call(body, runner(regions[body])), *node.inputs)
+            return b.add_multiple(_RegionCall(body, runner(regions[body])), *node.inputs)
 
         return rewrite(self.plan.graph, [call])
 
@@ -204,6 +207,12 @@ class Offloaded:
         ]
 
 
+def executables_of(packaging: Packaging) -> list[OffloadedExecutable]:
+    """Returns an executable for each entry point. They share one state."""
+    shared = _SharedState([state.initial for state in packaging.plans[0].graph.states])
+    return [OffloadedExecutable(plan, packaging, shared) for plan in packaging.plans]
+
+
 def over_budget(needed: int, limit: int, peak: Origin) -> BudgetError:
     return BudgetError(
         f"The model needs {needed:,} bytes of RAM, and max_ram_bytes is {limit:,}.\n"
@@ -212,21 +221,29 @@ def over_budget(needed: int, limit: int, peak: Origin) -> BudgetError:
     )
 
 
+def layers_of(
+    plan: OffloadPlan, parts: Sequence[Footprint] | Sequence[Measurement]
+) -> tuple[LayerCost, ...]:
+    """Joins the layers of all regions. A region that lists none gets one for each of its nodes."""
+    layers: list[LayerCost] = []
+    for part, node in zip(parts, plan.graph.nodes, strict=True):
+        nodes = region_of(node).body.nodes
+        layers += part.layers or [LayerCost(inner.origin, (inner.op.name,)) for inner in nodes]
+    return tuple(layers)
+
+
+def estimated_cycles(plan: OffloadPlan) -> int | None:
+    """Returns the vendor's estimate for the accelerator's regions, if it gives one."""
+    return total(region.footprint.estimated_cycles for region in plan.compiled.values()) or None
+
+
+def total(figures: Iterable[int | None]) -> int | None:
+    """Returns the sum, if every figure is known."""
+    listed = list(figures)
+    return None if None in listed else sum(filter(None, listed))
+
+
 def _partition(region: Region) -> Partition:
     nodes = region.body.nodes
     origins = tuple(dict.fromkeys(node.origin for node in nodes))
     return Partition(region.target, tuple(node.op.name for node in nodes), region.reason, origins)
-
-
-def _unmeasured(node: Node[Op]) -> tuple[LayerCost, ...]:
-    return tuple(LayerCost(inner.origin, (inner.op.name,)) for inner in region_of(node).body.nodes)
-
-
-def _bytes_touched(node: Node[Op]) -> int:
-    return sum(value.type.nbytes for value in (*node.inputs, *node.outputs) if value.data is None)
-
-
-def _total(figures: Iterable[int | None]) -> int | None:
-    """The sum, if every figure is known."""
-    listed = list(figures)
-    return None if None in listed else sum(filter(None, listed))

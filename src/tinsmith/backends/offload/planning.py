@@ -1,11 +1,20 @@
-"""Decides what an accelerator runs, and compiles that."""
+"""Decides which nodes an accelerator runs, and has it compile them.
+
+A graph is lowered to what the accelerator's rules take, and partitioned. Its compiler may still
+refuse a region. The node at fault is then found by bisection, and the work starts again without it.
+"""
 
 import bisect
 import functools
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
-from tinsmith.backends.accelerator import Accelerator, CompiledRegion, Options, RegionRefusedError
+from tinsmith.backends.accelerator import (
+    Accelerator,
+    AcceleratorOptions,
+    CompiledRegion,
+    RegionRefusedError,
+)
 from tinsmith.ir import Graph, Node, Op
 from tinsmith.ops.nested import Region
 from tinsmith.passes.lower import lower
@@ -18,10 +27,12 @@ from tinsmith.passes.ranges import Ranges
 _CHANNEL_MULTIPLE = 8
 
 
-@dataclass(frozen=True)
-class Plan:
+@dataclass(frozen=True, eq=False)
+class OffloadPlan:
+    """One entry point, partitioned and compiled."""
+
     graph: Graph
-    """The model as `Region` nodes."""
+    """The entry point as a series of `Region` nodes."""
     compiled: Mapping[Node[Op], CompiledRegion]
     """The accelerator's regions."""
     tolerance_db: float | None
@@ -32,11 +43,19 @@ def region_of(node: Node[Op]) -> Region:
     return node.op
 
 
-def make_plan(graph: Graph, accelerator: Accelerator, options: Options) -> Plan:
-    """Partitions anew whenever the vendor's compiler refuses a node that its rules let by."""
-    accelerator.check(graph, options.precision)
+def make_plans(
+    graphs: Sequence[Graph], accelerator: Accelerator, options: AcceleratorOptions
+) -> list[OffloadPlan]:
+    """Returns a plan for each entry point."""
+    accelerator.check(graphs, options.precision)
     cpu_modules = CpuModules(options.cpu_modules)
-    cpu_modules.check(graph)
+    cpu_modules.check(*graphs)
+    return [_make_plan(graph, accelerator, options.strict, cpu_modules) for graph in graphs]
+
+
+def _make_plan(
+    graph: Graph, accelerator: Accelerator, strict: bool, cpu_modules: CpuModules
+) -> OffloadPlan:
     narrowed = narrow(prune(graph, _CHANNEL_MULTIPLE))
     discovered: dict[Hashable, str] = {}
     while True:
@@ -47,7 +66,7 @@ def make_plan(graph: Graph, accelerator: Accelerator, options: Options) -> Plan:
             refusal,
             accelerator.name,
             accelerator.cpu.name,
-            strict=options.strict,
+            strict=strict,
             cpu_modules=cpu_modules,
         )
         compiled = {}
@@ -60,7 +79,7 @@ def make_plan(graph: Graph, accelerator: Accelerator, options: Options) -> Plan:
             culprit, reason = _first_refused(region.body, accelerator, str(error))
             discovered[_likeness(culprit)] = reason
         else:
-            return Plan(regions, compiled, accelerator.tolerance_db(graph))
+            return OffloadPlan(regions, compiled, accelerator.tolerance_db(graph))
 
 
 def _refusal(
@@ -76,12 +95,12 @@ def _refusal(
 
 
 def _likeness(node: Node[Op]) -> Hashable:
-    """What a refusal is taken to depend on, so that a repeated layer is searched for only once."""
+    """Returns what a refusal is taken to depend on, so that a repeated layer is found only once."""
     return node.op, tuple((value.dtype, value.shape) for value in node.inputs)
 
 
 def _first_refused(region: Graph, accelerator: Accelerator, reason: str) -> tuple[Node[Op], str]:
-    """Bisects the region's beginnings for the first that is refused, as the whole region was."""
+    """Returns the node at fault and the reason, by bisecting for the shortest refused prefix."""
     ends = _cuts(region)
     reasons = {ends[-1]: reason}
 
@@ -97,7 +116,7 @@ def _first_refused(region: Graph, accelerator: Accelerator, reason: str) -> tupl
 
 
 def _cuts(region: Graph) -> list[int]:
-    """The numbers of nodes after which no sum waits for its reader."""
+    """Returns the lengths of the prefixes that part no quantized sum from its reader."""
     cuts, waiting = [], 0
     for count, node in enumerate(region.nodes, 1):
         waiting += sum(len(region.users[value]) for value in node.outputs if is_sum(value))

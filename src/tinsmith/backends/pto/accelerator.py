@@ -19,7 +19,7 @@ _PRECISIONS = ("float16", "float32")
 class Pto(Accelerator):
     """Takes the nodes that the library of tile kernels can compute."""
 
-    def check(self, graph: Graph, precision: str) -> None:
+    def check(self, graphs: Sequence[Graph], precision: str) -> None:
         if precision not in _PRECISIONS:
             raise UnsupportedError(
                 f"{self.name} does not take the precision {precision}.\n"

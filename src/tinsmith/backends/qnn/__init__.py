@@ -1,14 +1,16 @@
 """Qualcomm's NPUs. Each region becomes an ONNX model, and then a QNN context binary."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import resources
+from typing import Self
 
 from tinsmith.backends.accelerator import Accelerator, CompiledRegion
 from tinsmith.backends.qnn import support
 from tinsmith.errors import UnsupportedError
 from tinsmith.ir import DType, Graph, Node, Op
 from tinsmith.passes.ranges import Ranges
+from tinsmith.targets import Target
+from tinsmith.targets.cpu import PORTABLE
 from tinsmith.targets.qnn import QnnTarget
 from tinsmith.toolchain import qnn, tools
 
@@ -22,9 +24,19 @@ class Qnn(Accelerator):
     target: QnnTarget
     _ranges: Ranges = field(default_factory=Ranges, init=False, compare=False)
 
-    def check(self, graph: Graph, precision: str) -> None:
+    @classmethod
+    def for_target(cls, target: Target, settings: Mapping[str, str]) -> Self:
+        assert isinstance(target, QnnTarget)
+        return cls(target.name, PORTABLE, target)
+
+    @classmethod
+    def tools_needed(cls) -> Sequence[tools.Tool]:
+        return qnn.tools_needed()
+
+    def check(self, graphs: Sequence[Graph], precision: str) -> None:
         # A model that came quantized needs no precision.
-        is_given = precision == "float32" and _coarsest(graph) is not DType.FLOAT16
+        is_quantized = any(_coarsest(graph) is not DType.FLOAT16 for graph in graphs)
+        is_given = precision == "float32" and is_quantized
         if precision not in self.target.precisions and not is_given:
             raise UnsupportedError(self._lacks(precision))
         tools.require(qnn.tools_needed(), f"Compiling for {self.name}")
@@ -50,9 +62,6 @@ class Qnn(Accelerator):
 
     def tolerance_db(self, graph: Graph) -> float:
         return TOLERANCE_DB[_coarsest(graph)]
-
-    def glue(self, name: str, plan: Graph) -> Mapping[str, bytes]:
-        return {f"{name}_run.py": resources.files(__name__).joinpath("run.py.txt").read_bytes()}
 
 
 def _coarsest(graph: Graph) -> DType:

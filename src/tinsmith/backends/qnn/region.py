@@ -1,7 +1,7 @@
 """A region as a context binary: compiled, run on the simulator, and exported."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx
 
@@ -16,6 +16,8 @@ from tinsmith.toolchain import qnn
 
 SPELLINGS = spell_plain.SPELLINGS | spell_layers.SPELLINGS | spell_quantized.SPELLINGS
 
+_WRAPPER_IR_VERSION = 10
+_WRAPPER_OPSETS = {"": 21, "com.microsoft": 1}
 _OWN_MEMORY = "QNN allocates its own working memory on the device, which is not counted here."
 
 
@@ -25,7 +27,16 @@ def compile_region(region: Graph, target: QnnTarget) -> "QnnRegion":
     context = qnn.compile_context(Translation().translate(region, SPELLINGS), target)
     if isinstance(context, str):
         raise RegionRefusedError(context)
-    return QnnRegion(region, target, context)
+    return QnnRegion(region, target, replace(context, wrapper=_for_older_runtimes(context.wrapper)))
+
+
+def _for_older_runtimes(wrapper: bytes) -> bytes:
+    """Drops the versions that the compiling runtime stamps on a wrapper, and that phones refuse."""
+    model = onnx.load_from_string(wrapper)
+    model.ir_version = _WRAPPER_IR_VERSION
+    del model.opset_import[:]
+    model.opset_import.extend(onnx.helper.make_opsetid(*pair) for pair in _WRAPPER_OPSETS.items())
+    return bytes(model.SerializeToString())
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
-"""The C that runs a command stream through Arm's `ethosu` core driver."""
+"""Generates the C that runs a command stream through Arm's `ethosu` core driver."""
 
 import numpy as np
 
 from tinsmith.backends.tosa.ethos import EthosRegion
+from tinsmith.backends.tosa.stream.memory import SCRATCH
 from tinsmith.ir import Value
 from tinsmith.kernels.code import round_up
 from tinsmith.kernels.element import Element
@@ -11,10 +12,11 @@ from tinsmith.kernels.view import Storage, View, dense_strides
 from tinsmith.toolchain.vela import NpuAddress
 
 ALIGNMENT = 32
-"""The driver wants 16. A Cortex-M55's cache line, which the driver flushes whole, is 32."""
+"""The driver wants 16. A Cortex-M's cache line, which is cleaned and invalidated whole, is 32."""
+FAST_SCRATCH_SECTION = ".bss.ethosu_fast_scratch"
 
-# Declared here, so that the export builds without the driver's headers.
-_DRIVER = Helper(
+# The driver's functions are declared here, so that the export builds without its headers.
+_INVOKE = Helper(
     "invoke_ethos_u",
     """\
 struct ethosu_driver;
@@ -26,12 +28,12 @@ int ethosu_invoke_v3(struct ethosu_driver *driver, const void *commands, int com
 HELPER int invoke_ethos_u(const void *commands, int command_bytes, uint64_t *bases,
         const size_t *sizes) {
     struct ethosu_driver *driver = ethosu_reserve_driver();
+    if (!driver) return -1;
     const int status = ethosu_invoke_v3(driver, commands, command_bytes, bases, sizes, 3, NULL);
     ethosu_release_driver(driver);
     return status;
 }""",
 )
-_SCRATCH, _FAST_SCRATCH = 1, 2
 
 PLACEHOLDER = {
     "driver.c": b"""\
@@ -43,46 +45,59 @@ void ethosu_invoke_v3(void) {}
 """Lets a program link without the driver, so that its own stack and code can be measured."""
 
 
-class Invocation:
-    """One region's call, with the memory that the NPU works in.
+class DriverCall:
+    """The call of one region, with views of its inputs and outputs.
 
-    The NPU sees three regions: 0 is the weights, 1 the scratch and 2 the fast scratch. Vela puts
-    the inputs and the outputs inside the scratch.
+    The NPU sees three areas of memory: the weights, the scratch and the fast scratch. Vela puts the
+    inputs and the outputs inside the scratch, which is part of the arena. The fast scratch belongs
+    in another memory, so it is a buffer of its own with `fast_bytes`.
     """
 
-    def __init__(self, region: EthosRegion) -> None:
+    def __init__(self, region: EthosRegion, fast_bytes: int) -> None:
         compiled, graph = region.compiled, region.file.region
-        self._compiled = compiled
-        sizes = {_SCRATCH: compiled.scratch_bytes, _FAST_SCRATCH: compiled.fast_scratch_bytes}
-        self._storages = {
-            n: Storage(round_up(size, ALIGNMENT)) for n, size in sizes.items() if size
-        }
-        self.inputs = [
-            self._view(*pair) for pair in zip(graph.inputs, compiled.inputs, strict=True)
-        ]
-        self.outputs = [
-            self._view(*pair) for pair in zip(graph.outputs, compiled.outputs, strict=True)
-        ]
+        self._compiled, self._fast_bytes = compiled, fast_bytes
+        self._scratch = Storage(round_up(compiled.scratch_bytes, ALIGNMENT))
+        self.inputs = list(map(self._view, graph.inputs, compiled.inputs))
+        self.outputs = list(map(self._view, graph.outputs, compiled.outputs))
 
     def kernel(self) -> Kernel:
         compiled, code = self._compiled, KernelBuilder("ethos_u")
-        code.uses(_DRIVER)
+        code.uses(_INVOKE)
         commands = code.constant(np.frombuffer(compiled.command_stream, np.uint8), "commands")
-        # An empty region still needs an aligned address.
-        bases = [commands] * 3
+        # An empty area still needs an aligned address.
+        weights = fast_scratch = commands
         if compiled.weights:
-            bases[0] = code.constant(np.frombuffer(compiled.weights, np.uint8))
-        for number, storage in self._storages.items():
-            whole = View(storage, Element.UINT8, (storage.size,), (1,))
-            bases[number] = code.writes(whole, "scratch")
+            weights = code.constant(np.frombuffer(compiled.weights, np.uint8))
+        whole = View(self._scratch, Element.UINT8, (self._scratch.size,), (1,))
+        scratch = code.writes(whole, "scratch")
+        if compiled.fast_scratch_bytes:
+            code.uses(_fast_scratch(self._fast_bytes))
+            fast_scratch = "fast_scratch()"
+        bases = ", ".join(f"(uintptr_t){base}" for base in (weights, scratch, fast_scratch))
         sizes = (len(compiled.weights), compiled.scratch_bytes, compiled.fast_scratch_bytes)
-        code.line(f"uint64_t bases[] = {{{', '.join(f'(uintptr_t){base}' for base in bases)}}};")
+        code.line(f"uint64_t bases[] = {{{bases}}};")
         code.line(f"const size_t sizes[] = {{{', '.join(map(str, sizes))}}};")
-        call = f"{_DRIVER.name}({commands}, {len(compiled.command_stream)}, bases, sizes)"
+        call = f"{_INVOKE.name}({commands}, {len(compiled.command_stream)}, bases, sizes)"
         code.fail_if(f"{call} != 0", Failure.ACCELERATOR_FAILED)
         return code.finish()
 
-    def _view(self, value: Value, place: NpuAddress) -> View:
-        element = Element(value.dtype.value)
-        storage, strides = self._storages[place.region], dense_strides(value.shape)
-        return View(storage, element, value.shape, strides, place.offset // element.size)
+    def _view(self, value: Value, address: NpuAddress) -> View:
+        assert address.region == SCRATCH
+        element, strides = Element(value.dtype.value), dense_strides(value.shape)
+        return View(self._scratch, element, value.shape, strides, address.offset // element.size)
+
+
+def _fast_scratch(size: int) -> Helper:
+    """Returns the function that gives the fast scratch. A macro can put the user's own there."""
+    return Helper(
+        "fast_scratch",
+        f"""\
+HELPER void *fast_scratch(void) {{
+#ifndef FAST_SCRATCH
+#define FAST_SCRATCH buffer
+    __attribute__((section("{FAST_SCRATCH_SECTION}")))
+    static _Alignas({ALIGNMENT}) uint8_t buffer[{size}];
+#endif
+    return (void *)(FAST_SCRATCH);
+}}""",
+    )

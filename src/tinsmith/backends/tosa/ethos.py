@@ -1,9 +1,10 @@
 """The Ethos-U targets: each region is TOSA, which Vela turns into a command stream."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 from tinsmith.backends.accelerator import RegionRefusedError
 from tinsmith.backends.interface import Footprint
@@ -17,10 +18,12 @@ from tinsmith.backends.tosa.spelling import SPELLINGS
 from tinsmith.backends.tosa.stream.check import check_stream
 from tinsmith.backends.tosa.stream.commands import StreamError
 from tinsmith.backends.tosa.translate import translate
-from tinsmith.errors import ToolchainError, UnsupportedError
+from tinsmith.errors import InputError, ToolchainError, UnsupportedError
 from tinsmith.ir import Graph, Node, Op, Origin
-from tinsmith.targets.arm import EthosFamily
+from tinsmith.targets import Target, cpu
+from tinsmith.targets.arm import EthosFamily, EthosTarget
 from tinsmith.toolchain import cache, tosa, vela
+from tinsmith.toolchain.tools import Tool
 
 _RUNS_ON = (
     f"{tosa.REFERENCE_MODEL}, with the TOSA that Vela got (no Ethos-U ran; Vela's command stream "
@@ -84,9 +87,28 @@ class EthosRegion(TosaRegion):
 class EthosU(Tosa):
     system: vela.VelaSystem
 
-    def check(self, graph: Graph, precision: str) -> None:
-        # The graph decides, since a model that came quantized needs no precision.
-        activations = [*graph.sources, *(value for node in graph.nodes for value in node.outputs)]
+    SETTINGS = (*vela.SETTINGS, "cpu")
+
+    @classmethod
+    def for_target(cls, target: Target, settings: Mapping[str, str]) -> Self:
+        assert isinstance(target, EthosTarget)
+        cores = {c.name: c for c in cpu.TARGETS if c.architecture is cpu.Architecture.CORTEX_M}
+        chosen = settings.get("cpu", cpu.CORTEX_M55.name)
+        if chosen not in cores:
+            raise InputError(
+                f"{chosen!r} cannot be the CPU beside {target.name}.\n"
+                f"  The target option cpu is one of {', '.join(cores)}."
+            )
+        return cls(target.name, cores[chosen], vela.system(target, settings))
+
+    @classmethod
+    def tools_needed(cls) -> Sequence[Tool]:
+        return (*tosa.tools_needed(), *vela.tools_needed())
+
+    def check(self, graphs: Sequence[Graph], precision: str) -> None:
+        # The graphs decide, since a model that came quantized needs no precision.
+        activations = [value for graph in graphs for value in graph.sources]
+        activations += [value for graph in graphs for node in graph.nodes for value in node.outputs]
         has_floats = any(value.dtype.is_float for value in activations)
         if has_floats and not any(value.type.quantization for value in activations):
             raise UnsupportedError(

@@ -12,6 +12,7 @@ from tinsmith.backends.tosa.translate import operators_of, translate
 from tinsmith.ir import Array, Builder, DType, Graph, Node, Op, TensorType, Value
 from tinsmith.ops import compose as c
 from tinsmith.toolchain import tosa
+from tinsmith.toolchain.tools import Tool
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,12 @@ class TosaRegion:
 
 @dataclass(frozen=True)
 class Tosa(Accelerator):
+    """Takes each node that has a valid form in TOSA."""
+
+    @classmethod
+    def tools_needed(cls) -> Sequence[Tool]:
+        return tosa.tools_needed()
+
     def refusal(self, node: Node[Op]) -> str | None:
         try:
             for operator in operators_of(node):

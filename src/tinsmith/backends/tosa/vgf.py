@@ -42,6 +42,11 @@ class VgfRegion(TosaRegion):
 
 @dataclass(frozen=True)
 class Vgf(Tosa):
+    @classmethod
+    def tools_needed(cls) -> Sequence[tools.Tool]:
+        packages = (*super().tools_needed(), *vgf.converter_tools(), *vgf.runner_tools())
+        return (*packages, driver()) if tools.all_present(packages) else packages
+
     def compile(self, region: Graph) -> VgfRegion:
         file = TosaFile.of(region)
         return VgfRegion(file, vgf.convert(file.flatbuffer))
