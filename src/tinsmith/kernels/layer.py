@@ -8,6 +8,7 @@ set's table is asked for microkernels.
 import math
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -35,11 +36,14 @@ class Formats:
     activations: Element
     weights: Element
     sums: Element
+    is_four_bit: bool = False
+    """Whether the int8 weights all lie in -8..7, so that two can share a byte."""
 
 
 FLOAT32 = Formats(Element.FLOAT32, Element.FLOAT32, Element.FLOAT32)
 FLOAT16 = Formats(Element.FLOAT16, Element.FLOAT16, Element.FLOAT32)
 INT8 = Formats(Element.INT8, Element.INT8, Element.INT32)
+A8W4 = Formats(Element.INT8, Element.INT8, Element.INT32, is_four_bit=True)
 A16W8 = Formats(Element.INT16, Element.INT8, Element.INT32)
 A16W8_LONG = Formats(Element.INT16, Element.INT8, Element.INT64)
 """For a layer whose weights do not prove that its sums fit 32 bits."""
@@ -126,17 +130,25 @@ class LayerSpec:
     right_zero_point: int = 0
     headroom: int = 0
     """About how many bytes of scratch the layer can use without making the arena larger."""
+    shares_weights: bool = False
+    """Whether its weights must be packed alike for any number of rows, to be shared."""
 
     @property
     def sums(self) -> Element:
         return Element.of(self.bias.dtype)
 
-    @property
+    @cached_property
     def formats(self) -> Formats:
         if self.operation is Operation.MATMUL:
             operands = self.x.element if self.sums.is_float else Element.INT16
             return Formats(operands, operands, self.sums)
-        return Formats(self.x.element, Element.of(self.weights.dtype), self.sums)
+        formats = Formats(self.x.element, Element.of(self.weights.dtype), self.sums)
+        is_dense_int8 = self.operation is Operation.DENSE and formats == INT8
+        return (
+            A8W4
+            if is_dense_int8 and -8 <= self.weights.min() <= self.weights.max() < 8
+            else formats
+        )
 
     @property
     def channels(self) -> int:

@@ -102,6 +102,25 @@ def _hint(name: str, expansion: str) -> Helper:
     )
 
 
+HALF_TO_FLOAT = """
+const uint32_t magnitude = half & 0x7fffu;
+float value = (float)magnitude * 0x1p-24f;
+if (magnitude >= 0x400) {
+    const uint32_t rebias = magnitude >= 0x7c00 ? 0x70000000u : 0x38000000u;
+    const uint32_t bits = (magnitude << 13) + rebias;
+    memcpy(&value, &bits, sizeof value);
+}
+return half & 0x8000 ? -value : value;
+"""
+FLOAT_TO_HALF = """
+uint32_t bits;
+memcpy(&bits, &value, sizeof bits);
+const uint32_t sign = (bits >> 16) & 0x8000u, size = bits & 0x7fffffffu;
+if (size >= 0x477ff000u) return (uint16_t)(sign | (size > 0x7f800000u ? 0x7e00u : 0x7c00u));
+if (size < 0x38800000u) return (uint16_t)(sign | (uint32_t)rintf(fabsf(value) * 0x1p24f));
+return (uint16_t)(sign | ((size - 0x38000000u + 0xfffu + ((size >> 13) & 1)) >> 13));
+"""
+
 SCALAR_HELPERS = (
     _hint("PREFETCH", "__builtin_prefetch(__VA_ARGS__, 0, 2)"),
     # Takes operands such as "+r"(sum). The compiler moves no work on them across it.
@@ -127,28 +146,15 @@ SCALAR_HELPERS = (
         return count - (int32_t)x;
         """,
     ),
+    function("float half_to_float(uint16_t half)", HALF_TO_FLOAT),
+    function("uint16_t float_to_half(float value)", FLOAT_TO_HALF),
+    function("int32_t load_two_codes(const int8_t *p)", "(uint8_t)p[0] + 256 * p[1]"),
+    # Each nibble of the byte is a weight plus 8. The sum wraps.
     function(
-        "float half_to_float(uint16_t half)",
+        "int32_t dot_nibbles(int32_t sum, int32_t codes, int32_t byte)",
         """
-        const uint32_t magnitude = half & 0x7fffu;
-        float value = (float)magnitude * 0x1p-24f;
-        if (magnitude >= 0x400) {
-            const uint32_t rebias = magnitude >= 0x7c00 ? 0x70000000u : 0x38000000u;
-            const uint32_t bits = (magnitude << 13) + rebias;
-            memcpy(&value, &bits, sizeof value);
-        }
-        return half & 0x8000 ? -value : value;
-        """,
-    ),
-    function(
-        "uint16_t float_to_half(float value)",
-        """
-        uint32_t bits;
-        memcpy(&bits, &value, sizeof bits);
-        const uint32_t sign = (bits >> 16) & 0x8000u, size = bits & 0x7fffffffu;
-        if (size >= 0x477ff000u) return (uint16_t)(sign | (size > 0x7f800000u ? 0x7e00u : 0x7c00u));
-        if (size < 0x38800000u) return (uint16_t)(sign | (uint32_t)rintf(fabsf(value) * 0x1p24f));
-        return (uint16_t)(sign | ((size - 0x38000000u + 0xfffu + ((size >> 13) & 1)) >> 13));
+        const int32_t first = (byte & 15) - 8, second = (byte >> 4 & 15) - 8;
+        return (int32_t)((uint32_t)sum + (uint32_t)((int8_t)codes * first + (codes >> 8) * second));
         """,
     ),
 )

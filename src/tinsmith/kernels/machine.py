@@ -1,7 +1,7 @@
 """What the kernel generators need to know of a target."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tinsmith.kernels.expression import Expression
 from tinsmith.kernels.isa import TABLES
@@ -41,8 +41,13 @@ class Machine:
         return (*SCALAR_HELPERS, *vector, *TABLES[self.target.instruction_set].all_helpers)
 
     def microkernels(self, operation: Operation, formats: Formats) -> list[Microkernel]:
-        """Returns the instruction set's choices for such a layer, with the fastest first."""
-        return list(TABLES[self.target.instruction_set].choices(operation, formats))
+        """Returns the instruction set's choices for such a layer, with the best first.
+
+        Four-bit weights are also int8 ones, so the choices for those come after their own.
+        """
+        table = TABLES[self.target.instruction_set]
+        keys = dict.fromkeys([formats, replace(formats, is_four_bit=False)])
+        return [choice for key in keys for choice in table.choices(operation, key)]
 
     def lanes_for(self, *expressions: Expression) -> Lanes:
         """Returns the vector lanes if they can compute these expressions, and otherwise scalars."""

@@ -146,7 +146,12 @@ def extremes():
         yield (
             (4, 3),
             lambda b, x, s=scale: weighted(
-                b, Linear(), x, np.eye(4, 3), np.divide(far, 1 + (s > 0.5)), s
+                b,
+                Linear(),
+                x,
+                np.eye(4, 3) + np.eye(4, 3, -3) * 9,
+                np.divide(far, 1 + (s > 0.5)),
+                s,
             ),
         )
     for weight in (-127, -128):

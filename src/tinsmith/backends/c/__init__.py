@@ -82,9 +82,9 @@ def plan_graph(
         graph = prune(graph, 4 if target.is_microcontroller else 16)
     machine = Machine(target, threads, shares_weights, winograd)
     bodies = control.selector(lambda body: plan_graph(body, target, winograd=winograd))
-    selectors = (*selectors, *_selectors(target), bodies)
+    selectors = (*selectors, *_selectors(machine), bodies)
     if target.is_microcontroller:
-        graph = lower(graph, lambda node: not products.gains_by_ungrouping(node))
+        graph = lower(graph, lambda node: not products.gains_by_ungrouping(node, machine))
     graph = lower(graph, lambda node: takes(node, selectors))
     refused = [node for node in graph.nodes if not takes(node, selectors)]
     if refused:
@@ -108,10 +108,12 @@ def _usage(plan: Plan) -> strips.Usage:
     return strips.Usage(plan.arena_bytes, layer.origin if layer else Origin())
 
 
-def _selectors(target: CpuTarget) -> tuple[Selector, ...]:
-    special = row_functions.SELECTORS if target.is_microcontroller else ()
+def _selectors(machine: Machine) -> tuple[Selector, ...]:
+    special = row_functions.SELECTORS if machine.target.is_microcontroller else ()
+    halves = (products.FLOAT16_SELECTOR,) if machine.lanes.count == 1 else ()
     return (
         *special,
+        *halves,
         *products.SELECTORS,
         *pooling.SELECTORS,
         *normalization.SELECTORS,
@@ -126,4 +128,4 @@ def _plan_lowered(graph: Graph, machine: Machine, selectors: Sequence[Selector])
         lambda node: any(s.has_epilogue and s.takes(node) for s in selectors),
         lambda node: width(node, machine),
     )
-    return place(fused, schedule(fused, machine, (tied.selector(fused), *selectors)), machine)
+    return place(fused, schedule(fused, machine, (*tied.selectors(fused), *selectors)), machine)

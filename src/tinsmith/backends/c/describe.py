@@ -14,7 +14,7 @@ from tinsmith.backends.c.tensors import anything, dense_rows, element_of
 from tinsmith.ir import Array, DType
 from tinsmith.kernels import dispatch
 from tinsmith.kernels.element import Element
-from tinsmith.kernels.epilogue import Epilogue
+from tinsmith.kernels.epilogue import Epilogue, RoundToHalf
 from tinsmith.kernels.expression import Accumulator, apply, cast, load
 from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.layer import LayerSpec, Operation
@@ -32,7 +32,10 @@ def kernels_of(layer: Layer[Any], description: LayerSpec) -> list[Kernel]:
 def weighted(layer: Layer[Conv | Linear]) -> LayerSpec:
     """Describes a layer with constant weights. Integer sums are int32 if those prove it enough."""
     x, weights, bias = layer.node.inputs[0].type, layer.constant(1), layer.constant(2)
-    if x.quantization is None:
+    if x.dtype is DType.FLOAT16:
+        bias, rounded = bias.astype(np.float32), cast(Accumulator(Element.FLOAT32), Element.FLOAT16)
+        epilogue = layer.staged_epilogue(rounded, first=RoundToHalf())
+    elif x.quantization is None:
         epilogue = layer.staged_epilogue()
     else:
         bound = float(np.abs(sum_bounds(weights, bias, *step_limits(x))).max())
@@ -94,6 +97,5 @@ def _described(
 ) -> LayerSpec:
     x, output = layer.input(0, anything), layer.output(0, dense_rows)
     zero_point = layer.node.inputs[0].type.zero_point
-    return LayerSpec(
-        operation, x, weights, bias, output, epilogue, zero_point, headroom=layer.headroom, **others
-    )
+    others |= {"headroom": layer.headroom, "shares_weights": layer.machine.shares_weights}
+    return LayerSpec(operation, x, weights, bias, output, epilogue, zero_point, **others)

@@ -1,17 +1,19 @@
 """Selects the kernels of convolutions, linear layers, matrix products and attention."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tinsmith.backends.c import describe
 from tinsmith.backends.c.layer import Layer, is_filled, is_float32, selects
-from tinsmith.backends.c.tensors import dense_rows
+from tinsmith.backends.c.tensors import dense_rows, element_of
 from tinsmith.ir import DType, Node, Op
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Accumulator, Expression, apply, cast, load
 from tinsmith.kernels.kernel import Kernel
-from tinsmith.kernels.layer import INT8, LayerSpec, Operation
+from tinsmith.kernels.layer import INT8, Formats, LayerSpec, Operation
+from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.simd import gemm, matmul, rows
 from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.view import View
@@ -27,27 +29,39 @@ def _is_float32_or_codes(node: Node[Op]) -> bool:
     return is_float32(node) or (is_filled(node) and node.inputs[0].type.quantization is not None)
 
 
+def _has_constants(node: Node[Op]) -> bool:
+    return is_filled(node) and all(value.data is not None for value in node.inputs[1:])
+
+
 def _has_constant_weights(node: Node[Op]) -> bool:
-    return _is_float32_or_codes(node) and all(value.data is not None for value in node.inputs[1:])
+    return _is_float32_or_codes(node) and _has_constants(node)
 
 
-def gains_by_ungrouping(node: Node[Op]) -> bool:
+def gains_by_ungrouping(node: Node[Op], machine: Machine) -> bool:
     """Says whether a microcontroller runs a grouped convolution faster once it is lowered.
 
     Its routines know no groups, but lowering gives a depthwise convolution, or one for each group.
     """
     conv = node.outputs[0].made_by(Conv)
-    if conv is None or not _has_constant_weights(conv) or conv.op.window.rank > 2:
+    if conv is None or conv.op.groups == 1 or conv.op.window.rank > 2 or not _has_constants(conv):
         return False
     x, weight, _ = conv.inputs
     (outputs, *_, inputs), groups = weight.shape, conv.op.groups
     is_worth_it = outputs > groups if inputs == 1 else inputs * outputs // groups >= _LEAST_GROUP
-    return groups > 1 and is_worth_it and x.dtype is weight.dtype is DType.INT8
+    sums = Element.FLOAT32 if x.dtype.is_float else Element.INT32
+    formats = Formats(element_of(x.dtype), element_of(weight.dtype), sums)
+    return is_worth_it and bool(machine.microkernels(Operation.DENSE, formats))
 
 
 @selects(Linear, Conv, when=_has_constant_weights, epilogue=True)
 def _weighted(layer: Layer[Conv | Linear]) -> Sequence[Kernel]:
     return describe.kernels_of(layer, describe.weighted(layer))
+
+
+FLOAT16_SELECTOR = replace(
+    _weighted, when=lambda node: node.inputs[0].dtype is DType.FLOAT16 and _has_constants(node)
+)
+"""Takes float16 layers as they are. Wide vectors do better with their inputs lowered to float32."""
 
 
 @selects(DynamicLinear, when=_has_constant_weights, epilogue=True)

@@ -1,7 +1,7 @@
-"""Selects a microcontroller's functions on rows of int8 codes, for nodes that stand alone.
+"""Selects a microcontroller's functions on whole rows, for nodes that stand alone.
 
-These are sums over pixels, and the elementwise nodes that are no layer's epilogue. What they leave
-goes to the general kernels.
+These are sums of int8 codes over pixels, elementwise int8 nodes that are no layer's epilogue, and
+conversions of float16. What they leave goes to the general kernels.
 """
 
 import math
@@ -10,15 +10,16 @@ from collections.abc import Sequence
 from tinsmith.backends.c.epilogue import Translator
 from tinsmith.backends.c.layer import Layer, selects
 from tinsmith.backends.c.stages import staged
-from tinsmith.backends.c.tensors import dense, dense_rows, forward_rows, fresh
+from tinsmith.backends.c.tensors import anything, dense, dense_rows, forward_rows, fresh
 from tinsmith.ir import DType, Node, Op, Value
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Accumulator, apply
 from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.mcu.channelwise import column_sums
+from tinsmith.kernels.mcu.moves import conversion
 from tinsmith.kernels.mcu.results import map_codes
 from tinsmith.kernels.mcu.row_steps import RowStep, row_steps
-from tinsmith.ops.elementwise import Clamp
+from tinsmith.ops.elementwise import Cast, Clamp
 from tinsmith.ops.quantized.binary import QuantizedAdd, QuantizedMultiply
 from tinsmith.ops.quantized.pooling import QuantizedSum
 from tinsmith.ops.quantized.primitives import Table, step_bound
@@ -72,4 +73,15 @@ def _steps(translator: Translator, x: Value, nodes: Sequence[Node[Op]]) -> list[
     return row_steps(epilogue.stages) if epilogue.is_all_stages else None
 
 
-SELECTORS = (_sum, _elementwise)
+def _converts_halves(node: Node[Op]) -> bool:
+    return {node.inputs[0].dtype, node.output.dtype} == {DType.FLOAT16, DType.FLOAT32}
+
+
+@selects(Cast, when=_converts_halves)
+def _cast(layer: Layer[Cast]) -> Sequence[Kernel] | None:
+    if len(layer.followers) > 1 or not layer.input(0, anything).is_dense:
+        return None
+    return [conversion(layer.output(), layer.input(0))]
+
+
+SELECTORS = (_sum, _elementwise, _cast)

@@ -64,7 +64,7 @@ def _feed_back(
     k: KernelBuilder, lanes: Lanes, weight: View, bias: View, previous: str, fed: str
 ) -> None:
     """`fed = previous @ weight + bias`, a few vectors of columns at a time."""
-    element, (depth, length) = weight.element, weight.shape
+    element, (depth, length) = bias.element, weight.shape
     weights, biases = k.reads(weight, "weights"), k.reads(bias, "bias")
     for first, size in k.pieces("column", length, _ACCUMULATORS * lanes.count):
         steps = range(0, size, lanes.count)
@@ -74,7 +74,7 @@ def _feed_back(
         with k.loop("row", depth) as row:
             unit = k.let(f"const {kind}", "unit", lanes.load_splat(element, previous, row))
             for name, (column, count) in zip(sums, columns, strict=True):
-                taps = lanes.load(element, weights, total(times(row, length), column), count)
+                taps = lanes.load(weight.element, weights, total(times(row, length), column), count)
                 k.line(f"{name} = {lanes.multiply_add(element, unit, taps, name)};")
         for name, (column, count) in zip(sums, columns, strict=True):
             k.line(lanes.store(element, fed, column, name, count))

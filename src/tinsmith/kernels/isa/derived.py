@@ -64,6 +64,21 @@ def _moves(lanes: int) -> Iterator[Helper]:
     yield function(
         "vi v_splat_raw(const void *p)", "int32_t x;\nmemcpy(&x, p, sizeof x);\nreturn vi_splat(x);"
     )
+    # Each lane spreads its nibbles over its bytes or its halves, and takes 8 off each of them.
+    yield function(
+        "vi v_load_nibble_quads(const int8_t *p)",
+        """
+        const vu four = (vu)v_load_int16((const void *)p) & 0xffff;
+        return (vi)((((four | four << 12) & 0x0f0f0f0f) + 0x78787878) ^ 0x80808080);
+        """,
+    )
+    yield function(
+        "vi v_load_nibble_pairs(const int8_t *p)",
+        """
+        const vu two = (vu)v_load_uint8((const void *)p);
+        return (vi)((((two | two << 12) & 0x000f000f) + 0x7ff87ff8) ^ 0x80008000);
+        """,
+    )
     yield function(
         "vf v_round_to_half(vf x)",
         f"uint16_t all[{lanes}];\nv_store_float16(all, x);\nreturn v_load_float16(all);",

@@ -29,13 +29,16 @@ class Int8Filters:
     zero_point: int
 
     @staticmethod
-    def of(layer: LayerSpec) -> "Int8Filters | None":
-        """Returns None unless the layer, with its epilogue's first stage, has this form."""
+    def of(layer: LayerSpec, gain: int = 1) -> "Int8Filters | None":
+        """Returns None unless the layer, with its epilogue's first stage, has this form.
+
+        `gain` is the factor by which the routine's products are too large while it sums them.
+        """
         stage, weights = next(iter(layer.epilogue.stages), None), layer.filters
         if not isinstance(stage, Requantize) or (multipliers := stage.high_multipliers()) is None:
             return None
         biases = layer.bias.astype(np.int64) - layer.zero_point * weights.sum(1, np.int64)
-        reach = np.abs(biases) + 128 * np.abs(weights.astype(np.int16)).sum(1, np.int64)
+        reach = np.abs(biases) + 128 * gain * np.abs(weights.astype(np.int16)).sum(1, np.int64)
         if reach.max() >= 2**31:
             return None
         multipliers = np.broadcast_to(multipliers, len(weights))
@@ -77,6 +80,11 @@ class Int8Filters:
         """
         shares = [part if part.itemsize == 1 else part.astype("<i4") for part in parts]
         return interleaved([self.zero_point], self.channels // channels, shares)
+
+
+def nibbles(low: Array, high: Array) -> Array:
+    """Packs two arrays of four-bit weights into one of bytes."""
+    return np.asarray(low.astype(np.uint8) & 15 | high.astype(np.uint8) << 4)
 
 
 def interleaved(header: Sequence[int], groups: int, parts: Sequence[Array]) -> Array:

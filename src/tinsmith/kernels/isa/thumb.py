@@ -6,6 +6,7 @@ A routine needs every register. As a naked function it gets them under any compi
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from tinsmith.kernels.element import Element
 from tinsmith.kernels.kernel import Helper
 from tinsmith.kernels.routine import WindowWalk
 
@@ -89,6 +90,17 @@ class Assembly:
         """Stores at an address that need not be aligned, which then advances by a word."""
         self._lines.append(f'STORE_NEXT_WORD("{source}", "{base}");')
 
+    def convert_halves(self, to: Element, result: str, source: str, top: bool = False) -> None:
+        """Writes Helium's VCVTB or VCVTT, between float32 and a vector's even or odd halves.
+
+        It is written as a number, because the GNU assembler 2.40 encodes the wrong registers.
+        """
+        widens = to is Element.FLOAT32
+        code = 0xEE3F0E01 | widens << 28 | int(result[1]) << 13 | top << 12 | int(source[1]) << 1
+        self(f".inst.w {code:#x}")
+        types = "f32.f16" if widens else "f16.f32"
+        self._lines[-1] += f" /* vcvt{'bt'[top]}.{types} {result}, {source} */"
+
     def comment(self, text: str) -> None:
         self._lines.append(f"/* {text} */")
 
@@ -130,6 +142,25 @@ class Assembly:
                 yield longest, False
                 self(f"subs {counter}, {counter}, #1")
 
+    def pieces(self, count: int, size: int, counter: str) -> Iterator[int]:
+        """Covers `count` in pieces: gives `size` inside a loop, and then the size of the rest.
+
+        With lr as its counter, the loop is one of Helium's low-overhead loops.
+        """
+        turns, rest = divmod(count, size)
+        if turns > 1:
+            self.set(counter, turns)
+            if counter == "lr":
+                self("dls lr, lr")
+            with self.loop("le lr," if counter == "lr" else "bne"):
+                yield size
+                if counter != "lr":
+                    self(f"subs {counter}, {counter}, #1")
+        elif turns:
+            yield size
+        if rest:
+            yield rest
+
     def routine(self, name: str, parameters: Sequence[str], summary: str) -> Helper:
         listed = ",\n    ".join(f"IN_REGISTER {parameter}" for parameter in parameters)
         body = "\n".join(f"    {line}" for line in self._lines)
@@ -139,25 +170,37 @@ class Assembly:
 
 
 @contextmanager
-def over_windows(a: Assembly, walk: WindowWalk, width: int, saved: str = "") -> Iterator[None]:
+def over_windows(
+    a: Assembly, walk: WindowWalk, width: int, saved: str = "", header_words: int = 1
+) -> Iterator[None]:
     """Writes a whole window routine, around its body for one group of `width` channels.
 
-    The body finds y in r0, the taps in r1, its offset from them in r2, and its part of the stream
-    in r3, and advances r0 and r3. It may use r4 to r12, and the vector registers in `saved`.
-    The stream's address is on top of the stack.
+    The body finds y in r0, the taps in r1, its offset in bytes from them in r2, and its part of the
+    stream in r3. It advances r0 and r3, and may use r4 to r12 and the vector registers in `saved`.
+    The address of the stream, and so of its header, is on top of the stack.
     """
+    group, pixel, step = (n * walk.element.size for n in (width, walk.channels, walk.step))
     a("push {r4-r11, lr}", *([f"vpush {{{saved}}}"] if saved else []))
     a("mov r4, r2", "push {r3, r4}", "movs r2, #0")
     with a.loop():
-        a("ldr r3, [sp]", "adds r3, #4")
-        a.add("lr", "r2", walk.channels)
+        a("ldr r3, [sp]", *[f"adds r3, #{4 * header_words}"] * bool(header_words))
+        a.add("lr", "r2", pixel)
         with a.loop():
             yield
-            a(f"adds r2, #{width}")
-            if repeated := -walk.channels % width:
-                a("sub r4, lr, r2", f"cmp r4, #{width - repeated}")
+            a(f"adds r2, #{group}")
+            if repeated := -pixel % group:
+                a("sub r4, lr, r2", f"cmp r4, #{group - repeated}")
                 a(f"itt eq; subeq r0, #{repeated}; subeq r2, #{repeated}")
             a("cmp r2, lr")
-        a.add("r2", "r2", walk.step - walk.channels, spare="r4")
+        a.add("r2", "r2", step - pixel, spare="r4")
         a("ldr r4, [sp, #4]", "subs r4, #1", "str r4, [sp, #4]")
     a("add sp, #8", *([f"vpop {{{saved}}}"] if saved else []), "pop {r4-r11, pc}")
+
+
+def each_tap(a: Assembly, walk: WindowWalk) -> Iterator[str]:
+    """In the body of `over_windows`, gives r4 or r5 as a pointer to each tap's group in turn."""
+    for tap in range(walk.taps):
+        if tap % 2 == 0:
+            a(f"{'ldrd r4, r5' if tap + 1 < walk.taps else 'ldr r4'}, [r1, #{4 * tap}]")
+        a(f"add r{4 + tap % 2}, r2")
+        yield f"r{4 + tap % 2}"

@@ -8,7 +8,7 @@ used up. This module picks the nest for a layer.
 from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.layer import LayerSpec, Operation
 from tinsmith.kernels.machine import Machine
-from tinsmith.kernels.mcu import channelwise, dense
+from tinsmith.kernels.mcu import channelwise, dense, matmul
 from tinsmith.kernels.mcu.windows import as_image
 from tinsmith.kernels.microkernel import ProductGenerator, WindowGenerator
 
@@ -22,6 +22,8 @@ def takes(machine: Machine, layer: LayerSpec) -> bool:
 
 def can_read(layer: LayerSpec) -> bool:
     """Says whether the nests can read the layer's input where it lies."""
+    if layer.operation is Operation.MATMUL:
+        return layer.x.has_dense_rows
     return layer.x.has_dense_rows and min(layer.x.strides) >= 0 and as_image(layer) is not None
 
 
@@ -32,5 +34,7 @@ def by_routines(
     if isinstance(microkernel, WindowGenerator):
         window_routine = microkernel.generate(layer)
         return [channelwise.slide(layer, window_routine)] if window_routine else None
+    if layer.operation is Operation.MATMUL:
+        return matmul.matmul(layer, microkernel.generate)
     routine = microkernel.generate(layer)
     return [dense.convolution(layer, routine)] if routine else None

@@ -54,14 +54,17 @@ class _DenseNest:
         return self._k.scratch(routine.reads, [routine.rows, routine.depth], "patches")
 
     def _move(self, to: Index, source: Index, count: Index) -> None:
-        self._k.line(moves.copy(to, source, count, self._routine.reads))
+        layer, reads = self._layer, self._routine.reads
+        self._k.line(moves.convert(to, source, count, layer.x.element, reads, layer.zero_point))
 
     def _from_rows(self) -> None:
         k, routine, depth = self._k, self._routine, self._windows.channels
-        patches = None
+        x, patches = self._windows.x, None
+        is_aligned = x.offset * x.element.size % routine.alignment == 0
+        is_readable = x.element is routine.reads and depth == routine.depth and is_aligned
         for first, count in k.pieces("first", self._windows.pixels, routine.rows):
             rows = total(self._x, times(first, depth))
-            if count < routine.rows or depth < routine.depth:  # The routine would read past them.
+            if count < routine.rows or not is_readable:
                 patches = patches or self._patches()
                 for row in range(count):
                     self._move(total(patches, row * routine.depth), total(rows, row * depth), depth)

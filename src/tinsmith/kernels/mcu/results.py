@@ -13,7 +13,7 @@ import numpy as np
 
 from tinsmith.kernels.code import Index, round_up, times, total
 from tinsmith.kernels.element import Element
-from tinsmith.kernels.expression import Expression
+from tinsmith.kernels.expression import Accumulator, Expression, cast
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.layer import LayerSpec
 from tinsmith.kernels.mcu import moves
@@ -41,6 +41,12 @@ class Remainder:
         y, epilogue = layer.output, layer.epilogue
         has_steps = element is Element.INT8 and epilogue.is_all_stages
         steps = row_steps(epilogue.stages[stages:]) if has_steps else None
+        if stages == 0 and element is not layer.sums:  # The routine has summed in a wider type.
+            sums = cast(Accumulator(element), layer.sums)
+            whole = epilogue.expression.transform(
+                lambda e: sums if isinstance(e, Accumulator) else e
+            )
+            return Remainder(y, element, expression=whole)
         if steps is None:
             return Remainder(y, element, expression=epilogue.after(stages))
         # A step with another operand cannot wait, as the output may be replacing that operand.

@@ -4,17 +4,20 @@ A `Dot` spells that step in C, with a table's dot product instruction or with a 
 and packs weights in the order in which the steps read them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tinsmith.kernels.code import Index, round_up, total
 from tinsmith.kernels.element import Element
+from tinsmith.kernels.isa.int8_filters import nibbles
 from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.layer import Formats, LayerSpec, Operation
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.microkernel import DotInstruction
 from tinsmith.kernels.view import Array
+
+_SCALAR_NIBBLES = DotInstruction("dot_nibbles", Element.INT8, 2)
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,16 @@ class Dot:
     weights: Element
     sums: Element
     instruction: DotInstruction | None = None
+    is_four_bit: bool = False
+    """Whether each byte holds two weights, plus 8: the first half of a step's in the low bits."""
 
     @staticmethod
     def of(lanes: Lanes, formats: Formats, instruction: DotInstruction | None) -> "Dot":
+        if formats.is_four_bit and lanes.count == 1:
+            instruction = _SCALAR_NIBBLES
         activations = instruction.activations if instruction else formats.activations
-        return Dot(lanes, activations, formats.weights, formats.sums, instruction)
+        is_four_bit = formats.is_four_bit and instruction is not None
+        return Dot(lanes, activations, formats.weights, formats.sums, instruction, is_four_bit)
 
     @staticmethod
     def exact(machine: Machine, lanes: Lanes, operation: Operation, formats: Formats) -> "Dot":
@@ -67,16 +75,25 @@ class Dot:
         per_cycle = self.instruction.per_cycle if self.instruction else 2
         return self.lanes.count * self.depth * per_cycle
 
+    def stored(self, count: int) -> int:
+        """Returns how many elements hold this many weights, which are whole steps."""
+        return count // 2 if self.is_four_bit else count
+
     def broadcast(self, pointer: str, index: Index) -> str:
         """Loads one step's activations into every lane."""
         if self.depth == 1:
             return self.lanes.load_splat(self.activations, pointer, index)
-        return f"v_splat_raw({total(pointer, index)})"
+        load = "v_splat_raw" if self.lanes.count > 1 else "load_two_codes"
+        return f"{load}({total(pointer, index)})"
 
     def load(self, pointer: str, index: Index, width: int | None = None) -> str:
         """Loads one step's weights for a vector of output channels."""
         if self.depth == 1:
             return self.lanes.load(self.weights, pointer, index, width)
+        if self.is_four_bit:
+            kind = "pairs" if self.depth == 2 else "quads"
+            vector = f"v_load_nibble_{kind}({total(pointer, index)})"
+            return vector if self.lanes.count > 1 else f"{pointer}[{index}]"
         widens = self.weights.size * self.depth < 4
         return f"v_load_{'pairs' if widens else 'raw'}({total(pointer, index)})"
 
@@ -99,7 +116,10 @@ class Dot:
             part = padded[..., start : start + panel, :]
             steps = part.reshape(*lead, part.shape[-2], -1, self.depth).swapaxes(-3, -2)
             packed[..., start * depth : (start + panel) * depth] = steps.reshape(*lead, -1)
-        return packed
+        if not self.is_four_bit:
+            return packed
+        halves = (packed + 8).reshape(*lead, -1, 2, self.depth // 2)
+        return nibbles(halves[..., 0, :], halves[..., 1, :]).reshape(*lead, -1).view(np.int8)
 
 
 def stored_formats(lanes: Lanes, layer: LayerSpec) -> Formats:
@@ -107,15 +127,18 @@ def stored_formats(lanes: Lanes, layer: LayerSpec) -> Formats:
     formats = layer.formats
     if layer.operation is Operation.MATMUL:
         return formats
-    return Formats(formats.activations, stored_element(lanes, layer.weights), formats.sums)
+    return replace(formats, weights=stored_element(lanes, layer.weights))
 
 
 def stored_element(lanes: Lanes, weights: Array) -> Element:
     """Returns float16 for float32 weights that lose nothing by it, if vectors will load them."""
-    is_halved = lanes.count > 1 and weights.dtype == np.float32 and _fits_half(weights)
+    is_halved = lanes.count > 1 and fits_half(weights)
     return Element.FLOAT16 if is_halved else Element.of(weights.dtype)
 
 
-def _fits_half(weights: Array) -> bool:
+def fits_half(weights: Array) -> bool:
+    """Says whether these are float32 weights that float16 holds exactly."""
+    if weights.dtype != np.float32:
+        return False
     with np.errstate(over="ignore"):
         return all(np.array_equal(part.astype(np.float16), part) for part in (weights[0], weights))

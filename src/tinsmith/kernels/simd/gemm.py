@@ -101,7 +101,7 @@ def _product(
     row_bytes = min(weights.shape[-1], ceil_div(x.size, height)) * dot.activations.size
     block = _block_rows(machine, tile, height, row_bytes, packed[0].nbytes)
     blocks, panels = ceil_div(height, block), ceil_div(columns, tile.columns)
-    panel_size = panel_columns * weights.shape[-1]
+    panel_size = dot.stored(panel_columns * weights.shape[-1])
     prefetches = (
         dot.lanes.count > 1 and packed.nbytes > 2 * _FIRST_CACHE_BYTES and block > tile.rows
     )
@@ -139,7 +139,7 @@ def _product(
                     ]
                 # Each tile of this panel fetches its share of the next.
                 share = f"({row} - {first}) * {ceil_div(panel_size, tiles * tile.rows)}"
-                ahead = (total(base, panel_size, share), ceil_div(tile.pitch, tiles))
+                ahead = (total(base, panel_size, share), ceil_div(dot.stored(tile.pitch), tiles))
                 lane = total(times(group, bias.shape[1]), column)
                 sums = part.start(k, b, lane)
                 part.multiply(k, sums, starts, depth, base, prefetch=ahead if prefetches else None)

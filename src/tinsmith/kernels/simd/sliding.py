@@ -19,6 +19,7 @@ from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.layer import LayerSpec, WindowAxis
 from tinsmith.kernels.machine import Machine
+from tinsmith.kernels.simd.dot import stored_element
 from tinsmith.kernels.view import Array, View
 
 LONGEST_UNROLLED_WINDOW = 7
@@ -64,6 +65,8 @@ def depthwise(machine: Machine, layer: LayerSpec) -> Kernel:
             sums, whole = Element.FLOAT32, apply("whole", Accumulator(Element.FLOAT32), to=sums)
             epilogue = epilogue.transform(lambda e: whole if isinstance(e, Accumulator) else e)
         weights, bias = weights.astype(sums.numpy), bias.astype(sums.numpy)
+    if layer.sums.is_float:
+        weights = weights.astype(stored_element(lanes, layer.weights).numpy)
     spare = -len(bias) % lanes.count if len(bias) < lanes.count else 0
     weights, bias = np.pad(weights, [(0, 0), (0, spare)]), np.pad(bias, (0, spare))
     fold = _WindowFold(

@@ -109,7 +109,9 @@ class Tile:
             for step in steps:
                 loaded = [
                     dot.load(
-                        w, step * pitch + j * lanes.count * dot.depth, width if is_plain else None
+                        w,
+                        dot.stored(step * pitch + j * lanes.count * dot.depth),
+                        width if is_plain else None,
                     )
                     for j, width in enumerate(self.widths)
                 ]
@@ -122,7 +124,7 @@ class Tile:
                         k.line(f"{sum_} = {dot.add(sum_, activation, value)};")
                 if prefetch:
                     k.line(f"PREFETCH({ahead});\n{ahead} += {prefetch[1]};")
-            k.line(f"{w} += {len(steps) * pitch};")
+            k.line(f"{w} += {dot.stored(len(steps) * pitch)};")
 
     def finish(
         self,

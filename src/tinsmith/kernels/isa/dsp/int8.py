@@ -75,7 +75,9 @@ def _separate(a: Assembly, first: str, second: str, bias: str, is_folded: bool) 
         a(f"add {first}, {first}, {bias}")
 
 
-def _requantize(a: Assembly, total: str, multiplier: str, zero_point: str, place: str) -> None:
+def store_requantized(
+    a: Assembly, total: str, multiplier: str, zero_point: str, place: str
+) -> None:
     a(f"smmlar {total}, {total}, {multiplier}, {zero_point}")
     a(f"ssat {total}, #8, {total}", f"strb {total}, {place}")
 
@@ -88,7 +90,7 @@ def _three_rows(filters: Int8Filters) -> ProductRoutine:
     codes = ["r10", "r11", "r12"]
     a = Assembly()
     a("push {r4-r11, lr}")
-    _widen_rows(a, depth)
+    widen_rows(a, depth, 3)
     a.comment("The stack holds y, the zero point and the end of y's first row.")
     a("ldr r1, [r2], #4")
     a.add("r4", "r0", channels)
@@ -112,8 +114,8 @@ def _three_rows(filters: Int8Filters) -> ProductRoutine:
         a("ldm sp, {r0, r1, lr}", "adds r0, #2", "str r0, [sp]", "cmp r0, lr")
         for row, (first, second) in enumerate(sums):
             a.add("r0", "r0", channels if row else 0, spare="r10")
-            _requantize(a, first, "r11", "r1", "[r0, #-2]")
-            _requantize(a, second, "r12", "r1", "[r0, #-1]")
+            store_requantized(a, first, "r11", "r1", "[r0, #-2]")
+            store_requantized(a, second, "r12", "r1", "[r0, #-1]")
     a("add sp, #12", "pop {r4-r11, pc}")
     name = f"multiply_3x{depth}x{channels}{'_folded' * is_folded}"
     routine = a.routine(name, PANEL_PARAMETERS, "Three rows by two filters.")
@@ -122,18 +124,20 @@ def _three_rows(filters: Int8Filters) -> ProductRoutine:
     )
 
 
-def _widen_rows(a: Assembly, depth: int) -> None:
-    """Fills the panel at r3 from the rows at r1, and leaves r3 at its end."""
+def widen_rows(a: Assembly, depth: int, rows: int) -> None:
+    """Fills the panel at r3 from one row or three at r1, and leaves r3 at its end."""
+    pointers = ("r1", "r10", "r11")[:rows]
     a.add("r10", "r1", depth)
-    a.add("r11", "r10", depth)
+    if rows == 3:
+        a.add("r11", "r10", depth)
     a("mov r12, r10")
     with a.loop():
         for _ in range(2 if depth % 8 == 0 else 1):
-            for word, row in (("r4", "r1"), ("r5", "r10"), ("r6", "r11")):
-                a.load_word(word, row)
-            for even, odd in (("r4", "r7"), ("r5", "r8"), ("r6", "r9")):
+            for row, pointer in enumerate(pointers):
+                a.load_word(f"r{4 + row}", pointer)
+            for even, odd in ((f"r{4 + row}", f"r{4 + rows + row}") for row in range(rows)):
                 a(f"sxtb16 {odd}, {even}, ror #8", f"sxtb16 {even}, {even}")
-            a("stm r3!, {r4-r9}")
+            a(f"stm r3!, {{r4-r{3 + 2 * rows}}}")
         a("cmp r1, r12")
 
 
@@ -164,7 +168,7 @@ def _one_row(filters: Int8Filters) -> ProductRoutine:
             _separate(a, first, second, bias, is_folded)
         a("ldm r2!, {r8-r11}", "ldm sp, {r0, r3, lr}")
         for lane in range(4):
-            _requantize(a, f"r{4 + lane}", f"r{8 + lane}", "r3", "[r0], #1")
+            store_requantized(a, f"r{4 + lane}", f"r{8 + lane}", "r3", "[r0], #1")
         a("str r0, [sp]", "cmp r0, lr")
     a("add sp, #12", "pop {r4-r11, pc}")
     name = f"multiply_1x{depth}x{channels}{'_folded' * is_folded}"
@@ -199,7 +203,7 @@ def depthwise(layer: LayerSpec) -> WindowRoutine | None:
                 a(f"smlabb {low}, r8, r12, {low}", f"smlatt {high}, r8, r12, {high}")
         a("ldr r12, [sp]", "ldm r3!, {r8-r11}", "ldr r12, [r12]")
         for lane in range(4):
-            _requantize(a, f"r{4 + lane}", f"r{8 + lane}", "r12", "[r0], #1")
+            store_requantized(a, f"r{4 + lane}", f"r{8 + lane}", "r12", "[r0], #1")
     paired = walk.taps - walk.taps % 2
     # [group, pair of taps, pair of channels, tap, channel]
     zipped = filters.weights[:, :paired].reshape(filters.channels // 4, 2, 2, paired // 2, 2)

@@ -1,7 +1,29 @@
 """The C functions that the DSP extension does better than plain C."""
 
+from collections.abc import Sequence
+
 from tinsmith.kernels.isa.plain.row_functions import REQUANTIZE
-from tinsmith.kernels.library import function
+from tinsmith.kernels.kernel import Helper
+from tinsmith.kernels.library import FLOAT_TO_HALF, HALF_TO_FLOAT, function
+
+
+def _with_fpu(signature: str, lines: Sequence[str], otherwise: str) -> Helper:
+    """Returns a function that uses the FPU if the build allows it. Each can convert halves."""
+    return function(
+        signature, "\n".join(["#ifdef __ARM_FP", *lines, "#else", otherwise.strip(), "#endif"])
+    )
+
+
+def _half_of_word(name: str, index: int) -> Helper:
+    """Returns a function that converts one of two halves that start on a word."""
+    lines = (
+        "float value;",
+        f'__asm__("vcvt{"bt"[index]}.f32.f16 %0, %1" : "=t"(value) : "t"(*(const float *)pair));',
+        "return value;",
+    )
+    otherwise = f"return half_to_float(((const uint16_t *)pair)[{index}]);"
+    return _with_fpu(f"float {name}_of_halves(const void *pair)", lines, otherwise)
+
 
 ROW_FUNCTIONS = (
     function(
@@ -12,4 +34,24 @@ ROW_FUNCTIONS = (
         return (int8_t)sum;
         """,
     ),
+    _with_fpu(
+        "float half_to_float(uint16_t half)",
+        (
+            "float value;",
+            '__asm__("vmov %0, %1; vcvtb.f32.f16 %0, %0" : "=t"(value) : "r"(half));',
+            "return value;",
+        ),
+        HALF_TO_FLOAT,
+    ),
+    _with_fpu(
+        "uint16_t float_to_half(float value)",
+        (
+            "uint32_t bits;",
+            '__asm__("vcvtb.f16.f32 %1, %1; vmov %0, %1" : "=r"(bits), "+t"(value));',
+            "return (uint16_t)bits;",
+        ),
+        FLOAT_TO_HALF,
+    ),
+    _half_of_word("first", 0),
+    _half_of_word("second", 1),
 )

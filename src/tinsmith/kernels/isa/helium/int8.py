@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tinsmith.kernels.isa.int8_filters import PRODUCT_PARAMETERS, Int8Filters
+from tinsmith.kernels.isa.int8_filters import PRODUCT_PARAMETERS, Int8Filters, nibbles
 from tinsmith.kernels.isa.thumb import MOST_UNROLLED_TAPS, Assembly, over_windows
 from tinsmith.kernels.layer import LayerSpec
 from tinsmith.kernels.routine import ProductRoutine, WindowRoutine, WindowWalk
 
 # VMLADAVA sums into even registers only, and these are all of them.
-_SUMS = ("r0", "r2", "r4", "r6", "r8", "r10", "r12", "lr")
+SUMS = ("r0", "r2", "r4", "r6", "r8", "r10", "r12", "lr")
 _LONGEST_REACH = 128
 """A byte load's offset is below this."""
 
@@ -20,11 +20,14 @@ def product(layer: LayerSpec) -> ProductRoutine | None:
     """Multiplies two rows by four filters, or one row by eight. Each step takes 16 codes.
 
     The eight sums then move into two vectors, and r5 and r7 point to where their results go.
+    Four-bit weights of two filters share a byte. The first's is shifted to the top, so its sums are
+    16 times too large until the end.
     """
-    if not (filters := Int8Filters.of(layer)):
+    is_four_bit = layer.formats.is_four_bit
+    if not (filters := Int8Filters.of(layer, gain=16 if is_four_bit else 1)):
         return None
     rows = min(layer.rows, 2)
-    width = len(_SUMS) // rows
+    width = len(SUMS) // rows
     filters = filters.padded(width, 16)
     depth, channels = filters.depth, filters.channels
     pointers = ("r1", "r9")[:rows]
@@ -42,41 +45,56 @@ def product(layer: LayerSpec) -> ProductRoutine | None:
         for steps, is_first in a.runs(depth // 16, 6, "r3"):
             for step in range(steps):
                 sources = [f"[{x}], #16" if walks else f"[{x}, #{16 * step}]" for x in pointers]
-                _multiply_step(a, sources, starts=is_first and step == 0)
+                _multiply_step(a, sources, is_first and step == 0, is_four_bit)
         for pointer in pointers if walks else ():
             a.add(pointer, pointer, -depth, spare="r3")
+        if is_four_bit:
+            a(*(f"asr {total}, {total}, #4" for total in SUMS[::2]))
         for index, vector in enumerate(("q0", "q1")):
-            first, second, third, fourth = _SUMS[4 * index : 4 * index + 4]
             if index == 0 or rows == 1:
                 a("vldrw.32 q2, [r11], #16", "vldrw.32 q3, [r11], #16")
-            a(f"vmov {vector}[2], {vector}[0], {first}, {third}")
-            a(f"vmov {vector}[3], {vector}[1], {second}, {fourth}")
+            move_sums(a, index)
             a(f"vadd.i32 {vector}, {vector}, q2", f"vqrdmulh.s32 {vector}, {vector}, q3")
         a("ldrd r0, r2, [sp]")
-        _narrow(a, "q0", "q1", "r0")
+        narrow(a, "q0", "q1", "r0")
         a("vqmovnb.s16 q0, q0", f"vstrb.32 q0, [r5], #{width}")
         a("vrev32.16 q0, q0", f"vstrb.32 q0, [r7], #{width}", "cmp r5, r2")
     a("add sp, #8", "pop {r4-r11, pc}")
     terms = np.stack([filters.biases.reshape(-1, 4), filters.multipliers.reshape(-1, 4)], 1)
-    stream = filters.stream(width, [filters.blocks(width, 16), terms])
-    name = f"multiply_{rows}x{depth}x{channels}"
+    weights = filters.blocks(width, 16)
+    if is_four_bit:
+        weights = nibbles(low=weights[:, :, ::2], high=weights[:, :, 1::2])
+    stream = filters.stream(width, [weights, terms])
+    name = f"multiply_{rows}x{depth}x{channels}{'_four_bit' * is_four_bit}"
     routine = a.routine(name, PRODUCT_PARAMETERS, f"{rows} by {width} sums at a time.")
     return ProductRoutine(routine, (stream,), rows, depth, channels)
 
 
-def _multiply_step(a: Assembly, sources: Sequence[str], starts: bool) -> None:
+def _multiply_step(a: Assembly, sources: Sequence[str], starts: bool, is_four_bit: bool) -> None:
     """Writes one step. Loads and multiplies alternate, because the core overlaps the two."""
-    width = len(_SUMS) // len(sources)
+    width = len(SUMS) // len(sources)
     for lane in range(width):
         weights = f"q{2 + lane % 2}"
-        a(f"vldrb.8 {weights}, [r11], #16")
+        if not is_four_bit:
+            a(f"vldrb.8 {weights}, [r11], #16")
+        elif lane % 2 == 0:
+            a("vldrb.8 q3, [r11], #16", "vshl.i8 q2, q3, #4")
+        else:
+            a("vshr.s8 q3, q3, #4")
         for row, source in enumerate(sources):
             if lane == 0:
                 a(f"vldrb.8 q{row}, {source}")
-            a(f"vmladav{'' if starts else 'a'}.s8 {_SUMS[row * width + lane]}, q{row}, {weights}")
+            a(f"vmladav{'' if starts else 'a'}.s8 {SUMS[row * width + lane]}, q{row}, {weights}")
 
 
-def _narrow(a: Assembly, even: str, odd: str, zero_point: str) -> None:
+def move_sums(a: Assembly, index: int) -> None:
+    """Moves the first four of `SUMS` to q0 or, for an index of 1, the last four to q1."""
+    first, second, third, fourth = SUMS[4 * index : 4 * index + 4]
+    a(f"vmov q{index}[2], q{index}[0], {first}, {third}")
+    a(f"vmov q{index}[3], q{index}[1], {second}, {fourth}")
+
+
+def narrow(a: Assembly, even: str, odd: str, zero_point: str) -> None:
     """Zips two vectors of words into the first, as saturated halves with the zero point added."""
     a(f"vqmovnb.s32 {even}, {even}", f"vqmovnt.s32 {even}, {odd}")
     a(f"vqadd.s16 {even}, {even}, {zero_point}")
@@ -124,7 +142,7 @@ def depthwise(layer: LayerSpec) -> WindowRoutine | None:
         for (even, odd), side in zip(sums, "bt", strict=False):
             for total in (even, odd):
                 a("vldrw.32 q1, [r3], #16", f"vqrdmulh.s32 {total}, {total}, q1")
-            _narrow(a, even, odd, "r4")
+            narrow(a, even, odd, "r4")
             a(f"vqmovn{side}.s16 q0, {even}")
         a(f"{store} q0, [r0], #{width}")
     starts = (0, 2, 1, 3) if width == 16 else (0, 1)

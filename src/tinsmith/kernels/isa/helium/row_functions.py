@@ -1,7 +1,8 @@
-"""The functions on rows of bytes that Helium does better than plain C."""
+"""The functions on rows that Helium does better than plain C."""
 
 from collections.abc import Sequence
 
+from tinsmith.kernels.element import Element
 from tinsmith.kernels.isa.plain.row_functions import COMBINE_PARAMETERS, SUM_PARAMETERS
 from tinsmith.kernels.isa.thumb import Assembly
 from tinsmith.kernels.kernel import Helper
@@ -34,6 +35,30 @@ def _combine(name: str, *arithmetic: str) -> Helper:
         a("vmax.s32 q0, q0, q2", "vmin.s32 q0, q0, q3", "vstrb.32 q0, [r0], #4")
     a("pop {r4-r8, pc}")
     return a.routine(name, COMBINE_PARAMETERS, "Two rows of codes, four at a time.")
+
+
+def _widen_codes() -> Helper:
+    a = Assembly()
+    a("push {lr}", "dlstp.16 lr, r3")
+    with a.loop("letp lr,"):
+        a("vldrb.s16 q0, [r1], #8", "vsub.i16 q0, q0, r2", "vstrh.16 q0, [r0], #16")
+    a("pop {pc}")
+    parameters = ("int16_t *to", "const int8_t *from", "int zero_point", "int count")
+    return a.routine("widen_codes", parameters, "There must be a code at least.")
+
+
+def _convert_floats(name: str, to: Element, source: Element) -> Helper:
+    """Returns a routine that converts a row from float16 to float32, or back."""
+    is_widening = to is Element.FLOAT32
+    a = Assembly()
+    a("push {lr}", "dlstp.32 lr, r2")
+    with a.loop("letp lr,"):
+        a("vldrh.u32 q0, [r1], #8" if is_widening else "vldrw.32 q0, [r1], #16")
+        a.convert_halves(to, "q0", "q0")
+        a("vstrw.32 q0, [r0], #16" if is_widening else "vstrh.32 q0, [r0], #8")
+    a("pop {pc}")
+    parameters = (f"{to.stored} *to", f"const {source.stored} *from", "int count")
+    return a.routine(name, parameters, "There must be an element at least.")
 
 
 def _sum_four_columns() -> Helper:
@@ -74,4 +99,7 @@ ROW_FUNCTIONS = (
         *("vqrdmulh.s32 q0, q0, r6", "vadd.i32 q0, q0, r7"),
     ),
     _sum_four_columns(),
+    _widen_codes(),
+    _convert_floats("widen_halves", Element.FLOAT32, Element.FLOAT16),
+    _convert_floats("narrow_to_halves", Element.FLOAT16, Element.FLOAT32),
 )

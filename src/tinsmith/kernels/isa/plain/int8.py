@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tinsmith.kernels.code import Code
-from tinsmith.kernels.isa.int8_filters import PANEL_PARAMETERS, Int8Filters
+from tinsmith.kernels.isa.int8_filters import PANEL_PARAMETERS, Int8Filters, nibbles
 from tinsmith.kernels.kernel import Helper
 from tinsmith.kernels.layer import LayerSpec
 from tinsmith.kernels.library import function
@@ -65,36 +65,44 @@ def product(layer: LayerSpec) -> ProductRoutine | None:
 
     Thumb-1 and Xtensa load signed bytes slowly, so codes (in a panel) and weights both have 128
     added. What that puts into a sum comes off again: the weights' part from the bias, and the
-    codes' part once for the row.
+    codes' part once for the row. Four-bit weights have 8 added, and two filters share a byte.
     """
     if not (filters := Int8Filters.of(layer)):
         return None
     filters = filters.padded(_FILTERS, _UNROLLED)
     depth, channels, lanes = filters.depth, filters.channels, range(_FILTERS)
+    is_four_bit = layer.formats.is_four_bit
+    lift, pitch = (8, _FILTERS // 2) if is_four_bit else (128, _FILTERS)
     in_registers = ", ".join(f'"+r"({name})' for name in ("x", *(f"sum{lane}" for lane in lanes)))
     code = Code()
     code.line("uint8_t *const codes = (uint8_t *)panel;\nuint32_t excess = 0;")
     with code.loop("i", depth) as i:
-        code.line(f"excess += 128 * (codes[{i}] = (uint8_t)(rows[{i}] + 128));")
+        code.line(f"excess += {lift} * (codes[{i}] = (uint8_t)(rows[{i}] + 128));")
     code.line("const int32_t zero_point = *stream++;")
     with code.block(f"for (const int8_t *last = y + {channels}; y != last; y += {_FILTERS})"):
         for lane in lanes:
             code.line(f"uint32_t sum{lane} = (uint32_t)stream[{lane}] - excess;")
         code.line(f"const uint8_t *x = codes, *w = (const uint8_t *)(stream + {2 * _FILTERS});")
-        advance = f"x += {_UNROLLED}, w += {_UNROLLED * _FILTERS}"
+        advance = f"x += {_UNROLLED}, w += {_UNROLLED * pitch}"
         with code.block(f"for (; x != codes + {depth}; {advance})"):
             for step in range(_UNROLLED):
                 for lane in lanes:
-                    code.line(f"sum{lane} += x[{step}] * w[{step * _FILTERS + lane}];")
+                    weight = f"w[{step * pitch + lane * pitch // _FILTERS}]"
+                    if is_four_bit:
+                        weight = f"({weight} {'>> 4' if lane % 2 else '& 15'})"
+                    code.line(f"sum{lane} += x[{step}] * {weight};")
                 # Without this barrier GCC interleaves the steps, and spills.
                 code.line(f"KEEP_IN_REGISTERS({in_registers});")
         for lane in lanes:
             result = f"requantize((int32_t)sum{lane}, stream[{_FILTERS + lane}], zero_point)"
             code.line(f"y[{lane}] = {result};")
-        code.line(f"stream += {2 * _FILTERS + depth * _FILTERS // 4};")
-    routine = _routine(f"multiply_1x{depth}x{channels}", PANEL_PARAMETERS, code)
+        code.line(f"stream += {2 * _FILTERS + depth * pitch // 4};")
+    name = f"multiply_1x{depth}x{channels}{'_four_bit' * is_four_bit}"
+    routine = _routine(name, PANEL_PARAMETERS, code)
     biases = filters.biases - 128 * filters.weights.sum(1, np.int64)
-    weights = filters.blocks(_FILTERS, 1).astype(np.uint8) ^ 128
+    weights = filters.blocks(_FILTERS, 1).astype(np.uint8) + np.uint8(lift)
+    if is_four_bit:
+        weights = nibbles(low=weights[:, :, ::2], high=weights[:, :, 1::2])
     stream = filters.stream(_FILTERS, [biases, filters.multipliers, weights])
     return ProductRoutine(routine, (stream,), 1, depth, channels, depth // 4)
 

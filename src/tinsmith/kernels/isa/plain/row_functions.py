@@ -1,7 +1,7 @@
 """The C functions that the loop nests of microcontrollers call by name, in plain C.
 
-They copy and fill bytes, requantize one sum, and add, multiply, look up or sum rows of int8 codes.
-Another instruction set replaces one by offering a function of the same name.
+They copy, convert and fill rows, requantize one sum, and add, multiply, look up or sum rows of int8
+codes. Another instruction set replaces one by offering a function of the same name.
 """
 
 from tinsmith.kernels.library import function
@@ -29,6 +29,21 @@ ROW_FUNCTIONS = (
         "void copy_bytes(int8_t *to, const int8_t *from, int count)", "memcpy(to, from, count)"
     ),
     function("void fill_bytes(int8_t *to, int value, int count)", "memset(to, value, count)"),
+    function(
+        "void widen_codes(int16_t *to, const int8_t *from, int zero_point, int count)",
+        "for (int i = 0; i < count; ++i) to[i] = (int16_t)(from[i] - zero_point);",
+        inline=False,
+    ),
+    function(
+        "void widen_halves(float *to, const uint16_t *from, int count)",
+        "for (int i = 0; i < count; ++i) to[i] = half_to_float(from[i]);",
+        inline=False,
+    ),
+    function(
+        "void narrow_to_halves(uint16_t *to, const float *from, int count)",
+        "for (int i = 0; i < count; ++i) to[i] = float_to_half(from[i]);",
+        inline=False,
+    ),
     function(
         f"void add_codes({', '.join(COMBINE_PARAMETERS)})",
         """

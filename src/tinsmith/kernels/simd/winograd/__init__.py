@@ -18,7 +18,7 @@ import numpy as np
 from tinsmith.kernels.code import ceil_div, least, times, total, unflatten
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
-from tinsmith.kernels.layer import FLOAT32, INT16, LayerSpec, Operation
+from tinsmith.kernels.layer import FLOAT32, INT8, INT16, LayerSpec, Operation
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import allow_in_place
 from tinsmith.kernels.simd.dot import Dot, stored_formats
@@ -41,7 +41,7 @@ def convolution(machine: Machine, layer: LayerSpec) -> Kernel | None:
     dot = Dot.exact(machine, lanes, Operation.MATMUL, points)
     is_plain = window.size == (3, 3) and {*window.dilation, layer.groups} == {1}
     is_typed = (x.element is Element.FLOAT32 and machine.float_winograd) or (
-        x.element is direct.weights is Element.INT8 and dot.depth == 2
+        layer.formats == INT8 and dot.depth == 2
     )
     steps, rest = divmod(x.shape[-1], dot.depth)
     fits = x.has_dense_rows and steps >= dot.lanes.count > 1 and not rest
