@@ -36,7 +36,8 @@ class WeightPacking:
     @staticmethod
     def exact(layer: LayerSpec, width: int, slack: int = 0) -> "WeightPacking":
         """Returns a packing with no padding. Floats need that, since zero times NaN is not zero."""
-        return WeightPacking(Element.of(layer.weights.dtype), *layer.filters.shape, width, 1, slack)
+        channels, depth = layer.filters.shape
+        return WeightPacking(Element.of(layer.weights.dtype), channels, depth, width, 1, slack)
 
     @staticmethod
     def padded(layer: LayerSpec, width: int, step: int, depth_multiple: int = 0) -> "WeightPacking":

@@ -87,17 +87,39 @@ CORTEX_M0 = _microcontroller(
 )
 CORTEX_M4 = _microcontroller(
     "cortex-m4",
-    "Cortex-M4, M7 and M33, with DSP instructions",
+    "Cortex-M4, with DSP instructions",
     Architecture.CORTEX_M,
     InstructionSet.DSP,
     "-mcpu=cortex-m4 -mthumb -mfpu=fpv4-sp-d16 -mfloat-abi=hard",
 )
+CORTEX_M7 = _microcontroller(
+    "cortex-m7",
+    "Cortex-M7, with DSP instructions",
+    Architecture.CORTEX_M,
+    InstructionSet.DSP,
+    "-mcpu=cortex-m7 -mthumb -mfpu=fpv5-sp-d16 -mfloat-abi=hard",
+)
+CORTEX_M33 = _microcontroller(
+    "cortex-m33",
+    "Cortex-M33, with DSP instructions",
+    Architecture.CORTEX_M,
+    InstructionSet.DSP,
+    "-mcpu=cortex-m33 -mthumb -mfpu=fpv5-sp-d16 -mfloat-abi=hard",
+)
 CORTEX_M55 = _microcontroller(
     "cortex-m55",
-    "Cortex-M55 and M85, with Helium",
+    "Cortex-M55, with Helium",
     Architecture.CORTEX_M,
     InstructionSet.HELIUM,
     "-mcpu=cortex-m55 -mthumb -mfloat-abi=hard",
+)
+# GCC 12 has no -mcpu for it, so the flags name its architecture.
+CORTEX_M85 = _microcontroller(
+    "cortex-m85",
+    "Cortex-M85, with Helium",
+    Architecture.CORTEX_M,
+    InstructionSet.HELIUM,
+    "-march=armv8.1-m.main+mve.fp+fp.dp -mthumb -mfloat-abi=hard",
 )
 RISCV32 = _microcontroller(
     "riscv32",
@@ -110,5 +132,6 @@ XTENSA = _microcontroller(
     "xtensa", "Xtensa cores and DSPs, in plain C", Architecture.XTENSA, InstructionSet.PLAIN, ""
 )
 
-MICROCONTROLLERS = (CORTEX_M0, CORTEX_M4, CORTEX_M55, RISCV32, XTENSA)
+_CORTEX_M = (CORTEX_M0, CORTEX_M4, CORTEX_M7, CORTEX_M33, CORTEX_M55, CORTEX_M85)
+MICROCONTROLLERS = (*_CORTEX_M, RISCV32, XTENSA)
 TARGETS = (PORTABLE, X86_AVX2, X86_AVX512, AARCH64, *MICROCONTROLLERS)

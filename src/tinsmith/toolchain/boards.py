@@ -1,6 +1,6 @@
 """Describes the board that QEMU simulates for each microcontroller target, and its compiler."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tinsmith.targets import cpu
 from tinsmith.toolchain import disassembly, tools
@@ -51,6 +51,8 @@ class Board:
     options: str
     """QEMU's arguments, beyond the board's name."""
     defines: tuple[str, ...] = ()
+    stand_in: str = ""
+    """The core that runs the code, if QEMU lacks the target's own. It has the same instructions."""
 
 
 _ARM = CrossToolchain(
@@ -81,6 +83,17 @@ _XTENSA = CrossToolchain(
     runtime=("xtensa_arithmetic.c",),
 )
 
+_AN547 = Board(
+    "mps3-an547",
+    _ARM,
+    vectors=0,
+    flash=AddressRange(0x6000_0000, 256 * _MEGABYTE),
+    ram=AddressRange(0x7000_0000, 256 * _MEGABYTE),
+    ticks_per_instruction=2.56,
+    options="-icount shift=7,sleep=off",
+    defines=("-DCOUNTER=0x49302018",),
+)
+
 BOARDS = {
     cpu.CORTEX_M0: Board(
         "microbit",
@@ -102,16 +115,29 @@ BOARDS = {
         options="-icount shift=7,sleep=off",
         defines=("-DCOUNTER=0x40028018",),
     ),
-    cpu.CORTEX_M55: Board(
-        "mps3-an547",
+    cpu.CORTEX_M7: Board(
+        "mps2-an500",
         _ARM,
         vectors=0,
-        flash=AddressRange(0x6000_0000, 256 * _MEGABYTE),
-        ram=AddressRange(0x7000_0000, 256 * _MEGABYTE),
+        flash=AddressRange(0x6000_0000, 16 * _MEGABYTE),
+        ram=AddressRange(0x2000_0000, 4 * _MEGABYTE),
+        ticks_per_instruction=3.2,
+        options="-icount shift=7,sleep=off",
+        defines=("-DCOUNTER=0x40028018",),
+    ),
+    # The core starts in its secure state, so the addresses are the secure aliases.
+    cpu.CORTEX_M33: Board(
+        "mps2-an505",
+        _ARM,
+        vectors=0x1000_0000,
+        flash=AddressRange(0x8000_0000, 16 * _MEGABYTE),
+        ram=AddressRange(0x3800_0000, 4 * _MEGABYTE),
         ticks_per_instruction=2.56,
         options="-icount shift=7,sleep=off",
-        defines=("-DCOUNTER=0x49302018",),
+        defines=("-DCOUNTER=0x50302018",),
     ),
+    cpu.CORTEX_M55: _AN547,
+    cpu.CORTEX_M85: replace(_AN547, stand_in="Cortex-M55"),
     cpu.RISCV32: Board(
         "virt",
         _RISCV,

@@ -76,8 +76,9 @@ def tools_for(target: CpuTarget) -> tuple[tools.Tool, ...]:
 
 def describe(target: CpuTarget) -> str:
     """Says in words where a simulated target runs."""
-    if target in BOARDS:
-        return f"{target.name}, simulated by QEMU's {BOARDS[target].name} board"
+    if board := BOARDS.get(target):
+        core = f", whose core is a {board.stand_in}" if board.stand_in else ""
+        return f"{target.name}, simulated by QEMU's {board.name} board{core}"
     return f"{target.name}, simulated by QEMU's user mode"
 
 
