@@ -23,7 +23,7 @@ class Stage(Enum):
 
 _VERDICTS = {
     Stage.IMPORT: (
-        "The import is at fault: the exported graph does not compute what the module does. Look"
+        "The import is at fault: the graph does not compute what the model does. In PyTorch, look"
         " for Python state, randomness or a branch that torch.export does not see."
     ),
     Stage.PASS: "A pass is at fault: simplifying changed the result. This is a bug in Tinsmith.",

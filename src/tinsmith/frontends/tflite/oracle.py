@@ -8,15 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tinsmith.errors import InputError, ToolchainError
+from tinsmith.frontends.tflite.reader import READ_ERRORS
 from tinsmith.frontends.tflite.records import FileTensor, Subgraph, TfliteFile
+from tinsmith.frontends.tflite.repairs import repair_notes, repaired, too_fine_cells
 from tinsmith.ir import Array, Graph, Value
 from tinsmith.toolchain import litert
 from tinsmith.toolchain.resident import Resident
-
-_OLD_BIAS_NOTE = (
-    "LiteRT rejects the axis that this old file gives its biases' scales, so the checks use a copy"
-    " with that field corrected"
-)
 
 
 class LiteRtSession:
@@ -27,7 +24,8 @@ class LiteRtSession:
         self._child = Resident("LiteRT")
         self._has_content = False
         self._is_fresh = True
-        self.notes = (_OLD_BIAS_NOTE,) if file.wrong_axis_fields else ()
+        self.notes = repair_notes(file)
+        self.rescaled = too_fine_cells(file)
 
     def reset(self) -> None:
         self._is_fresh = True
@@ -47,21 +45,16 @@ class LiteRtSession:
         )
         try:
             if not self._has_content:
-                self._child.call(functools.partial(litert.load, self._corrected_content()))
+                content = repaired(self._content, self._file) if self.notes else self._content
+                self._child.call(functools.partial(litert.load, content))
             self._has_content, self._is_fresh = True, False
             return self._child.call(run)
-        except ToolchainError as error:
+        except (ToolchainError, *READ_ERRORS) as error:
             self._has_content = False
             raise InputError(
                 f"{self._name} cannot be checked, and may be damaged: {error}\n"
                 "  If TFLite Micro runs it, compile it with verify=False (--no-verify)."
             ) from None
-
-    def _corrected_content(self) -> bytes:
-        content = bytearray(self._content)
-        for offset in self._file.wrong_axis_fields:
-            content[offset : offset + 4] = bytes(4)
-        return bytes(content)
 
 
 @dataclass(frozen=True)
@@ -84,7 +77,8 @@ class LiteRtOracle:
         """Runs once, and returns each operator's results and each variable tensor's new state."""
         kept = set(self.graph.nodes)
         written = [tensor for operator in self.subgraph.operators for tensor in operator.outputs]
-        written += [tensor for tensor in self.subgraph.tensors if tensor.is_variable]
+        variables = (tensor for tensor in self.subgraph.tensors if tensor.is_variable)
+        written += [tensor for tensor in variables if tensor not in self.session.rescaled]
         tensors = [tensor for tensor in written if self.values[tensor].producer in kept]
         arrays = self.session.run(self.subgraph, inputs, tensors)
         return [(self.values[t], _real(t, x)) for t, x in zip(tensors, arrays, strict=True)]

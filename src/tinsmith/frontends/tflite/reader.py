@@ -24,9 +24,8 @@ MOST_ELEMENTS = 2**30
 """The limit on one tensor."""
 _LARGEST_RANK = 16
 _LONGEST_NAME = 2**16
-_QUANTIZED_DIMENSION_SLOT = 16
 _PACKED_BITS = {"INT4": 4, "INT2": 2}
-_READ_ERRORS = (struct.error, ArithmeticError, LookupError, TypeError, ValueError)
+READ_ERRORS = (struct.error, ArithmeticError, LookupError, TypeError, ValueError)
 """What an accessor raises when an offset leaves the file, and what this module's checks raise."""
 
 Item = TypeVar("Item")
@@ -51,7 +50,7 @@ def read(name: str, content: bytes) -> TfliteFile:
     """Returns the records of a file, whose constants share memory with `content`."""
     try:
         return _Reader(name, content).file()
-    except _READ_ERRORS as error:
+    except READ_ERRORS as error:
         is_own = isinstance(error, _CheckError)
         raise damaged(name, str(error) if is_own else "a part of it lies past its end") from None
 
@@ -85,7 +84,7 @@ class _Reader:
         self._name, self._content = name, content
         self._model = schema.Model.GetRootAs(content)
         self._tables = 0
-        self._wrong_axis_fields: list[int] = []
+        self._has_old_bias_axes = False
 
     def file(self) -> TfliteFile:
         model = self._model
@@ -110,7 +109,7 @@ class _Reader:
             _text(entry.SignatureKey()): _pick(range(count), entry.SubgraphIndex(), "subgraph")
             for entry in named
         }
-        return TfliteFile(subgraphs, signatures, tuple(self._wrong_axis_fields))
+        return TfliteFile(subgraphs, signatures, self._has_old_bias_axes)
 
     def _each(self, count: int) -> range:
         """Counts the entries of a vector against the limit, before anything loops over them."""
@@ -182,9 +181,11 @@ class _Reader:
         open_axes = tuple(np.flatnonzero(signature == -1).tolist())
         quantization = table.Quantization()
         scales, zeros = _scales(quantization, name, shape, dtype)
+        # The converter gives a scale of 0 to a constant of zeros. Elsewhere it means no scale.
+        if scales is not None and data is None and not scales.any():
+            scales = zeros = None
         if scales is not None and len(shape) == 1 and quantization.QuantizedDimension():
-            fields = quantization._tab
-            self._wrong_axis_fields.append(fields.Pos + fields.Offset(_QUANTIZED_DIMENSION_SLOT))
+            self._has_old_bias_axes = True
         variable = bool(table.IsVariable())
         return FileTensor(index, name, dtype, shape, open_axes, data, scales, zeros, variable)
 
@@ -224,7 +225,7 @@ def _scales(table: Any, name: str, shape: Shape, dtype: DType) -> tuple[Array | 
     if table is None or not dtype.is_integer:
         return None, None
     scales, zeros = _vector(table.ScaleAsNumpy()), _vector(table.ZeroPointAsNumpy())
-    if not scales.any():
+    if not scales.size:
         return None, None
     _check(np.isfinite(scales).all() and scales.min() >= 0, f"{name} has a scale that is no size")
     low, high = dtype.limits

@@ -98,6 +98,5 @@ class TfliteFile:
 
     subgraphs: tuple[Subgraph, ...]
     signatures: Mapping[str, int]
-    wrong_axis_fields: tuple[int, ...] = ()
-    """Old converters gave a depthwise layer's bias the quantized axis of its weight. These are the
-    offsets in the file of such int32 fields, which should be 0."""
+    has_old_bias_axes: bool = False
+    """Whether a vector has scales along another axis than its only one. See `repairs.py`."""

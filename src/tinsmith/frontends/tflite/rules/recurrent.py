@@ -31,6 +31,8 @@ _BASIC_OPERANDS = {0, *_INPUT_WEIGHTS, *_HIDDEN_WEIGHTS, *_BIASES, _HIDDEN, _MEM
 _GATE_SUMS = Quantization((2.0**-12,))
 _GATE_RESULTS = Quantization((2.0**-15,))
 """The integer kernels hold a gate as int16, with these scales before and after its function."""
+_HIDDEN_SHARES = Quantization((2.0**-11,))
+"""The hidden state's share of a gate saturates only in the sum, so it needs twice that range."""
 
 MOST_INTEGER_STEPS = 2048
 
@@ -60,7 +62,7 @@ class _LstmCell:
         """Takes the input's share of the gates. Gives the next states, and the step's output."""
         hidden, memory = states
         bias = constant([0.0] * self.weight.shape[0], DType.FLOAT32)
-        fed = self.fixed(b, product(b, hidden, self.weight, bias), _GATE_SUMS)
+        fed = self.fixed(b, product(b, hidden, self.weight, bias), _HIDDEN_SHARES)
         sums, width = self.fixed(b, c.add(b, given[0], fed), _GATE_SUMS), hidden.shape[1]
         sigmoid = functools.partial(c.unary, b, UnaryFunction.SIGMOID)
         squash = functools.partial(_squashed, b, activation=self.activation)
