@@ -172,3 +172,8 @@ class Executable(Protocol):
 
         `sample` is the inputs of a self-test. `signature` lets the files name tensors and layouts.
         """
+
+    def export_together(
+        self, entries: Sequence[ExportedEntry], name: str, options: ExportOptions
+    ) -> Mapping[str, bytes]:
+        """Returns one export of entry points that were built together with this one."""

@@ -12,10 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tinsmith import files
-from tinsmith.backends.c.executable import CExecutable
-from tinsmith.backends.c.project import export_entry_points
-from tinsmith.backends.c.source import EntryPlan
-from tinsmith.backends.interface import ExportedEntry, ExportOptions, Footprint
+from tinsmith.backends.interface import ExportedEntry, ExportOptions
 from tinsmith.errors import InputError
 from tinsmith.ir.runs import encoded
 from tinsmith.program.entry_points import EntryPoint
@@ -33,20 +30,16 @@ def contents(
     entries: Sequence[EntryPoint], name: str, options: ExportOptions
 ) -> Mapping[str, bytes]:
     """Returns the files by name. C functions name their entry point only if there are several."""
-    samples = [encoded(entry.model.graph, entry.model.example) for entry in entries]
-    if len(entries) == 1:
-        return entries[0].executable.export(name, samples[0], entries[0].model.signature, options)
-    if not isinstance(entries[0].executable, CExecutable):
-        pairs = zip(entries, samples, strict=True)
-        named = [ExportedEntry(e.model.name, e.executable, e.model.signature, s) for e, s in pairs]
-        return entries[0].executable.export_together(named, name, options)  # type: ignore
-    plans, footprints = [], []
-    for entry, sample in zip(entries, samples, strict=True):
-        executable, model = entry.executable, entry.model
-        assert isinstance(executable, CExecutable), "only generated C has several entry points"
-        plans.append(EntryPlan(model.name, executable.plan, model.signature, sample))
-        footprints.append(executable.footprint)
-    return export_entry_points(plans, name, Footprint.shared(footprints), options)
+    exported = [
+        ExportedEntry(
+            entry.model.name if len(entries) > 1 else "",
+            entry.executable,
+            entry.model.signature,
+            encoded(entry.model.graph, entry.model.example),
+        )
+        for entry in entries
+    ]
+    return entries[0].executable.export_together(exported, name, options)
 
 
 def write(folder: Path, name: str, contents: Mapping[str, bytes]) -> None:

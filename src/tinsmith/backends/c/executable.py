@@ -5,7 +5,13 @@ from collections.abc import Mapping, Sequence
 from tinsmith.backends.c.plan import Plan
 from tinsmith.backends.c.project import export_entry_points
 from tinsmith.backends.c.source import EntryPlan
-from tinsmith.backends.interface import DEFAULT_EXPORT, ExportOptions, Measurement
+from tinsmith.backends.interface import (
+    DEFAULT_EXPORT,
+    ExportedEntry,
+    ExportOptions,
+    Footprint,
+    Measurement,
+)
 from tinsmith.errors import Error, InputError, ToolchainError
 from tinsmith.ir import Array
 from tinsmith.ir.signature import Signature
@@ -63,8 +69,19 @@ class CExecutable:
         signature: Signature | None = None,
         options: ExportOptions = DEFAULT_EXPORT,
     ) -> Mapping[str, bytes]:
-        entry = EntryPlan("", self.plan, signature, sample)
-        return export_entry_points([entry], name, self.footprint, options)
+        return self.export_together([ExportedEntry("", self, signature, sample)], name, options)
+
+    def export_together(
+        self, entries: Sequence[ExportedEntry], name: str, options: ExportOptions
+    ) -> Mapping[str, bytes]:
+        plans = []
+        for entry in entries:
+            assert isinstance(entry.executable, CExecutable)
+            plans.append(
+                EntryPlan(entry.name, entry.executable.plan, entry.signature, entry.sample)
+            )
+        footprint = Footprint.shared([entry.executable.footprint for entry in entries])
+        return export_entry_points(plans, name, footprint, options)
 
     def failure(self, status: int, layer: int) -> Error:
         """Returns the error for a status that a run gave after finishing this many layers."""

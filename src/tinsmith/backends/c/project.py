@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,6 @@ from tinsmith.backends.c.regions import RamRegions
 from tinsmith.backends.c.rendering import render
 from tinsmith.backends.c.source import (
     EntryPlan,
-    has_thread_pool,
     joint_sources,
     pool_files,
     weight_files,
@@ -22,6 +21,7 @@ from tinsmith.backends.interface import DEFAULT_EXPORT, ExportOptions, Footprint
 from tinsmith.backends.library import Slot
 from tinsmith.ir import Array, Interpreter
 from tinsmith.kernels.element import Element
+from tinsmith.targets.cpu import CpuTarget
 from tinsmith.toolchain.boards import BOARDS
 
 _LARGEST_SELF_TEST = 4 << 20
@@ -65,37 +65,70 @@ def export_entry_points(
     name: str,
     footprint: Footprint,
     options: ExportOptions = DEFAULT_EXPORT,
+    driver_steps: str = "",
 ) -> dict[str, bytes]:
-    """Returns the files of an export by name, for one plan or for several that are linked."""
+    """Returns the files of an export by name, for one plan or for several that are linked.
+
+    `driver_steps` is a section of the README, for a model that calls an accelerator's driver.
+    """
     plan = entries[0].plan
     target = plan.machine.target
-    sources = joint_sources(entries, name, options) | pool_files(plan, name)
-    sources |= weight_files(plan, name, section=options.weights_section)
-    cross = BOARDS[target].toolchain if target in BOARDS else None
+    sources = source_files(entries, name, options)
+    cross = next(
+        (board.toolchain for cpu, board in BOARDS.items() if cpu.name == target.name), None
+    )
     self_tests = _self_tests(entries, name)
-    context = {
-        "target": target,
+    context = _build_context(sources, name, target, self_tests) | {
         "options": options,
         "ram": RamRegions(plan, options.separate_state),
         "footprint": footprint,
         "entries": entries,
         "compiler": [cross.compiler.name, *target.flags, *cross.flags] if cross else ["cc"],
-        "c_files": sorted(file for file in sources if file.endswith(".c")),
-        "assembly": next((file for file in sources if file.endswith(".S")), None),
-        "library": f"{name}_model" if name in _SOMETIMES_RESERVED else name,
-        "needs_libm": b"#include <math.h>" in sources[f"{name}.c"],
-        "has_pool": has_thread_pool(plan),
-        "self_tests": self_tests,
+        "driver_steps": driver_steps,
         **(_log_context(entries) if self_tests else {}),
     }
-    templates = {
-        "README.md": "README.md",
-        "CMakeLists.txt": "CMakeLists.txt",
-        "zephyr/module.yml": "module.yml",
-        **({f"{name}_self_test.c": "self_test.c"} if self_tests else {}),
+    files = sources | build_files(sources, name, target, self_tests)
+    if self_tests:
+        files[f"{name}_self_test.c"] = render("project/self_test.c", name, **context)
+    return files | {"README.md": render("project/README.md", name, **context)}
+
+
+def source_files(
+    entries: Sequence[EntryPlan], name: str, options: ExportOptions
+) -> dict[str, bytes]:
+    """Returns the header, the code and the weights."""
+    plan = entries[0].plan
+    weights = weight_files(plan, name, section=options.weights_section)
+    return joint_sources(entries, name, options) | pool_files(plan, name) | weights
+
+
+def build_files(
+    sources: Mapping[str, bytes], name: str, target: CpuTarget, self_tests: Sequence[_SelfTest] = ()
+) -> dict[str, bytes]:
+    """Returns the files that make one library of the sources, in CMake, Zephyr and ESP-IDF."""
+    context = _build_context(sources, name, target, self_tests)
+    return {
+        "CMakeLists.txt": render("project/CMakeLists.txt", name, **context),
+        "zephyr/module.yml": render("project/module.yml", name, **context),
     }
-    return sources | {
-        file: render(f"project/{template}", name, **context) for file, template in templates.items()
+
+
+def library_name(name: str) -> str:
+    return f"{name}_model" if name in _SOMETIMES_RESERVED else name
+
+
+def _build_context(
+    sources: Mapping[str, bytes], name: str, target: CpuTarget, self_tests: Sequence[_SelfTest]
+) -> dict[str, object]:
+    c_files = sorted(file for file in sources if file.endswith(".c"))
+    return {
+        "target": target,
+        "c_files": c_files,
+        "assembly": " ".join(file for file in sources if file.endswith(".S")),
+        "library": library_name(name),
+        "needs_libm": any(b"#include <math.h>" in sources[file] for file in c_files),
+        "has_pool": any(f"{file[:-2]}_pool.c" in sources for file in c_files),
+        "self_tests": self_tests,
     }
 
 

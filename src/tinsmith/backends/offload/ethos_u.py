@@ -17,8 +17,10 @@ from tinsmith.backends.c.source import EntryPlan, sources, weight_files
 from tinsmith.backends.c.tensors import anything
 from tinsmith.backends.interface import ExportOptions, Footprint
 from tinsmith.backends.offload.executable import (
+    OffloadedExecutable,
     Packaging,
     PlannedEntry,
+    SharedState,
     estimated_cycles,
     over_budget,
 )
@@ -38,7 +40,17 @@ _ATTEMPTS = 4
 _OWN_WEIGHTS = "Vela packs the weights of each entry point by themselves, so flash may hold copies."
 
 
+class _FirmwareExecutable(OffloadedExecutable):
+    exported_plan: Plan
+    """The C program of the export, by which `verify` reads the log of a board's self-test."""
+
+
 class EthosFirmware(Packaging):
+    def executable(self, plan: OffloadPlan, state: SharedState) -> OffloadedExecutable:
+        executable = _FirmwareExecutable(plan, self, state)
+        executable.exported_plan = self._programs[plan]
+        return executable
+
     def footprint(self, plan: OffloadPlan) -> Footprint:
         program = self._programs[plan]
         footprint = program.footprint(*self._stack_and_code_bytes(program))
@@ -86,8 +98,7 @@ class EthosFirmware(Packaging):
             fast_section=driver.FAST_SCRATCH_SECTION,
             options=options,
         )
-        files = export_entry_points(programs, name, footprint, options)
-        files["README.md"] += b"\n" + steps
+        files = export_entry_points(programs, name, footprint, options, steps.decode())
         for plan, entry in entries:
             for index, node in enumerate(plan.graph.nodes):
                 if node in plan.compiled:

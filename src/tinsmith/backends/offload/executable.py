@@ -72,6 +72,9 @@ class Packaging(ABC):
     ) -> dict[str, bytes]:
         """Returns the files of a flat folder, by name."""
 
+    def executable(self, plan: OffloadPlan, state: "SharedState") -> "OffloadedExecutable":
+        return OffloadedExecutable(plan, self, state)
+
     def cpu_region(self, node: Node[Op], cpu: CpuTarget) -> CExecutable:
         """Returns a region of the CPU as a program of its own, which is built only once."""
         if (node, cpu) not in self._built:
@@ -80,7 +83,9 @@ class Packaging(ABC):
 
 
 @dataclass
-class _SharedState:
+class SharedState:
+    """The state of a model, which its entry points take turns to replace."""
+
     arrays: list[Array]
 
 
@@ -97,7 +102,7 @@ class _RegionCall(Nested):
 class OffloadedExecutable:
     """The `Executable` of one entry point of a partitioned model."""
 
-    def __init__(self, plan: OffloadPlan, packaging: Packaging, state: _SharedState) -> None:
+    def __init__(self, plan: OffloadPlan, packaging: Packaging, state: SharedState) -> None:
         self.tolerance_db = plan.tolerance_db
         self.plan, self._packaging, self._state = plan, packaging, state
 
@@ -209,8 +214,8 @@ class OffloadedExecutable:
 
 def executables_of(packaging: Packaging) -> list[OffloadedExecutable]:
     """Returns an executable for each entry point. They share one state."""
-    shared = _SharedState([state.initial for state in packaging.plans[0].graph.states])
-    return [OffloadedExecutable(plan, packaging, shared) for plan in packaging.plans]
+    shared = SharedState([state.initial for state in packaging.plans[0].graph.states])
+    return [packaging.executable(plan, shared) for plan in packaging.plans]
 
 
 def over_budget(needed: int, limit: int, peak: Origin) -> BudgetError:

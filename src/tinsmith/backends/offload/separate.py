@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from tinsmith.backends.c import project
 from tinsmith.backends.c.rendering import render
-from tinsmith.backends.c.source import EntryPlan, joint_sources, weight_files
+from tinsmith.backends.c.source import EntryPlan
 from tinsmith.backends.interface import ExportOptions, Footprint
 from tinsmith.backends.offload.executable import (
     Packaging,
@@ -64,9 +65,7 @@ class SeparateRegions(Packaging):
                     others |= (files := dict(plan.compiled[node].export(wired.name)))
                 else:
                     own = EntryPlan("", self.cpu_region(node, cpu).plan)
-                    files = joint_sources([own], wired.name, options)
-                    files |= weight_files(own.plan, wired.name, section=options.weights_section)
-                    sources |= files
+                    sources |= (files := project.source_files([own], wired.name, options))
                 region_files[wired.name] = sorted(files)
         readme = render(
             self.README,
@@ -74,9 +73,10 @@ class SeparateRegions(Packaging):
             accelerator=self.accelerator,
             wiring=wiring,
             region_files=region_files,
-            library=name if sources else None,
+            library=project.library_name(name) if sources else None,
         )
-        return sources | others | {"README.md": readme}
+        builds = project.build_files(sources, name, cpu) if sources else {}
+        return sources | others | builds | {"README.md": readme}
 
     def driver(
         self, entries: Sequence[PlannedEntry], wiring: Wiring, name: str, options: ExportOptions
