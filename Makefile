@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch==2.13.0
-EXTRAS ?= dev,arm,qnn,tflite
+EXTRAS ?= dev,arm,qnn,onnx,tflite
 JOBS ?= 2
 
 BIN := $(VENV)/bin

@@ -51,7 +51,7 @@ def old_checkpoint(path):
             lambda path: torch.jit.script(nn.Linear(2, 2)).save(str(path)),
             "TorchScript.*export.save",
         ),
-        (onnx_model, "ONNX.*export.save"),
+        (onnx_model, "damaged: it has no outputs"),
         (
             lambda path: path.write_bytes(b"\x1c\0\0\0TFL3" + bytes(40)),
             "damaged, or from an older version of TFLite",

@@ -41,7 +41,7 @@ _ADVICE = {
     Format.PICKLE: _WITH_WEIGHTS,
     Format.SAFETENSORS: _WITH_WEIGHTS,
     Format.TORCHSCRIPT: _FROM_SOURCE,
-    Format.ONNX: _FROM_SOURCE,
+    Format.ONNX: "Compile its file: tinsmith compile MODEL.onnx -o MODEL.tin",
     Format.TFLITE: "Compile it first: tinsmith compile MODEL.tflite -o MODEL.tin",
     Format.EXECUTORCH: _FROM_SOURCE,
     Format.WEB_PAGE: "Download the raw file, not the page that shows it.",

@@ -89,6 +89,13 @@ def plain(b: Builder, codes: Value) -> Value:
     return codes if codes.type.quantization is None else b.add(Reinterpret(), codes)
 
 
+def rounded_source(codes: Value) -> Value | None:
+    """Returns the rounded float32 that `quantized` made these codes from, if it made them."""
+    source, moves = _before_moves(codes)
+    quantize = source.made_by(Quantize)
+    return quantize.inputs[0] if quantize and not moves else None
+
+
 def _held_type(dtype: DType, quantization: Quantization) -> TensorType | None:
     """Returns the element type in which integer kernels take such codes, if they take them."""
     if quantization.axis is not None:

@@ -31,6 +31,7 @@ class _FrontEnd:
 
 _FRONT_ENDS = {
     Format.EXPORT: _FrontEnd("torch"),
+    Format.ONNX: _FrontEnd("onnx", ("onnx", "onnxruntime")),
     Format.TFLITE: _FrontEnd("tflite", ("ai_edge_litert",)),
 }
 
