@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from tinsmith.backends.interface import Footprint
 from tinsmith.build import build_entry_points
 from tinsmith.data.images import ImageFolder
 from tinsmith.frontends.dispatch import import_entry_points
+from tinsmith.ir import Graph
 from tinsmith.ir.runs import inputs_that_become_codes
 from tinsmith.passes.simplify import simplify
 from tinsmith.program.built import BuiltModel
@@ -16,8 +18,11 @@ from tinsmith.program.lazy_instance import LazyInstance
 from tinsmith.program.program import Program, load
 from tinsmith.progress import Progress, progress
 from tinsmith.quantize.joint import join, split
+from tinsmith.quantize.narrow import FlashBudget
 from tinsmith.quantize.pipeline import quantize
 from tinsmith.quantize.prequantized import own_precision
+from tinsmith.quantize.report import Quantized
+from tinsmith.quantize.request import check_module_paths
 from tinsmith.tin.model import Accuracy, Model, Recipe, detached, positive
 from tinsmith.verify.checker import Checker
 from tinsmith.verify.end_to_end import EndToEnd
@@ -44,6 +49,8 @@ def compile(
     cpu_modules: Iterable[str] = (),
     target_options: Mapping[str, str] | None = None,
     entry_points: Mapping[str, Any] | None = None,
+    module_precision: Mapping[str, str] | None = None,
+    max_flash_bytes: int | None = None,
 ) -> Program:
     """Compiles a model for a target, and checks the result against the model's own runtime.
 
@@ -53,11 +60,11 @@ def compile(
         example_inputs: a tuple, as for `torch.export`. Optional if the export holds them, and for
             a `.tflite` or a `.onnx` whose shapes are fixed.
         target: one of the names that `tinsmith targets` lists.
-        precision: float32, float16, int8, a16w8 or dynamic-int8. A model that comes quantized
-            keeps its own.
-        calibration: typical inputs, which int8 and a16w8 need: an iterable of input tuples or
-            tensors, a `DataLoader`, the path of a data file, or an `ImageFolder`.
-        min_sqnr_db: widen the fewest layers that reach this, or raise `BudgetError`.
+        precision: float32, float16, int8, a16w8, a8w4 or dynamic-int8. A model that comes
+            quantized keeps its own.
+        calibration: typical inputs, which int8, a16w8 and a8w4 need: an iterable of input tuples
+            or tensors, a `DataLoader`, the path of a data file, or an `ImageFolder`.
+        min_sqnr_db: widen the most sensitive layers to reach this, or raise `BudgetError`.
         max_ram_bytes: fit the arena in this, or raise `BudgetError`.
         threads: how many a call may use.
         verify: run the example and a few more calls, and raise `MismatchError` for a wrong one.
@@ -68,16 +75,28 @@ def compile(
         entry_points: in place of `example_inputs`, an example for each of several names. A name
             calls the model's method of that name if there is one, and otherwise `forward`. They
             share weights, state and one arena. `calibration` then maps each name to its data.
+        module_precision: a precision for the layers under each of some module paths.
+        max_flash_bytes: fit code and weights in this, by giving the least sensitive layers 4-bit
+            weights, or raise `BudgetError`.
     """
     threads = positive("threads", threads)
     recipe = Recipe.checked(
-        target, precision, min_sqnr_db, max_ram_bytes, strict, cpu_modules, target_options
+        target,
+        precision,
+        min_sqnr_db,
+        max_ram_bytes,
+        strict,
+        cpu_modules,
+        target_options,
+        module_precision,
+        max_flash_bytes,
     )
     calls = examples(example_inputs, example_kwargs, entry_points)
     with progress() as show:
         show("Importing")
         imported = import_entry_points(model, calls)
         imported, data = with_calibration(imported, calibration)
+        check_module_paths(dict(recipe.module_precision), (e.graph for e in imported.values()))
         show("Simplifying")
         floats = {
             name: FloatSource(entry, simplify(entry.graph)) for name, entry in imported.items()
@@ -85,7 +104,7 @@ def compile(
         own = own_precision(next(iter(floats.values())).simplified)
         recipe = replace(recipe, precision=own or recipe.precision)
         end_to_end = EndToEnd(list(floats.values()), recipe, data)
-        models = _quantized(floats, recipe, end_to_end, show)
+        models = _quantized(floats, recipe, end_to_end, threads, show)
         show(f"Building for {target}")
         executables = build_entry_points([m.graph for m in models], recipe, threads)
         if verify:
@@ -101,15 +120,31 @@ def compile(
 
 
 def _quantized(
-    floats: Mapping[str, FloatSource], recipe: Recipe, end_to_end: EndToEnd, show: Progress
+    floats: Mapping[str, FloatSource],
+    recipe: Recipe,
+    end_to_end: EndToEnd,
+    threads: int,
+    show: Progress,
 ) -> list[Model]:
     """The entry points are quantized as one graph, so that they agree on weights and states."""
     graphs = [source.simplified for source in floats.values()]
+
+    def apart(joint: Graph) -> list[Graph]:
+        return [part.graph for part in split(Quantized(joint, ()), graphs)]
+
+    def flash_bytes(joint: Graph) -> int:
+        parts = build_entry_points(apart(joint), recipe, threads)
+        footprint = Footprint.shared([part.footprint for part in parts])
+        return footprint.weight_bytes + (footprint.code_bytes or 0)
+
     quantized = quantize(
         join(graphs),
         recipe.precision,
         end_to_end.calibration,
+        module_precision=dict(recipe.module_precision),
         min_sqnr_db=recipe.min_sqnr_db,
+        flash=FlashBudget(recipe.max_flash_bytes, flash_bytes) if recipe.max_flash_bytes else None,
+        judge=lambda joint: end_to_end.judge(apart(joint)),
         example=end_to_end.example,
         progress=show,
     )

@@ -167,6 +167,17 @@ def entry_points_with_state():
     return Stream(), {"prime": (3, 4), "step": (1, 4)}
 
 
+@fixture("a8w4")
+def scales_for_each_channel():
+    """The two channels of its output differ so much in size that each has its own scale."""
+
+    def run(m, x):
+        return m.last(m.first(x).relu()) * m.unit
+
+    layers = {"first": nn.Linear(4, 16), "last": nn.Linear(16, 2)}
+    return Net(run, **layers, unit=torch.tensor([400, 0.02])), {"forward": (3, 4)}
+
+
 def arrays_in(result):
     return [np.asarray(leaf) for leaf in torch.utils._pytree.tree_leaves(result)]
 

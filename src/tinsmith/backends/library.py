@@ -149,6 +149,9 @@ class ModelLibrary:
             if quantization is None or array.dtype.kind != "f":
                 np.copyto(place, array)
                 continue
+            if quantization.axis is not None:
+                np.copyto(place, slot.type.encode(array))
+                continue
             real = np.ascontiguousarray(array, np.float32)
             encode = getattr(self._runner, f"encode_{slot.type.dtype.value}")
             address = self._arena + slot.offset

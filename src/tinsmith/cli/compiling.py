@@ -46,9 +46,16 @@ def compile(
     std: options.Deviation = None,
     image_size: options.ImageSize = None,
     min_sqnr_db: Annotated[
-        float | None, Option(help="Widen the fewest layers that reach this SQNR.")
+        float | None, Option(help="Widen the most sensitive layers to reach this SQNR.")
     ] = None,
     max_ram_bytes: Annotated[int | None, Option(help="Fit the arena in this many bytes.")] = None,
+    max_flash_bytes: Annotated[
+        int | None, Option(help="Fit code and weights in this many bytes, with 4-bit weights.")
+    ] = None,
+    module_precision: Annotated[
+        list[str] | None,
+        Option(metavar="PATH=PRECISION", help="A module's own precision. May be repeated."),
+    ] = None,
     entry: Annotated[
         list[str] | None,
         Option(
@@ -98,6 +105,8 @@ def compile(
             strict=strict,
             cpu_modules=cpu_module or (),
             target_options=settings,
+            module_precision=options.pairs("--module-precision", module_precision or []),
+            max_flash_bytes=max_flash_bytes,
             entry_points=options.entry_points(entry, example) if entry else None,
         )
     program.save(output)

@@ -50,6 +50,10 @@ class Origin:
     line: int = 0
     code: str = ""
 
+    def is_under(self, path: str) -> bool:
+        """Tells whether the node comes from the module at this path, or from one inside it."""
+        return self.module == path or self.module.startswith(f"{path}.")
+
     def __str__(self) -> str:
         text = self.module or "the top module"
         if self.file:

@@ -60,11 +60,15 @@ class DType(Enum):
 
 @dataclass(frozen=True)
 class Quantization:
-    """`real = (code - zero_point) * scale`, with one scale, or one for each index of `axis`."""
+    """`real = (code - zero_point) * scale`, with one scale, or one for each index of `axis`.
+
+    A graph's input may also have `offsets` along that axis, which are added to the real values.
+    """
 
     scales: tuple[float, ...]
     zero_point: int = 0
     axis: int | None = None
+    offsets: tuple[float, ...] = ()
 
     @property
     def scale(self) -> float:
@@ -74,8 +78,14 @@ class Quantization:
 
     def broadcast_scales(self, rank: int) -> Array:
         """Returns the scales as float32, shaped to broadcast against a tensor of this rank."""
+        return self._broadcast(self.scales, rank)
+
+    def broadcast_offsets(self, rank: int) -> Array:
+        return self._broadcast(self.offsets or (0.0,), rank)
+
+    def _broadcast(self, numbers: tuple[float, ...], rank: int) -> Array:
         shape = [-1 if axis == self.axis else 1 for axis in range(rank)]
-        return np.array(self.scales, np.float32).reshape(shape)
+        return np.array(numbers, np.float32).reshape(shape)
 
 
 @dataclass(frozen=True)
@@ -114,7 +124,10 @@ class TensorType:
         if self.quantization is None:
             return np.asarray(real, self.dtype.numpy)
         with np.errstate(all="ignore"):
-            steps = np.asarray(real, np.float32) / self.quantization.broadcast_scales(self.rank)
+            real = np.asarray(real, np.float32)
+            if self.quantization.offsets:
+                real = real - self.quantization.broadcast_offsets(self.rank)
+            steps = real / self.quantization.broadcast_scales(self.rank)
         codes = np.rint(steps).astype(np.float64) + self.zero_point
         low, high = self.dtype.limits
         return np.asarray(np.fmin(np.fmax(codes, low), high), self.dtype.numpy)
@@ -124,7 +137,9 @@ class TensorType:
         if self.quantization is None:
             return stored
         steps = (stored.astype(np.int64) - self.zero_point).astype(np.float32)
-        return np.asarray(steps * self.quantization.broadcast_scales(self.rank))
+        real = np.asarray(steps * self.quantization.broadcast_scales(self.rank))
+        offsets = self.quantization.offsets
+        return real + self.quantization.broadcast_offsets(self.rank) if offsets else real
 
     def __str__(self) -> str:
         text = f"{self.dtype.value}[{', '.join(map(str, self.shape))}]"

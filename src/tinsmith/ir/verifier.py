@@ -65,3 +65,6 @@ def _verify_type(type_: TensorType) -> None:
     count = 1 if axis is None else type_.shape[axis]
     require(len(quantization.scales) == count, f"expected {count} scales")
     require(all(0 < scale < math.inf for scale in quantization.scales), "a scale is not positive")
+    offsets = quantization.offsets
+    require(not offsets or (axis is not None and len(offsets) == count), "offsets need an axis")
+    require(all(map(math.isfinite, offsets)), "an offset is not finite")

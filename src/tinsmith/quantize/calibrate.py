@@ -22,7 +22,7 @@ class CalibrationStatistics:
         self.histograms: dict[Value, Histogram] = defaultdict(Histogram)
         self.lattices = {value: Lattice() for value in graph.inputs if value.dtype.is_float}
         self.moments: dict[Value, InputMoments] = {}
-        self.kept = Reservoir()
+        self.kept = Reservoir(graph)
 
     def observe(self, value: Value, array: Array) -> None:
         if not value.dtype.is_float:

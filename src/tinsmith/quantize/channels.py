@@ -9,7 +9,11 @@ import numpy as np
 
 from tinsmith.ir import Array, Graph, Node, Op, Value, constant
 from tinsmith.ops.contraction import Convolution, Weighted
+from tinsmith.ops.elementwise import Clamp
+from tinsmith.ops.movement import Pad, Reshape
 from tinsmith.ops.normalization import LayerNorm, RmsNorm
+from tinsmith.ops.pooling import AveragePool, MaxPool, Resize
+from tinsmith.ops.reduction import Reduce, Reduction
 from tinsmith.quantize.forms import refusal
 from tinsmith.quantize.samples import Sample, run
 
@@ -63,8 +67,26 @@ def profile(
 
 def absorbs_gains(graph: Graph, node: Node[Op]) -> bool:
     """Tells whether the node has constant weights of its own, which gains can be folded into."""
-    has_weights = isinstance(node.op, Weighted | LayerNorm | RmsNorm) and refusal(node) is None
-    return has_weights and node.output.dtype.is_float and len(graph.users[node.inputs[1]]) == 1
+    if not isinstance(node.op, Weighted | LayerNorm | RmsNorm) or refusal(node):
+        return False
+    # A norm's parameters are few enough to copy.
+    is_shared = isinstance(node.op, Weighted) and len(graph.users[node.inputs[1]]) > 1
+    return node.output.dtype.is_float and not is_shared
+
+
+def passes_gains(node: Node[Op]) -> bool:
+    """Tells whether scaling a channel of a node's one operand scales that channel of its result."""
+    result = node.outputs[0]
+    if any(x.data is not None or x.shape[-1:] != result.shape[-1:] for x in node.inputs):
+        return False
+    match node.op:
+        case Clamp(low, high):
+            return not low and not high
+        case Pad(_, value):
+            return value == 0
+        case Reduce(reduction, axes):
+            return reduction is not Reduction.PROD and result.rank - 1 not in axes
+    return isinstance(node.op, MaxPool | AveragePool | Resize | Reshape)
 
 
 def grouped_weight(node: Node[Op]) -> Array:

@@ -13,11 +13,14 @@ from tinsmith.arithmetic.rescale import largest_scale
 from tinsmith.ir import Builder, DType, Graph, Node, Op, State, TensorType, Value, constant, verify
 from tinsmith.ops import compose as c
 from tinsmith.ops.quantized.primitives import Dequantize, Quantize, Rescale, scale_of, step_bound
-from tinsmith.quantize.forms import Curve, Marker, has_parameters, is_layer
+from tinsmith.quantize.forms import Curve, Marker, Pixels, has_parameters, is_layer
 from tinsmith.quantize.precision import Precision
 
-Widened = Mapping[Node[Op], Precision]
-"""The layers that are to have a higher precision than the rest."""
+Site = Node[Op] | Value
+"""A place with a precision of its own: a layer, or an input, an output or a state of the graph."""
+
+Widened = Mapping[Site, Precision]
+"""The places that a budget gives another precision: a wider one or, to save flash, a8w4."""
 
 
 @dataclass(frozen=True)
@@ -40,10 +43,6 @@ class Converted:
 
 class Scheme(Protocol):
     """Lowers the precision of one float graph in one way, with any choice of layers widened."""
-
-    @property
-    def ladder(self) -> tuple[Precision, ...]:
-        """Lists its own precision, then those that a layer can be widened to, in rising order."""
 
     def convert(self, widened: Widened) -> Converted: ...
 
@@ -124,7 +123,8 @@ class Conversion(Builder):
     def _state(self, state: State) -> State:
         value = self.values[state.value]
         update = self.operand(state.update, value.type)
-        return replace(state, initial=value.type.encode(state.initial), value=value, update=update)
+        initial = value.type.encode(state.value.type.decode(state.initial))
+        return replace(state, initial=initial, value=value, update=update)
 
 
 def float_reasons(
@@ -138,11 +138,12 @@ def float_reasons(
     reasons: dict[Node[Op], str] = {}
     narrow = set(narrow_sources)
     for node in graph.nodes:
-        if not any(value.dtype.is_float for value in node.inputs):
+        is_pixels = isinstance(node.op, Pixels)
+        if not is_pixels and not any(value.dtype.is_float for value in node.inputs):
             reasons[node] = "its inputs are integers"
         elif reason := refusal(node):
             reasons[node] = reason
-        elif not has_parameters(node) and narrow.isdisjoint(node.inputs):
+        elif not (is_pixels or has_parameters(node)) and narrow.isdisjoint(node.inputs):
             reasons[node] = "its inputs are float"
         else:
             narrow.update(value for value in node.outputs if value.dtype.is_float)

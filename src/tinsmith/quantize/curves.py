@@ -8,7 +8,17 @@ import math
 import numpy as np
 
 from tinsmith.ir import Array, Builder, Graph, Node, Op, Value, evaluate, rebuilt
-from tinsmith.ops.elementwise import Binary, BinaryFunction, Cast, Clamp, Compare, Select, Unary
+from tinsmith.ops import compose as c
+from tinsmith.ops.elementwise import (
+    Binary,
+    BinaryFunction,
+    Cast,
+    Clamp,
+    Compare,
+    Comparison,
+    Select,
+    Unary,
+)
 from tinsmith.quantize.forms import Curve, is_binary
 from tinsmith.quantize.graphs import between
 
@@ -89,6 +99,42 @@ def gain(curve: Curve) -> float | None:
             return None
     factor = float(trace(curve, np.ones(1))[0])
     return factor if 0 < factor < math.inf else None
+
+
+def shift(curve: Curve) -> float:
+    """Returns what a curve adds, if it only subtracts a constant, and NaN otherwise."""
+    first, *others = curve.body.nodes
+    only_subtracts = is_binary(first, BinaryFunction.SUB) and first.inputs[1].data is not None
+    return float(trace(curve, np.zeros(1))[0]) if only_subtracts and not others else math.nan
+
+
+def _ratios(curve: Curve) -> Array:
+    """Returns `f(x) / x` from near 0 to far out, with a row for each sign of `x`."""
+    points = np.outer([-1, 1], np.geomspace(1e-4, 1e4, 129))
+    return np.asarray(trace(curve, points.ravel()).reshape(points.shape) / points)
+
+
+def is_homogeneous(curve: Curve) -> bool:
+    """Tells whether positive factors pass through the function, as they do a leaky ReLU."""
+    ratios = _ratios(curve)
+    is_straight = np.isfinite(ratios).all() and np.allclose(ratios, ratios[:, :1], 1e-5, 0)
+    return bool(is_straight and trace(curve, np.zeros(1))[0] == 0)
+
+
+def gate(curve: Curve) -> Curve | None:
+    """Returns `f(x) / x` for a function that is a smooth ReLU, such as SiLU, and else None."""
+    ratios = _ratios(curve)
+    slope, at_zero = ratios[1, -1], float(ratios[:, 0].mean())
+    if not (np.isfinite(ratios).all() and slope > 0 and np.abs(ratios).max() <= 2 * slope):
+        return None
+    is_settled = np.allclose(ratios[:, -1], ratios[:, -17], 0, 0.01 * slope)
+    if not is_settled or trace(curve, np.zeros(1))[0] != 0:
+        return None
+    b, x = Builder(curve.body.nodes[-1].origin), Value(curve.body.inputs[0].type)
+    ratio = c.div(b, b.inline(curve.body, x)[0], x)
+    return Curve(
+        b.finish([x], [c.select(b, c.compare(b, Comparison.EQUAL, x, 0.0), at_zero, ratio)])
+    )
 
 
 def active_interval(curve: Curve, observed: Interval, tolerance: float) -> Interval:

@@ -14,7 +14,7 @@ from tinsmith.ops.contraction import Linear
 from tinsmith.ops.indexing import Take
 from tinsmith.ops.quantized.dynamic import DEEPEST_ROW, DynamicLinear
 from tinsmith.ops.recurrent import Recurrent
-from tinsmith.quantize.conversion import WIDENED, Conversion, Converted, Widened
+from tinsmith.quantize.conversion import WIDENED, Conversion, Widened
 from tinsmith.quantize.forms import has_parameters, is_lookup, refusal
 from tinsmith.quantize.measure import Energies
 from tinsmith.quantize.precision import Precision
@@ -30,10 +30,9 @@ def _is_embedding(node: Node[Op]) -> bool:
 
 
 class DynamicScheme:
-    ladder = (Precision.DYNAMIC_INT8, Precision.FLOAT32)
+    """Rounds the weights of linear layers and embeddings, and says why any stays float."""
 
     def __init__(self, graph: Graph, moments: Mapping[Value, InputMoments]) -> None:
-        self._graph = graph
         self._moments = moments
         self._weights: dict[Value, RoundedWeight] = {}
         self._reasons = {
@@ -69,17 +68,13 @@ class DynamicScheme:
         accurate = (energies.sqnr_db or 0) >= _LEAST_TABLE_SQNR_DB
         return None if accurate else "int8 would lose too much of the table"
 
-    def convert(self, widened: Widened) -> Converted:
-        b = Conversion(self._graph, {})
-        for node in self._graph.nodes:
-            b.origin = node.origin
-            note = self._reasons.get(node) or (WIDENED if node in widened else "")
-            if note or node not in self._reasons:
-                b.record(node, b.unchanged(node), Precision.FLOAT32, note)
-            else:
-                form = self._linear if isinstance(node.op, Linear) else self._lookup
-                b.record(node, (form(b, node),), Precision.DYNAMIC_INT8)
-        return b.result({})
+    def convert_node(self, b: Conversion, node: Node[Op], widened: Widened) -> None:
+        note = self._reasons.get(node) or (WIDENED if node in widened else "")
+        if note or node not in self._reasons:
+            b.record(node, b.unchanged(node), Precision.FLOAT32, note)
+        else:
+            form = self._linear if isinstance(node.op, Linear) else self._lookup
+            b.record(node, (form(b, node),), Precision.DYNAMIC_INT8)
 
     def _linear(self, b: Conversion, node: Node[Op]) -> Value:
         x, weight, bias = node.inputs

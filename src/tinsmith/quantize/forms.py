@@ -4,9 +4,11 @@ A layer computes, and has a precision of its own. Other nodes only carry codes a
 does. This also defines the markers that the steps of quantization leave for each other.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tinsmith.ir import Builder, Composite, Graph, Node, Op, Value
+import numpy as np
+
+from tinsmith.ir import Array, Builder, Composite, DType, Graph, Node, Op, TensorType, Value
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import MatMul, Weighted
 from tinsmith.ops.elementwise import Binary, BinaryFunction, Cast, Clamp, Select
@@ -41,6 +43,55 @@ class Gains(Marker):
 
 
 @dataclass(frozen=True)
+class Pixels(Marker):
+    """Casts uint8 to float32 for a layer with weights. On codes, the bytes only change sign."""
+
+    def expand(self, b: Builder, x: Value) -> Value:
+        return c.cast(b, x, DType.FLOAT32)
+
+
+@dataclass(frozen=True)
+class InputScales(Marker):
+    """Computes `(x - offsets) * gains` of an input. On codes the caller does that, by encoding."""
+
+    def expand(self, b: Builder, x: Value, gains: Value, offsets: Value) -> Value:
+        return c.mul(b, c.sub(b, x, offsets), gains)
+
+    def port_type(self, inner: TensorType, gains: Value, offsets: Value) -> TensorType:
+        """Returns the type in which the input has the same codes as the result has in `inner`."""
+        return _along_an_axis(inner, 1 / np.asarray(gains.data), np.asarray(offsets.data))
+
+
+@dataclass(frozen=True)
+class OutputScales(Marker):
+    """Multiplies the parts of an output by their sizes. On codes the caller does, by decoding."""
+
+    def expand(self, b: Builder, x: Value, sizes: Value) -> Value:
+        return c.mul(b, x, sizes)
+
+    def port_type(self, inner: TensorType, sizes: Value) -> TensorType:
+        """Returns the type in which the output has the same codes as the operand has in `inner`."""
+        return _along_an_axis(inner, np.asarray(sizes.data), np.zeros(()))
+
+
+def _along_an_axis(inner: TensorType, factors: Array, offsets: Array) -> TensorType:
+    """An offset always comes with an axis, so that no reader of one scale can overlook it."""
+    assert inner.quantization is not None
+    factors, offsets = np.broadcast_arrays(factors, offsets)
+    axis = int(np.argmax(factors.shape)) if factors.size > 1 else None
+    if axis is None and offsets.any():
+        axis = int(np.argmin(inner.shape))
+        factors, offsets = (np.full(inner.shape[axis], a.item()) for a in (factors, offsets))
+    quantization = replace(
+        inner.quantization,
+        scales=tuple((factors.ravel() * inner.quantization.scale).astype(np.float32).tolist()),
+        axis=axis,
+        offsets=tuple(offsets.ravel().tolist()) if offsets.any() else (),
+    )
+    return replace(inner, quantization=quantization)
+
+
+@dataclass(frozen=True)
 class Floor(Marker):
     """Raises masked scores to a finite level that still has no weight in a softmax.
 
@@ -58,7 +109,7 @@ class MaskFloor(Floor):
     """Bounds an additive mask. Up to here the mask is float, as no range could hold it."""
 
 
-_NO_LAYERS = (Gains, Quantize, Dequantize)
+_NO_LAYERS = (Gains, InputScales, OutputScales, Quantize, Dequantize)
 
 
 def is_binary(node: Node[Op], *functions: BinaryFunction) -> bool:
@@ -140,7 +191,7 @@ def refusal(node: Node[Op]) -> str | None:
             return f"its rows are longer than {LONGEST_SOFTMAX}"
         case Weighted() | LayerNorm() | RmsNorm() | Softmax(log=False) | MatMul():
             return None
-        case Curve() | Resize():
+        case Curve() | Resize() | Gains() | Pixels() | InputScales() | OutputScales():
             return None
         case AveragePool() | Reduce(Reduction.SUM | Reduction.MEAN) | TopK() | ArgReduce():
             return None
@@ -158,6 +209,8 @@ def op_names(node: Node[Op]) -> tuple[str, ...]:
             return tuple(name for inner in body.nodes for name in op_names(inner))
         case Floor():
             return ("Clamp",)
+        case Pixels():
+            return ("Cast",)
         case Softmax(log=True):
             return ("LogSoftmax",)
     kind = getattr(node.op, "function", None) or getattr(node.op, "reduction", None)

@@ -32,8 +32,6 @@ _LEAST_PEAK, _GREATEST_PEAK = 2.0**-13, 2.0**15
 class HalfScheme:
     """Decides from each value's peak magnitude which layers can run in float16."""
 
-    ladder = (Precision.FLOAT16, Precision.FLOAT32)
-
     def __init__(self, graph: Graph, samples: Iterable[Sample]) -> None:
         self._graph = graph
         self._peaks: dict[Value, float] = defaultdict(float)
@@ -80,14 +78,15 @@ class HalfScheme:
         b = Conversion(graph, caches)
         for node in graph.nodes:
             b.origin = node.origin
-            note = self._reasons.get(node) or (WIDENED if node in widened else "")
-            # Moving floats between widened layers must not narrow them.
-            held = any(b.stored(value).dtype is DType.FLOAT16 for value in node.inputs)
-            if note or not (is_layer(node) or (carried(node) and (held or not widened))):
-                b.record(node, b.unchanged(node), Precision.FLOAT32, note)
-            else:
-                operands = [
-                    b.operand(v, _HALF if v.dtype.is_float else v.type) for v in node.inputs
-                ]
-                b.record(node, b.apply(node, operands), Precision.FLOAT16)
+            self.convert_node(b, node, widened)
         return b.result({})
+
+    def convert_node(self, b: Conversion, node: Node[Op], widened: Widened) -> None:
+        note = self._reasons.get(node) or (WIDENED if node in widened else "")
+        # Moving floats between widened layers must not narrow them.
+        held = any(b.stored(value).dtype is DType.FLOAT16 for value in node.inputs)
+        if note or not (is_layer(node) or (carried(node) and (held or not widened))):
+            b.record(node, b.unchanged(node), Precision.FLOAT32, note)
+        else:
+            operands = [b.operand(v, _HALF if v.dtype.is_float else v.type) for v in node.inputs]
+            b.record(node, b.apply(node, operands), Precision.FLOAT16)

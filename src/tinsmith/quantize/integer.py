@@ -17,6 +17,7 @@ from tinsmith.arithmetic.rescale import (
     sum_bounds,
 )
 from tinsmith.ir import Array, DType, Graph, Node, Op, Quantization, TensorType, Value, constant
+from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import MatMul, Weighted, sum_type
 from tinsmith.ops.elementwise import Binary, BinaryFunction, Clamp
 from tinsmith.ops.movement import Pad
@@ -45,7 +46,17 @@ from tinsmith.ops.quantized.simulated import FakeQuantize
 from tinsmith.ops.reduction import Reduce, Reduction
 from tinsmith.quantize import curves
 from tinsmith.quantize.conversion import Conversion, Converted
-from tinsmith.quantize.forms import Curve, Floor, carried, is_layer
+from tinsmith.quantize.forms import (
+    Curve,
+    Floor,
+    Gains,
+    InputScales,
+    Marker,
+    OutputScales,
+    Pixels,
+    carried,
+    is_layer,
+)
 from tinsmith.quantize.overflow import LARGEST_BIAS
 from tinsmith.quantize.precision import Precision
 from tinsmith.quantize.rounding import RoundedWeight
@@ -74,31 +85,46 @@ class Decisions(Protocol):
 
 
 def build(graph: Graph, plan: Decisions) -> Converted:
-    b = _IntegerConversion(graph, plan)
+    b = IntegerConversion(graph, plan)
     for node in graph.nodes:
         b.origin = node.origin
-        precision = plan.precision(node)
-        held = any(b.stored(value).type.quantization for value in carried(node))
-        on_codes = precision.is_static and (
-            held or is_layer(node) or isinstance(node.op, FakeQuantize | Quantize | Dequantize)
-        )
-        results = b.on_codes(node) if on_codes else b.unchanged(node)
-        b.record(node, results, precision, plan.note(node))
-    return b.result({value: b.output_type(value) for value in graph.outputs})
+        b.convert_node(node)
+    return b.finished()
 
 
-class _IntegerConversion(Conversion):
+class IntegerConversion(Conversion):
+    """Builds each node of a float graph on codes, unless the decisions leave it in float."""
+
     def __init__(self, graph: Graph, plan: Decisions) -> None:
         super().__init__(graph, {value: plan.port_type(value) for value in graph.sources})
         self._plan = plan
 
-    def output_type(self, value: Value) -> TensorType:
+    def convert_node(self, node: Node[Op]) -> None:
+        precision = self._plan.precision(node)
+        on_codes = precision.is_static and self._takes_codes(node)
+        results = self._on_codes(node) if on_codes else self.unchanged(node)
+        self.record(node, results, precision, self._plan.note(node))
+
+    def finished(self) -> Converted:
+        return self.result({value: self._output_type(value) for value in self.graph.outputs})
+
+    def _output_type(self, value: Value) -> TensorType:
         stored = self.stored(value).type
         return stored if stored.quantization else self._plan.port_type(value)
 
-    def on_codes(self, node: Node[Op]) -> tuple[Value, ...]:
+    def _takes_codes(self, node: Node[Op]) -> bool:
+        """A node that is no layer works on codes only if its operand is held as codes anyway."""
+        if isinstance(node.op, OutputScales):
+            return self._plan.port_type(node.output).quantization is not None
+        passed = node.inputs[:1] if isinstance(node.op, Gains | InputScales) else carried(node)
+        held = any(self.stored(value).type.quantization for value in passed)
+        return held or is_layer(node) or isinstance(node.op, FakeQuantize | Quantize | Dequantize)
+
+    def _on_codes(self, node: Node[Op]) -> tuple[Value, ...]:
         if carried(node):
             return (self._carry(node),)
+        if isinstance(node.op, Marker):
+            return (self._marker(node),)
         if isinstance(node.op, Dequantize):
             return (self.stored(node.inputs[0]),)
         if isinstance(node.op, Quantize):
@@ -149,6 +175,24 @@ class _IntegerConversion(Conversion):
         """Builds the rescale from sums of up to `bound` steps of `unit` to the node's result."""
         out, quantization = self._target(node, unit, bound)
         return Rescale.by([unit / quantization.scale], out, source, bound)
+
+    def _marker(self, node: Node[Op]) -> Value:
+        operand, out = node.inputs[0], self._plan.result_type
+        x = self.stored(operand)
+        match node.op:
+            case InputScales():
+                return self.add(Reinterpret(out(node.output).quantization), x)
+            case OutputScales():
+                port = self._plan.port_type(node.output)
+                return self.add(Reinterpret(port.quantization), self.operand(operand, out(operand)))
+            case Pixels():
+                signed = c.binary(self, BinaryFunction.XOR, c.cast(self, x, DType.INT8), -128)
+                codes = self.add(Reinterpret(Quantization((1.0,), -128)), signed)
+                return self.changed(codes, out(node.output).with_shape(x.shape))
+        ratios = np.ravel(node.inputs[1].data) * (scale_of(x.type) / scale_of(out(node.output)))
+        bound = step_bound(x.type)
+        scales = np.minimum(ratios, largest_scale(bound)).tolist()
+        return self.add(Rescale.by(scales, out(node.output), x.dtype, bound), x)
 
     def _carry(self, node: Node[Op]) -> Value:
         values = carried(node)
@@ -215,6 +259,10 @@ class _IntegerConversion(Conversion):
         if gain := curves.gain(curve):
             scale = float(np.float32(scale_of(x.type) * gain))
             return self.add(Reinterpret(Quantization((scale,), x.type.zero_point)), x)
+        steps = curves.shift(curve) / scale_of(x.type)
+        if x.dtype is DType.INT8 and steps % 1 == 0 and -128 <= x.type.zero_point - steps <= 127:
+            moved = Quantization((scale_of(x.type),), x.type.zero_point - int(steps))
+            return self.add(Reinterpret(moved), x)
         return tabulated(self, curve, x, self._plan.result_type(node.output))
 
     def _sum(self, node: Node[Op], op: Reduce, x: Value) -> Value:

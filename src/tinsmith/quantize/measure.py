@@ -1,18 +1,21 @@
 """Compares a converted graph with the float one, at its outputs and layer by layer."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from tinsmith.errors import InputError
 from tinsmith.ir import Array, Graph, Value
 from tinsmith.quantize.conversion import Converted, ConvertedLayer
 from tinsmith.quantize.curves import EVERYTHING, Interval
-from tinsmith.quantize.forms import op_names
+from tinsmith.quantize.forms import Gains, op_names
 from tinsmith.quantize.graphs import between
 from tinsmith.quantize.report import LayerReport, Quantized
 from tinsmith.quantize.samples import Progress, Sample, run
+from tinsmith.quantize.scoring import OutputScore, Scorer
 
 
 @dataclass
@@ -47,7 +50,7 @@ class Energies:
 
 
 @dataclass(frozen=True)
-class Reference:
+class FloatReference:
     """Holds the float graph, and says how to read its values as the user's model has them.
 
     A value matters only inside its `needed` interval, and equalization multiplied its channels
@@ -64,16 +67,32 @@ class Reference:
         return array / self.gains[value] if value in self.gains else array
 
 
+class IsolatedLayer:
+    """Runs one layer of a converted graph by itself, on the float graph's exact operands."""
+
+    def __init__(self, converted: Converted, layer: ConvertedLayer) -> None:
+        operands = (
+            gains.inputs[0] if (gains := v.made_by(Gains)) else v for v in layer.node.inputs
+        )
+        inputs = {converted.values[value]: value for value in operands if value.data is None}
+        self._operands = inputs.values()
+        self._graph = between(tuple(inputs), converted.values[layer.node.outputs[0]])
+
+    def run(self, exact: Mapping[Value, Array]) -> Array:
+        return run(self._graph, tuple(exact[operand] for operand in self._operands))[0]
+
+
 class _LayerProbe:
     """Measures one layer: as it ran in the converted graph, and alone on exact inputs."""
 
-    def __init__(self, reference: Reference, converted: Converted, layer: ConvertedLayer) -> None:
+    def __init__(
+        self, reference: FloatReference, converted: Converted, layer: ConvertedLayer
+    ) -> None:
         self.layer = layer
         self._reference = reference
         self._value = layer.node.outputs[0]
         self.result = converted.values[self._value]
-        inputs = {converted.values[v]: v for v in layer.node.inputs if v.data is None}
-        self._inputs, self._alone = inputs.values(), between(tuple(inputs), self.result)
+        self._alone = IsolatedLayer(converted, layer)
         self._accumulated, self._local = Energies(), Energies()
 
     def add(self, exact: Mapping[Value, Array], actual: Mapping[Value, Array]) -> None:
@@ -82,8 +101,7 @@ class _LayerProbe:
         value, view = self._value, self._reference.view
         expected = view(value, exact[value])
         self._accumulated.add(expected, view(value, self.result.type.decode(actual[self.result])))
-        (alone,) = run(self._alone, tuple(exact[operand] for operand in self._inputs))
-        self._local.add(expected, view(value, alone))
+        self._local.add(expected, view(value, self._alone.run(exact)))
 
     def report(self) -> LayerReport:
         node, precision, note = self.layer.node, self.layer.precision, self.layer.note
@@ -91,8 +109,38 @@ class _LayerProbe:
         return LayerReport(node.origin, op_names(node), precision.value, *figures, note)
 
 
+class SampleJudge:
+    """Scores converted graphs against the float one. Each carries its own state between samples."""
+
+    def __init__(self, graph: Graph, samples: Sequence[Sample]) -> None:
+        self._graph, self._samples = graph, samples
+
+    @functools.cached_property
+    def _expected(self) -> list[list[Array]]:
+        return self._outputs(self._graph)
+
+    def __call__(self, converted: Graph) -> Sequence[OutputScore]:
+        scorer = Scorer(len(converted.outputs))
+        for expected, actual in zip(self._expected, self._outputs(converted), strict=True):
+            scorer.add(expected, actual)
+        return scorer.scores()
+
+    def _outputs(self, graph: Graph) -> list[list[Array]]:
+        """A sample's own state is used at the start, and where the carried one is used up."""
+        count, outputs = len(graph.outputs), list[list[Array]]()
+        state: Sequence[Array] = ()
+        for sample in self._samples:
+            try:
+                results = run(graph, (*sample[: len(sample) - len(state)], *state))
+            except InputError:
+                results = run(graph, sample)
+            outputs.append(results[:count])
+            state = results[count:]
+        return outputs
+
+
 def measure(
-    reference: Reference, converted: Converted, samples: Sequence[Sample], progress: Progress
+    reference: FloatReference, converted: Converted, samples: Sequence[Sample], progress: Progress
 ) -> Quantized:
     probes = [_LayerProbe(reference, converted, layer) for layer in converted.layers]
     outputs = [Energies() for _ in reference.graph.outputs]

@@ -9,11 +9,12 @@ from tinsmith.ops import compose as c
 from tinsmith.ops.elementwise import Binary, BinaryFunction, Comparison
 from tinsmith.ops.normalization import Attention
 from tinsmith.ops.reduction import Reduction
+from tinsmith.quantize import spelled_out
 from tinsmith.quantize.forms import is_binary
 
 
-def respell(graph: Graph) -> Graph:
-    return rewrite(graph, [_open_attention, _divide_by_multiplying])
+def with_integer_forms(graph: Graph) -> Graph:
+    return rewrite(graph, [*spelled_out.RULES, _open_attention, _divide_by_multiplying])
 
 
 @rule(Attention)

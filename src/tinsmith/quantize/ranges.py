@@ -17,7 +17,7 @@ from tinsmith.ops.normalization import Softmax
 from tinsmith.ops.pooling import MaxPool
 from tinsmith.quantize.calibrate import CalibrationStatistics
 from tinsmith.quantize.curves import EVERYTHING, Interval, active_interval
-from tinsmith.quantize.forms import Curve, Floor, carried
+from tinsmith.quantize.forms import Curve, Floor, Pixels, carried
 from tinsmith.quantize.graphs import connected
 from tinsmith.quantize.histogram import best_range, fits_codes, spanning
 
@@ -120,6 +120,10 @@ class Ranges:
         deciding = [value for value in members if self._decides(value)] or [
             value for value in members if value in self._histograms
         ]
+        seen = [self._histograms[value] for value in deciding]
+        is_bytes = all(0 <= histogram.low <= histogram.high <= 255 for histogram in seen)
+        if is_bytes and any(value.made_by(Pixels) for value in members):
+            return 0.0, 255.0
         parts = []
         for value in deciding:
             points, weights = self._histograms[value].weighted_points()

@@ -12,8 +12,6 @@ import numpy as np
 from tinsmith.ir import Array, DType, Node, Op, Quantization, Value, constant
 from tinsmith.ops.contraction import Conv
 
-LARGEST_CODE = 127
-
 # Inputs are decorrelated in blocks of this many at the most, which bounds time and memory.
 _LARGEST_BLOCK = 1152
 _ROWS_PER_SAMPLE = 256
@@ -21,6 +19,8 @@ _ROWS_PER_UPDATE = 512
 _COLUMNS_PER_UPDATE = 64
 _DAMPING = 0.01
 _SHRINKAGE = 0.5
+_CLIPPINGS = np.geomspace(1, 0.35, 12)
+_WEIGHTS_PER_SEARCH = 1 << 18
 
 
 class InputMoments:
@@ -97,20 +97,44 @@ class RoundedWeight:
 def full_scales(weight: Array) -> Array:
     """Returns the scales that give each output channel's largest weight the largest code."""
     peaks = np.abs(weight.reshape(len(weight), -1)).max(1)
-    return np.asarray(peaks.astype(np.float64) / LARGEST_CODE)
+    return np.asarray(peaks.astype(np.float64) / code_limits(8)[1])
 
 
-def round_weight(weight: Array, scales: Array, moments: InputMoments | None) -> RoundedWeight:
+def code_limits(bits: int) -> tuple[int, int]:
+    """Returns the least and the greatest code of a weight. Only 4 bits need their extra code."""
+    return (-8, 7) if bits == 4 else (-127, 127)
+
+
+def best_scales(weight: Array, bits: int) -> Array:
+    """Returns a scale for each output channel. With 4 bits, clipping the largest weights pays."""
+    low, high = code_limits(bits)
+    scales = full_scales(weight) * (code_limits(8)[1] / high)
+    rows = weight.reshape(len(weight), -1)
+    count = max(_WEIGHTS_PER_SEARCH // rows.shape[1], 1)
+    for start in range(0, len(rows), count) if bits == 4 else ():
+        block = slice(start, start + count)
+        steps = rows[block] / np.maximum(scales[block, None], 1e-30).astype(np.float32)
+        errors = [
+            np.square(np.clip(np.rint(steps / share), low, high) * share - steps).sum(1)
+            for share in _CLIPPINGS.tolist()
+        ]
+        scales[block] *= _CLIPPINGS[np.argmin(errors, 0)]
+    return scales
+
+
+def round_weight(
+    weight: Array, scales: Array, moments: InputMoments | None, bits: int = 8
+) -> RoundedWeight:
     """Rounds a weight to codes of these scales. Without moments, each goes to the nearest."""
     scales = np.maximum(scales, np.finfo(np.float32).tiny).astype(np.float32)
     steps = weight.astype(np.float32) / scales.reshape(-1, *(1,) * (weight.ndim - 1))
     if moments is None:
-        codes, correction = np.clip(np.rint(steps), -128, 127), np.zeros(len(weight))
+        codes, correction = np.clip(np.rint(steps), *code_limits(bits)), np.zeros(len(weight))
     else:
         by_channel = np.moveaxis(steps, -1, 1)
         ideal = by_channel.reshape(moments.groups, len(weight) // moments.groups, -1)
         parts = [
-            _compensated(ideal[..., block], moments.covariance(index))
+            _compensated(ideal[..., block], moments.covariance(index), code_limits(bits))
             for index, block in enumerate(moments.blocks)
         ]
         rounded = np.concatenate(parts, -1)
@@ -121,7 +145,7 @@ def round_weight(weight: Array, scales: Array, moments: InputMoments | None) -> 
     return RoundedWeight(stored, correction)
 
 
-def _compensated(ideal: Array, covariance: Array) -> Array:
+def _compensated(ideal: Array, covariance: Array, limits: tuple[int, int]) -> Array:
     """Finds integers near `[groups, outputs, inputs]` with a small `error @ covariance @ error`.
 
     With `covariance = L @ L.T` that is the length of `error @ L`. Going from the last input to the
@@ -139,6 +163,6 @@ def _compensated(ideal: Array, covariance: Array) -> Array:
         for j in reversed(range(start, stop)):
             recent = feedback[:, j, None, j + 1 : stop] @ errors[:, j + 1 : stop]
             target = targets[:, j - start] + recent[:, 0]
-            codes[:, j] = np.rint(target).clip(-LARGEST_CODE, LARGEST_CODE)
+            codes[:, j] = np.rint(target).clip(*limits)
             errors[:, j] = wanted[:, j] - codes[:, j]
     return codes[:, np.argsort(order)].transpose(0, 2, 1)

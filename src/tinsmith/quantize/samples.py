@@ -1,5 +1,6 @@
 """Checks calibration samples, runs graphs on them, and keeps a few to judge results by."""
 
+import math
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
@@ -7,9 +8,9 @@ from typing import TypeAlias
 import numpy as np
 
 from tinsmith.errors import InputError
-from tinsmith.ir import Array, Graph, Interpreter, Value
+from tinsmith.ir import Array, Graph, Interpreter, Node, Op, Value
 from tinsmith.ir.interpreter import Observer
-from tinsmith.ops.contraction import MatMul, Weighted
+from tinsmith.ops.contraction import ConvTranspose, MatMul, Weighted
 from tinsmith.quantize.forms import is_mask
 
 Sample: TypeAlias = tuple[Array, ...]
@@ -19,6 +20,10 @@ Progress: TypeAlias = Callable[[str, int, int | None], None]
 """Told a stage, how much of it is done, and its total if that is known."""
 
 _KEPT_SAMPLES = 32
+_MOST_CALLS = 512
+_MOST_KEPT_ELEMENTS = 1 << 20
+_MOST_PILOT_ELEMENTS = 1 << 16
+_PILOT_OPERATIONS = 5e10
 
 
 def run(graph: Graph, sample: Sample, observe: Observer | None = None) -> list[Array]:
@@ -78,29 +83,54 @@ def with_state(graph: Graph, calls: Iterable[Sequence[Array]]) -> Iterator[Sampl
 
 
 class Reservoir:
-    """Keeps an even choice of a fixed number of samples from a stream, the same on every run."""
+    """Keeps a fixed number of a stream's samples, the same ones on every run.
 
-    def __init__(self) -> None:
+    It is an even choice or, for a graph with state, the first calls in their order.
+    """
+
+    def __init__(self, graph: Graph) -> None:
         self.samples: list[Sample] = []
+        self._is_consecutive = bool(graph.states)
+        calls = min(_MOST_CALLS, _MOST_KEPT_ELEMENTS // _sample_size(graph)) * bool(graph.states)
+        self._room = max(calls, _KEPT_SAMPLES)
         self._seen = 0
         self._random = random.Random(0)
 
     def add(self, sample: Sample) -> None:
         self._seen += 1
-        if len(self.samples) < _KEPT_SAMPLES:
+        if len(self.samples) < self._room:
             self.samples.append(sample)
-        elif (place := self._random.randrange(self._seen)) < _KEPT_SAMPLES:
+        elif (
+            not self._is_consecutive and (place := self._random.randrange(self._seen)) < self._room
+        ):
             self.samples[place] = sample
 
 
-def affordable(graph: Graph, samples: Sequence[Sample], operations: float) -> Sequence[Sample]:
+def multiply_adds(node: Node[Op]) -> int:
+    """Returns the multiply-adds of a convolution, a linear layer or a matrix product, or 0."""
+    if isinstance(node.op, Weighted):
+        x, weight, _ = node.inputs
+        image = x if isinstance(node.op, ConvTranspose) else node.output
+        return math.prod(image.shape[:-1]) * weight.type.size
+    return node.output.type.size * node.inputs[0].shape[-1] if isinstance(node.op, MatMul) else 0
+
+
+def operations(graph: Graph) -> int:
+    """Estimates the interpreter's time for one run, in units of a multiply-add."""
+    elements = sum(value.type.size for node in graph.nodes for value in node.outputs)
+    return sum(map(multiply_adds, graph.nodes)) + 100 * elements + 300_000 * len(graph.nodes) + 1
+
+
+def affordable(graph: Graph, samples: Sequence[Sample], budget: float) -> Sequence[Sample]:
     """Returns as many samples as run in about this many operations, and at least two."""
-    cost = 1
-    for node in graph.nodes:
-        depth = 0
-        if isinstance(node.op, Weighted):
-            depth = node.inputs[1].type.size // max(node.inputs[1].shape[0], 1)
-        elif isinstance(node.op, MatMul):
-            depth = node.inputs[0].shape[-1]
-        cost += sum(value.type.size for value in node.outputs) * (depth + 100)
-    return samples[: max(int(operations / cost), 2)]
+    return samples[: max(int(budget / operations(graph)), 2)]
+
+
+def pilot_size(graph: Graph) -> int:
+    """Returns how many samples shape the float graph: more of small ones, and few of slow ones."""
+    small = min(_MOST_CALLS // 2, _MOST_PILOT_ELEMENTS // _sample_size(graph))
+    return max(min(max(small, 16), int(_PILOT_OPERATIONS / operations(graph))), 4)
+
+
+def _sample_size(graph: Graph) -> int:
+    return max(sum(value.type.size for value in graph.sources), 1)

@@ -35,6 +35,8 @@ class Recipe:
     strict: bool = False
     cpu_modules: tuple[str, ...] = ()
     target_options: tuple[tuple[str, str], ...] = ()
+    module_precision: tuple[tuple[str, Precision], ...] = ()
+    max_flash_bytes: int | None = None
 
     @staticmethod
     def checked(
@@ -45,13 +47,16 @@ class Recipe:
         strict: bool,
         cpu_modules: Iterable[str],
         target_options: Mapping[str, str] | None,
+        module_precision: Mapping[str, str] | None = None,
+        max_flash_bytes: int | None = None,
     ) -> "Recipe":
         """Builds a recipe from the user's arguments, or raises `InputError` for a bad one."""
         targets.find(target)
-        known = [choice.value for choice in Precision]
-        if precision not in known:
+        modules = {} if module_precision is None else module_precision
+        if not (isinstance(modules, Mapping) and all(isinstance(path, str) for path in modules)):
             raise InputError(
-                f"There is no precision {precision!r}.\n  The precisions are {', '.join(known)}."
+                "module_precision maps paths to precisions, as in {'head': 'a16w8'}, and is not "
+                f"{module_precision!r:.60}"
             )
         if min_sqnr_db is not None and not (
             isinstance(min_sqnr_db, Real) and math.isfinite(min_sqnr_db)
@@ -65,13 +70,20 @@ class Recipe:
             raise InputError(f"target_options maps names to values, and is not {target_options!r}")
         return Recipe(
             target,
-            Precision(precision),
+            Precision.named(precision),
             min_sqnr_db,
             None if max_ram_bytes is None else positive("max_ram_bytes", max_ram_bytes),
             bool(strict),
             paths,
             tuple((key, str(value)) for key, value in (target_options or {}).items()),
+            tuple((path, Precision.named(name)) for path, name in modules.items()),
+            None if max_flash_bytes is None else positive("max_flash_bytes", max_flash_bytes),
         )
+
+    @property
+    def is_float32(self) -> bool:
+        """Tells whether no layer at all was asked to have a lower precision."""
+        return {self.precision, *dict(self.module_precision).values()} == {Precision.FLOAT32}
 
     def moved_to(self, target: str | None) -> "Recipe":
         """Returns the recipe for another target, without budgets and options for the old one."""
@@ -80,7 +92,13 @@ class Recipe:
         # This one option decides the results, and means the same on every CPU.
         is_cpu = isinstance(targets.find(target), CpuTarget)
         kept = tuple(pair for pair in self.target_options if is_cpu and pair[0] == "winograd")
-        return Recipe(target, self.precision, self.min_sqnr_db, target_options=kept)
+        return Recipe(
+            target,
+            self.precision,
+            self.min_sqnr_db,
+            target_options=kept,
+            module_precision=self.module_precision,
+        )
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,8 @@ RECORDS = _by_name(
     StoredForm(
         "Recipe",
         model.Recipe,
-        "target precision min_sqnr_db max_ram_bytes strict cpu_modules target_options",
+        "target precision min_sqnr_db max_ram_bytes strict cpu_modules target_options"
+        " module_precision max_flash_bytes",
     ),
     StoredForm(
         "EntryPoint", records.EntryPointRecord, "name signature graph example accuracy fingerprints"
@@ -92,7 +93,7 @@ RECORDS = _by_name(
     StoredForm("Fixed", structure.Fixed, "value"),
     StoredForm("Graph", records.GraphRecord, "inputs states constants origins nodes outputs"),
     StoredForm("TensorType", TensorType, "dtype shape quantization"),
-    StoredForm("Quantization", Quantization, "scales zero_point axis"),
+    StoredForm("Quantization", Quantization, "scales zero_point axis offsets"),
     StoredForm("State", records.StateRecord, "name initial update"),
     StoredForm("Constant", records.ConstantRecord, "tensor quantization"),
     StoredForm("Origin", Origin, "module file line code"),

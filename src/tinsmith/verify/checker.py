@@ -15,7 +15,6 @@ from tinsmith.ir import Array, Graph, Interpreter
 from tinsmith.ir.runs import Steps, has_codes, leading_to, run_steps
 from tinsmith.ops.reduction import ArgReduce, TopK
 from tinsmith.passes.simplify import simplify
-from tinsmith.quantize.precision import Precision
 from tinsmith.quantize.scoring import OutputScore, worst_sqnr_db
 from tinsmith.tin.model import Model, worst
 from tinsmith.verify import code_distance, locate
@@ -62,7 +61,7 @@ class Checker:
     def is_lossless(self) -> bool:
         if self.source and self.source.imported.is_quantized:
             return False
-        return self.model.recipe.precision is Precision.FLOAT32 and not has_codes(self.model.graph)
+        return self.model.recipe.is_float32 and not has_codes(self.model.graph)
 
     def run_reference(self, steps: Steps) -> Steps:
         """Returns the oracle's outputs or, with no source, the interpreter's."""

@@ -80,8 +80,8 @@ class _AdditiveNoise(_RoundingNoise):
         real = x.type.decode(x.data).astype(np.float64)
         level = abs(self.amount) * np.sqrt(np.square(real[np.isfinite(real)]).mean())
         if x.type.quantization:
-            level = max(level, x.type.quantization.scale)
-        return x.type.encode(real + math.copysign(level, self.amount) * noise)
+            level = np.maximum(level, x.type.quantization.broadcast_scales(x.type.rank))
+        return x.type.encode(real + np.copysign(level, self.amount) * noise)
 
 
 @dataclass(frozen=True)

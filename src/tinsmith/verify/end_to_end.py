@@ -16,7 +16,6 @@ from tinsmith.errors import InputError
 from tinsmith.ir import Array, Graph, Interpreter
 from tinsmith.ir.probes import is_placeholder, probe
 from tinsmith.ir.runs import Runner, Steps, encoded
-from tinsmith.quantize.precision import Precision
 from tinsmith.quantize.prequantized import own_precision
 from tinsmith.quantize.samples import affordable
 from tinsmith.quantize.scoring import OutputScore, Scorer, worst_sqnr_db
@@ -121,7 +120,7 @@ class EndToEnd:
 
     def _data_warnings(self, model: Model, first_input: int) -> Iterator[str]:
         recorder, precision = self._recorder, self._recipe.precision
-        if precision is Precision.FLOAT32 or own_precision(self._graph):
+        if self._recipe.is_float32 or own_precision(self._graph):
             return
         if flaw := recorder.flaw:
             yield f"{flaw}, so neither the ranges nor the SQNR hold for real inputs.\n{_ADVICE}"

@@ -15,7 +15,7 @@ from tinsmith.kernels.map import elementwise
 from tinsmith.kernels.view import View
 from tinsmith.ops.elementwise import Elementwise
 from tinsmith.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose, replace_extent
-from tinsmith.ops.quantized.primitives import Table
+from tinsmith.ops.quantized.primitives import Reinterpret, Table
 
 _MOVEMENT = (Reshape, Transpose, Broadcast, Slice, Concat, Pad)
 
@@ -110,6 +110,9 @@ def _kernels(node: Node[Op], tensors: Tensors, selectors: Sequence[Selector]) ->
         return ()
     if isinstance(node.op, _MOVEMENT):
         return _move(node, tensors)
+    if isinstance(node.op, Reinterpret):
+        tensors.bind(node.output, tensors.read(node.inputs[0]))
+        return ()
     layer = Layer(node, lead_node(node), tensors)
     for selector in selectors:
         if selector.takes(layer.node) and (kernels := selector.select(layer)) is not None:

@@ -171,7 +171,9 @@ def accessors(
             dtype, quantization = slot.type.dtype, slot.type.quantization
             stored = "bool" if dtype is DType.BOOL else element_of(dtype).stored
             pointer = f"{'const ' if kind == 'output' else ''}{stored} *"
-            scale = Element.FLOAT32.literal(quantization.scale) if quantization else None
+            scale = None
+            if quantization and quantization.axis is None:
+                scale = Element.FLOAT32.literal(quantization.scale)
             description = _describe_layout(slot, port)
             found.append(Accessor(f"{kind}_{index}", pointer, description, slot, scale))
     return found

@@ -102,5 +102,10 @@ def region_name(prefix: str, index: int) -> str:
 def _describe(tensor: WiredTensor) -> dict[str, Any]:
     entry: dict[str, Any] = {"dtype": tensor.type.dtype.value, "shape": tensor.type.shape}
     if quantization := tensor.type.quantization:
-        entry |= {"scale": quantization.scale, "zero_point": quantization.zero_point}
+        if quantization.axis is None:
+            entry["scale"] = quantization.scale
+        else:
+            entry |= {"axis": quantization.axis, "scales": quantization.scales}
+            entry |= {"offsets": quantization.offsets} if quantization.offsets else {}
+        entry["zero_point"] = quantization.zero_point
     return entry if tensor.initial is None else entry | {"file": tensor.file}

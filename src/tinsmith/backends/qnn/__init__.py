@@ -37,7 +37,8 @@ class Qnn(Accelerator):
         # A model that came quantized needs no precision.
         is_quantized = any(_coarsest(graph) is not DType.FLOAT16 for graph in graphs)
         is_given = precision == "float32" and is_quantized
-        if precision not in self.target.precisions and not is_given:
+        # Four-bit weights are int8 codes like any others.
+        if precision.replace("a8w4", "int8") not in self.target.precisions and not is_given:
             raise UnsupportedError(self._lacks(precision))
         tools.require(qnn.tools_needed(), f"Compiling for {self.name}")
 
