@@ -1,4 +1,8 @@
-"""Writes indented C, and the index arithmetic in it."""
+"""Writes indented C, and the index arithmetic in it.
+
+An index is a Python integer while it is known, and a C expression otherwise. The functions here
+fold what is known, so that the generated code has no `+ 0` or `* 1`.
+"""
 
 import re
 from collections import Counter
@@ -85,11 +89,12 @@ def _is_atom(index: Index) -> bool:
 
 
 def _factor(index: Index) -> str:
-    """The index, safe as the left operand of `*`, `/` or `%`."""
+    """Returns the index in a form that is safe as the left operand of `*`, `/` or `%`."""
     return f"({index})" if re.search(r" [-+?] ", str(index)) else str(index)
 
 
 def total(*terms: Index) -> Index:
+    """Returns the sum of the indices."""
     known = sum(term for term in terms if isinstance(term, int))
     text = " + ".join(term for term in terms if isinstance(term, str))
     if not text:
@@ -116,13 +121,14 @@ def remainder(index: Index, divisor: int) -> Index:
 
 
 def least(a: Index, b: Index) -> Index:
+    """Returns the smaller of two indices."""
     if isinstance(a, int) and isinstance(b, int):
         return min(a, b)
     return f"({a} < {b} ? {a} : {b})"
 
 
 def unflatten(index: Index, extents: Sequence[int]) -> list[Index]:
-    """The coordinates of a row-major index."""
+    """Returns the coordinates of a row-major index."""
     coordinates: list[Index] = []
     inner, outer = 1, 1
     for extent in extents:
@@ -136,7 +142,7 @@ def unflatten(index: Index, extents: Sequence[int]) -> list[Index]:
 
 
 def coalesce(axes: Axes) -> list[tuple[int, int]]:
-    """The same walk through memory, on the fewest axes."""
+    """Returns the same walk through memory, on the fewest axes."""
     merged: list[tuple[int, int]] = []
     for extent, stride in axes:
         if merged and merged[-1][1] == extent * stride:
@@ -147,7 +153,7 @@ def coalesce(axes: Axes) -> list[tuple[int, int]]:
 
 
 def offset(index: Index, axes: Axes) -> Index:
-    """Where the element with this row-major index lies."""
+    """Returns the place in memory of the element with this row-major index."""
     merged = coalesce(axes)
     coordinates = unflatten(index, [extent for extent, _ in merged])
     return total(*(times(at, stride) for at, (_, stride) in zip(coordinates, merged, strict=True)))

@@ -1,4 +1,4 @@
-"""Element types, as C spells them."""
+"""Lists the types of the elements in memory, and how C spells each type and its constants."""
 
 import math
 from enum import Enum
@@ -53,7 +53,7 @@ class Element(Enum):
         return "float" if self is Element.FLOAT16 else self.stored
 
     def literal(self, value: float) -> str:
-        """The exact value, as a C constant of the held type."""
+        """Returns the exact value, as a C constant of the type of a variable."""
         if not self.is_float:
             number = int(value)
             if self.size >= 4 and number == self.limits[0]:

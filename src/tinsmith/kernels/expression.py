@@ -1,4 +1,6 @@
-"""The elementwise language of epilogues and maps. Expressions form a DAG, and compare by identity.
+"""Defines the elementwise language in which epilogues and maps are written.
+
+Expressions form a DAG, and compare by identity. `Lanes` turns one into C.
 
 `Apply` names its function as the IR does, or by one of these:
 
@@ -22,7 +24,7 @@ class Expression:
     operands: tuple["Expression", ...] = field(default=(), kw_only=True)
 
     def walk(self) -> Iterator["Expression"]:
-        """Each part once, operands first."""
+        """Yields each part once, with operands before their users."""
         seen: set[Expression] = set()
 
         def visit(part: Expression) -> Iterator[Expression]:
@@ -75,7 +77,7 @@ class Load(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Accumulator(Expression):
-    """What the kernel has computed, in an epilogue."""
+    """Stands, in an epilogue, for the value that the kernel has computed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +100,7 @@ class Scale(Expression):
 
 
 @dataclass(frozen=True, eq=False)
-class Lookup(Expression):
+class TableEntry(Expression):
     """Entry `first + index` of a table, which is known to be inside it."""
 
     table: Array
@@ -106,7 +108,7 @@ class Lookup(Expression):
 
 
 def load(view: View) -> Expression:
-    """A load, or a literal if the view repeats one constant."""
+    """Returns a load of a view, or a literal if the view repeats one constant."""
     data = view.data
     if data is not None and view.size and all(n == 1 or stride == 0 for n, stride in view.axes):
         return Literal(view.element, data.flat[0].item())
@@ -114,7 +116,7 @@ def load(view: View) -> Expression:
 
 
 def apply(function: str, *operands: Expression | float, to: Element | None = None) -> Expression:
-    """A number takes the type of the first expression, and so does the result by default."""
+    """Applies a function. Numbers, and by default the result, take the first expression's type."""
     element = next(operand.element for operand in operands if isinstance(operand, Expression))
     parts = tuple(x if isinstance(x, Expression) else Literal(element, x) for x in operands)
     return Apply(to or element, function, operands=parts)

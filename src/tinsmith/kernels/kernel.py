@@ -1,7 +1,8 @@
-"""The kernel contract: a C function of pointers and a work range.
+"""Defines a kernel, which is a C function of pointers, and the builder that writes one.
 
-A kernel touches only its arguments, and its stack frame does not depend on a shape. Work items
-are independent, so any split of `[0, work)` between threads gives the same bits.
+A kernel touches only its arguments, and its stack frame does not grow with a shape. If threads can
+share its work, it also takes a range of work items. Those are independent, so any split of `[0,
+work)` gives the same bits.
 """
 
 import re
@@ -55,7 +56,7 @@ class Helper:
 
 
 @dataclass(frozen=True)
-class Overlap:
+class OverlapOffer:
     """Lets an output reuse the bytes of an input that nothing reads afterwards.
 
     With no `lead` the two coincide. Otherwise the output starts `lead` bytes or more before.
@@ -72,11 +73,11 @@ class Kernel:
     arguments: tuple[Argument, ...]
     body: str
     work: int | None
-    """The number of items that `begin` and `end` range over. None if it is one piece."""
+    """The number of items that `begin` and `end` range over. It is None if it takes no range."""
     cost: int
     """About how many arithmetic operations it does, to judge whether threads pay."""
     helpers: tuple[Helper, ...]
-    overlaps: tuple[Overlap, ...]
+    overlaps: tuple[OverlapOffer, ...]
     can_fail: bool
     products: int = 0
     """How many multiply-adds of `operands` it is built around, to judge how fast it could be."""
@@ -91,7 +92,7 @@ class KernelBuilder(Code):
         self._kind = kind
         self._arguments: dict[tuple[View, str, bool], Argument] = {}
         self._helpers: dict[str, Helper] = {}
-        self._overlaps: list[Overlap] = []
+        self._overlaps: list[OverlapOffer] = []
         self._work: int | None = None
         self._can_fail = False
         self._products = (0, Element.FLOAT32)
@@ -103,7 +104,7 @@ class KernelBuilder(Code):
         return self._pointer(view, hint, is_written=True)
 
     def constant(self, data: Array, hint: str = "weights") -> str:
-        """A pointer to `data`, stored row-major among the weights. Equal data is stored once."""
+        """Returns a pointer to `data`, row-major among the weights. Equal data is stored once."""
         for argument in self._arguments.values():
             known = argument.view.data if argument.view.fills_storage else None
             if (
@@ -115,7 +116,7 @@ class KernelBuilder(Code):
         return self.reads(View.constant(data), hint)
 
     def scratch(self, element: Element, shape: Sequence[int], hint: str = "scratch") -> str:
-        """A pointer to arena memory that this worker has to itself during the call."""
+        """Returns a pointer to arena memory that this worker has to itself during the call."""
         view = View.fresh(element, shape)
         return self.writes(replace(view, storage=replace(view.storage, per_worker=True)), hint)
 
@@ -124,8 +125,8 @@ class KernelBuilder(Code):
         self._helpers.update((helper.name, helper) for helper in helpers)
 
     def may_overlap(self, output: View, input_: View, lead: int | None = None) -> None:
-        """See `Overlap`. It is dropped if the kernel reads that storage in another way too."""
-        self._overlaps.append(Overlap(output, input_, lead))
+        """Offers an `OverlapOffer`. It is dropped if the kernel reads that storage in two ways."""
+        self._overlaps.append(OverlapOffer(output, input_, lead))
 
     def multiplies(self, operands: Element, count: int) -> None:
         self._products = (count, operands)

@@ -1,4 +1,8 @@
-"""How a loop nest computes: on scalars or on vectors. One nest serves both through `Lanes`."""
+"""Hides from a loop nest whether it computes on scalars or on vectors.
+
+A nest asks its `Lanes` for the C of each load, store and operation. So it is written once, for
+plain C and for every vector unit.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -24,32 +28,32 @@ class Lanes(ABC):
 
     @abstractmethod
     def splat(self, element: Element, scalar: str) -> str:
-        """A scalar of the held type, in every lane."""
+        """Returns a scalar in every lane. It must have the element's type for variables."""
 
     @abstractmethod
     def load(self, element: Element, pointer: str, index: Index, width: int | None = None) -> str:
-        """Unused lanes are zero."""
+        """Returns a load of neighbouring elements. Unused lanes are zero."""
 
     @abstractmethod
     def store(
         self, element: Element, pointer: str, index: Index, value: str, width: int | None = None
     ) -> str:
-        """A statement."""
+        """Returns a statement that stores the used lanes."""
 
     @abstractmethod
     def multiply_add(self, element: Element, a: str, b: str, addend: str) -> str: ...
 
     @abstractmethod
     def fold(self, function: str, value: str) -> str:
-        """The float32 lanes combined into a scalar, by `add`, `max` or `min`."""
+        """Returns the float32 lanes combined into a scalar, by `add`, `max` or `min`."""
 
     @abstractmethod
     def filled(self, value: str, width: int, fill: float) -> str:
-        """The float32 value with `fill` in its unused lanes."""
+        """Returns the float32 value with `fill` in its unused lanes."""
 
     @abstractmethod
     def call(self, function: str, element: Element, *operands: str) -> str:
-        """A function of the expression language, on operands that are names.
+        """Returns a function of the expression language, applied to operands that are names.
 
         For operands up to zero there is also `exp_subnormal`, and `exp_negative`, which may flush a
         subnormal result to zero. `larger` and `smaller` need not pass NaN on.
@@ -62,11 +66,11 @@ class Lanes(ABC):
     def _compute(self, k: KernelBuilder, part: Expression, operands: Sequence[str]) -> str: ...
 
     def _prepared(self, expression: Expression) -> Expression:
-        """An equal expression that is cheaper here."""
+        """Returns an equal expression that is cheaper on these lanes."""
         return expression
 
     def _left_to_store(self, expression: Expression) -> Expression:
-        """The expression without a last step that the store does anyway."""
+        """Returns the expression without a last step that the store does anyway."""
         return expression
 
     def literal(self, element: Element, value: float) -> str:
@@ -112,6 +116,7 @@ class Lanes(ABC):
         width: int | None = None,
         accumulator: str = "",
     ) -> None:
+        """Writes the statements that compute an expression and store it in `output`."""
         value = self.evaluate(k, self._left_to_store(expression), locate, width, accumulator)
         k.line(self.store(output.element, k.writes(output), locate(output), value, width))
 

@@ -1,4 +1,7 @@
-"""The scalar C functions that any kernel may name."""
+"""Holds the scalar C functions that any kernel may name, and finds those that some code needs.
+
+Only the functions that are named, directly or through each other, go into the generated source.
+"""
 
 import re
 import textwrap
@@ -9,7 +12,7 @@ from tinsmith.kernels.scalar import COMPARISONS
 
 
 def function(signature: str, body: str, *, inline: bool = True) -> Helper:
-    """A helper from its signature, and its statements or the one expression that it returns."""
+    """Makes a helper from its signature, and its statements or the one expression it returns."""
     name = re.findall(r"(\w+)\(", signature)[0]
     statements = textwrap.dedent(body).strip()
     if ";" not in statements:
@@ -19,7 +22,7 @@ def function(signature: str, body: str, *, inline: bool = True) -> Helper:
 
 
 def needed(code: str, offered: Iterable[Helper]) -> list[Helper]:
-    """The helpers that the code names, each after those that it names. Later offers win."""
+    """Returns the helpers that the code names, each after those that it names. Later offers win."""
     remaining = {helper.name: helper for helper in offered}
     ordered: list[Helper] = []
 
@@ -34,7 +37,7 @@ def needed(code: str, offered: Iterable[Helper]) -> list[Helper]:
 
 
 def distinct(helpers: Iterable[Helper]) -> set[Helper]:
-    """Without repeats. Of two helpers with one name, some kernel would call the wrong one."""
+    """Drops repeats, and fails if two helpers differ but have one name."""
     by_name: dict[str, Helper] = {}
     for helper in helpers:
         if by_name.setdefault(helper.name, helper) != helper:

@@ -27,17 +27,17 @@ class Machine:
     """Whether float convolutions may use Winograd's method, which mixes neighbouring pixels."""
 
     @property
-    def table(self) -> VectorUnit | None:
+    def vectors(self) -> VectorUnit | None:
         return TABLES[self.target.instruction_set].vectors
 
     @functools.cached_property
     def lanes(self) -> Lanes:
-        return VectorLanes(self.table) if self.table else SCALAR
+        return VectorLanes(self.vectors) if self.vectors else SCALAR
 
     @property
     def helpers(self) -> tuple[Helper, ...]:
         """The C functions that any kernel may name. Of two with one name, the later counts."""
-        vector = vector_helpers(self.table) if self.table else ()
+        vector = vector_helpers(self.vectors) if self.vectors else ()
         return (*SCALAR_HELPERS, *vector, *TABLES[self.target.instruction_set].all_helpers)
 
     def microkernels(self, operation: Operation, formats: Formats) -> list[Microkernel]:

@@ -1,4 +1,7 @@
-"""Kernels that compute each element alone: an expression of strided views, or a copy of one."""
+"""Generates the kernels that compute each element alone, from an expression of strided views.
+
+A copy is the simplest such map. Copies that transpose go by blocks, to use each cache line whole.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +10,7 @@ import numpy as np
 
 from tinsmith.kernels.code import Index, ceil_div, offset, times, total, unflatten
 from tinsmith.kernels.element import Element
-from tinsmith.kernels.expression import Expression, Load, Lookup
+from tinsmith.kernels.expression import Expression, Load, TableEntry
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.machine import Machine
@@ -21,7 +24,7 @@ _TRANSPOSE_BLOCK = 16
 
 
 def elementwise(machine: Machine, output: View, expression: Expression) -> Kernel:
-    """`output = expression`, walking the output in the order of its memory."""
+    """Computes `output = expression`, walking the output in the order of its memory."""
     is_copy = isinstance(expression, Load)
     k = KernelBuilder("copy" if is_copy else "map")
     views = merge_axes([output, *expression.views])
@@ -53,7 +56,7 @@ def allow_in_place(k: KernelBuilder, output: View, expression: Expression) -> No
 
 
 def merge_axes(views: Sequence[View]) -> dict[View, View]:
-    """Views of one shape, on the fewest axes that suit them all, in the first one's order."""
+    """Puts views of one shape on the fewest axes that suit them all, in the first one's order."""
     first = views[0]
     order = sorted(range(first.rank), key=lambda axis: -abs(first.strides[axis]))
     merged: list[tuple[int, list[int]]] = []
@@ -103,11 +106,11 @@ def _assign_run(
     """Computes `length` elements along the last axis, from each view's start."""
     if (
         isinstance(lanes, VectorLanes)
-        and isinstance(expression, Lookup)
+        and isinstance(expression, TableEntry)
         and _reads_bytes(expression)
     ):
         (x,), step = expression.views, 4 * lanes.count
-        table = k.constant(lanes.table.byte_table(np.roll(expression.table, 128)), "table")
+        table = k.constant(lanes.unit.byte_table(np.roll(expression.table, 128)), "table")
         whole = length - length % step
         for i, _ in k.pieces("i", whole, step):
             found = (
@@ -125,8 +128,8 @@ def _assign_run(
         lanes.assign(k, output, expression, places.__getitem__, width)
 
 
-def _reads_bytes(lookup: Lookup) -> bool:
-    """Whether its indices are a run of bytes, which a vector looks up four to a lane."""
+def _reads_bytes(lookup: TableEntry) -> bool:
+    """Says whether its indices are a run of bytes, which a vector looks up four to a lane."""
     (index,) = lookup.operands
     return isinstance(index, Load) and index.element is Element.INT8 and index.view.strides[-1] == 1
 
@@ -150,7 +153,7 @@ def transpose(
 
 
 def _square_axis(machine: Machine, output: View, x: View) -> int:
-    """The axis along which `x` is dense, if squares can swap it with the last. Else -1."""
+    """Returns the axis along which `x` is dense, if squares can swap it with the last, or -1."""
     lanes = machine.lanes.count
     if x.element.size != 4 or not output.has_dense_rows or not 1 < lanes <= output.shape[-1]:
         return -1
@@ -169,7 +172,7 @@ def _transposed_copy(k: KernelBuilder, lanes: int, output: View, x: View, axis: 
 
 
 def _blocked(k: KernelBuilder, output: View, expression: Expression) -> None:
-    """For a transposition: short runs of many rows, so that each line read is used whole."""
+    """Transposes by short runs of many rows, so that each cache line that is read is used whole."""
     views = (output, *expression.views)
     across = max(views, key=lambda view: abs(view.strides[-1]))
     inner = min(range(output.rank - 1), key=lambda axis: abs(across.strides[axis]) or math.inf)

@@ -1,4 +1,4 @@
-"""Kernels that do nothing but multiply, or read, as fast as the machine can."""
+"""Generates kernels that only multiply, or only read, to measure how fast this machine can."""
 
 from tinsmith.kernels.code import total
 from tinsmith.kernels.element import Element
@@ -13,7 +13,7 @@ _STREAMS = 8
 
 
 def multiplying(machine: Machine, dot: Dot) -> Kernel:
-    """Independent sums in nearly every register, and no loads."""
+    """Returns a kernel with independent sums in nearly every register, and no loads."""
     k, lanes = KernelBuilder("multiply"), dot.lanes
     vector, count = lanes.type(dot.sums), lanes.registers - 4
     memory = k.scratch(dot.sums, [count * lanes.count])
@@ -34,7 +34,7 @@ def multiplying(machine: Machine, dot: Dot) -> Kernel:
 
 
 def reading(machine: Machine, memory: View, times: int) -> Kernel:
-    """Each thread reads its own part of these bytes, as several streams, this many times."""
+    """Returns a kernel in which each thread reads its part of the memory, this many times."""
     k, step = KernelBuilder("read"), 4 * machine.lanes.count
     length = memory.size // (machine.threads * _STREAMS * step) * step
     source, result = k.reads(memory), k.scratch(Element.INT8, [step])

@@ -1,10 +1,10 @@
-"""The expression language in plain C, for every element type and with no undefined behaviour."""
+"""Spells the expression language in plain C, for every type, with no undefined behaviour."""
 
 from collections.abc import Sequence
 
 from tinsmith.kernels.code import Index, total
 from tinsmith.kernels.element import Element
-from tinsmith.kernels.expression import Apply, Expression, Literal, Load, Lookup, Scale
+from tinsmith.kernels.expression import Apply, Expression, Literal, Load, Scale, TableEntry
 from tinsmith.kernels.kernel import Failure, KernelBuilder
 from tinsmith.kernels.lanes import Lanes
 
@@ -128,7 +128,7 @@ class ScalarLanes(Lanes):
         return True
 
     def _compute(self, k: KernelBuilder, part: Expression, operands: Sequence[str]) -> str:
-        if isinstance(part, Lookup):
+        if isinstance(part, TableEntry):
             return f"{k.constant(part.table, 'table')}[{total(operands[0], part.first)}]"
         if isinstance(part, Scale):
             return f"(int32_t)(scale_by({', '.join(operands)}) + {part.zero_point})"

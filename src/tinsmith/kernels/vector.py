@@ -1,4 +1,7 @@
-"""The expression language on wide SIMD vectors, for float32 and for integers of up to 32 bits."""
+"""Spells the expression language on vectors, for float32 and for integers of up to 32 bits.
+
+An expression with any other type is not supported, and its loop nest uses scalars.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,7 +10,7 @@ import numpy as np
 
 from tinsmith.kernels.code import Index, total
 from tinsmith.kernels.element import Element
-from tinsmith.kernels.expression import Apply, Expression, Literal, Lookup, Scale
+from tinsmith.kernels.expression import Apply, Expression, Literal, Scale, TableEntry
 from tinsmith.kernels.isa.derived import LANE_BY_LANE, MOVED
 from tinsmith.kernels.isa.vector_unit import VectorUnit
 from tinsmith.kernels.kernel import KernelBuilder
@@ -72,10 +75,10 @@ _ROUNDING_BIAS = 0x4B400000
 
 
 class VectorLanes(Lanes):
-    def __init__(self, table: VectorUnit) -> None:
-        self.table = table
-        self.count = table.lanes
-        self.registers = table.registers
+    def __init__(self, unit: VectorUnit) -> None:
+        self.unit = unit
+        self.count = unit.lanes
+        self.registers = unit.registers
 
     def type(self, element: Element) -> str:
         return "vf" if element.is_float else "vi"
@@ -124,7 +127,7 @@ class VectorLanes(Lanes):
         if not isinstance(part, Scale) or not part.is_cheap:
             return part
         x, multiplier, shift = part.operands
-        if isinstance(x, Apply) and x.function == "whole" and "v_scale_31" not in self.table.rows:
+        if isinstance(x, Apply) and x.function == "whole" and "v_scale_31" not in self.unit.rows:
             (x,) = x.operands
         return replace(part, operands=(x, multiplier, shift))
 
@@ -137,7 +140,7 @@ class VectorLanes(Lanes):
         return source if saturates or (rounds and source.element.is_float) else expression
 
     def _compute(self, k: KernelBuilder, part: Expression, operands: Sequence[str]) -> str:
-        if isinstance(part, Lookup):
+        if isinstance(part, TableEntry):
             table = k.constant(part.table.astype(np.int32), "table")
             return f"v_lookup({total(table, part.first)}, {operands[0]})"
         if isinstance(part, Scale):
@@ -154,7 +157,7 @@ class VectorLanes(Lanes):
     def _scale(self, part: Scale, x: str, multiplier: str, shift: str) -> str:
         if not part.is_cheap:
             return f"v_scale({x}, {multiplier}, {shift}) + {part.zero_point}"
-        if "v_scale_31" in self.table.rows:
+        if "v_scale_31" in self.unit.rows:
             return f"v_scale_31({x}, {multiplier}) + {part.zero_point}"
         if not part.operands[0].element.is_float:
             x = f"v_to_float({x})"

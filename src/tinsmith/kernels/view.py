@@ -1,4 +1,7 @@
-"""Memory as a kernel sees it. Where a storage lies is decided after all kernels are made."""
+"""Describes memory as a kernel sees it: a storage, and a strided view of it.
+
+Where a storage lies is decided only after all kernels are made.
+"""
 
 import math
 from collections.abc import Sequence
@@ -39,7 +42,7 @@ class View:
 
     @staticmethod
     def fresh(element: Element, shape: Sequence[int], slack: int = 0) -> "View":
-        """A dense tensor in a new storage, with room for `slack` more elements after it."""
+        """Returns a dense tensor in a new storage, with room for `slack` more elements after it."""
         storage = Storage((math.prod(shape) + slack) * element.size)
         return View(storage, element, tuple(shape), dense_strides(shape))
 
@@ -85,11 +88,11 @@ class View:
         return np.lib.stride_tricks.as_strided(flat, self.shape, strides, writeable=False)
 
     def at(self, *coordinates: Index) -> Index:
-        """How far from the first element these coordinates of the leading axes are."""
+        """Returns how far from the first element these coordinates of the leading axes are."""
         return total(*map(times, coordinates, self.strides))
 
     def with_axes(self, axes: Sequence[tuple[int, int]]) -> "View":
-        """Another walk from the same first element."""
+        """Returns a view with other extents and strides, from the same first element."""
         return replace(self, shape=tuple(n for n, _ in axes), strides=tuple(s for _, s in axes))
 
     def transposed(self, permutation: Sequence[int]) -> "View":
@@ -109,7 +112,7 @@ class View:
         return replace(self, shape=tuple(shape), strides=strides, offset=self.offset + skipped)
 
     def reshaped(self, shape: Sequence[int]) -> "View | None":
-        """The same elements in another shape, or None if no strides can say that."""
+        """Returns the same elements in another shape, or None if no strides can say that."""
         if self.size == 0:
             return replace(self, shape=tuple(shape), strides=dense_strides(shape))
         runs = coalesce(self.axes)
@@ -125,6 +128,6 @@ class View:
         return self.with_axes(axes[::-1])
 
     def coincides(self, other: "View") -> bool:
-        """Whether both name the same elements in the same order."""
+        """Says whether both name the same elements in the same order."""
         here, there = ((v.storage, v.offset, coalesce(v.axes)) for v in (self, other))
         return here == there

@@ -1,4 +1,9 @@
-"""The C back end: lower, fuse, choose kernels, plan memory, and build."""
+"""Compiles a graph to C for one CPU target.
+
+It lowers the nodes that no kernel takes, fuses elementwise nodes into their producers, selects
+kernels and plans memory. The result is a `Plan`, from which the source is written, and an
+executable that runs it here or under a simulator.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -50,7 +55,7 @@ def compile_entry_points(
     max_ram_bytes: int | None = None,
     winograd: bool = True,
 ) -> list[CExecutable]:
-    """Graphs with the same states, in one order. They share those, their weights and an arena."""
+    """Compiles graphs with the same states in the same order, to share one arena and one blob."""
     plans = [
         plan_graph(g, target, threads, max_ram_bytes, shares_weights=True, winograd=winograd)
         for g in graphs
@@ -77,7 +82,11 @@ def plan_graph(
     shares_weights: bool = False,
     winograd: bool = True,
 ) -> Plan:
-    """`selectors` are tried before the back end's own. `prunes` drops channels that are dead."""
+    """Returns the kernels and the memory plan of a graph.
+
+    `selectors` are tried before the back end's own. With `prunes`, channels that have no effect are
+    dropped.
+    """
     if prunes:
         graph = prune(graph, 4 if target.is_microcontroller else 16)
     machine = Machine(target, threads, shares_weights, winograd)

@@ -24,7 +24,7 @@ def kernel_definition(kernel: Kernel, machine: Machine, name: str) -> str:
         arguments = [parameter.replace("*", " ").split()[-1] for parameter in parameters]
         return wrapped_list(f"{returning}{name}{suffix}(", [*extra, *arguments]) + ";"
 
-    optional = machine.table.optional_functions if machine.table else ()
+    optional = machine.vectors.optional_functions if machine.vectors else ()
     if not any(f"{macro}(" in kernel.body for macro in optional):
         return function("KERNEL", "", kernel.body)
     choice = f"    if (CPU_HAS_EXTENSION) {call('_extended')}\n    else {call('_baseline')}"

@@ -1,4 +1,8 @@
-"""Translates elementwise nodes into the kernels' expression language."""
+"""Translates elementwise nodes into the expression language of the kernels.
+
+Quantized operators become the integer arithmetic that defines them, so every loop nest and every
+instruction set computes the same bits.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -13,8 +17,8 @@ from tinsmith.kernels.expression import (
     Apply,
     Expression,
     Literal,
-    Lookup,
     Scale,
+    TableEntry,
     apply,
     cast,
     load,
@@ -49,23 +53,25 @@ class Translator:
         self._bounds: dict[Value, float] = {}
 
     def seed(self, value: Value, expression: Expression | None, bound: float | None) -> None:
+        """Gives a value its expression, by default an `Accumulator`, and a bound on its size."""
         self._known[value] = expression or Accumulator(element_of(value.dtype))
         if bound is not None:
             self._bounds[value] = bound
 
     def of(self, value: Value) -> Expression:
+        """Returns a value's expression, which is a load if it comes from outside."""
         if value not in self._known:
             self._known[value] = load(self.fetch(value))
         return self._known[value]
 
     def translate(self, nodes: Sequence[Node[Op]]) -> Expression:
-        """The result of the last node."""
+        """Returns the expression for the result of the last node."""
         for node in nodes:
             self._known[node.output] = self._expression(node)
         return self._known[nodes[-1].output]
 
     def rescaled(self, x: Expression, op: Rescale, bound: float) -> Expression:
-        """`op` on an int32 or int64 of at most this magnitude, whose zero point is off already."""
+        """Applies `op` to an int32 or int64 of at most this magnitude, with no zero point."""
         zero_point = op.quantization.zero_point if op.quantization else 0
         multiplier, shift = op.multipliers[0], op.shifts[0]
         is_uniform = len(set(zip(op.multipliers, op.shifts, strict=True))) == 1
@@ -91,7 +97,7 @@ class Translator:
         return load(View.constant(data).broadcast(self._shape or (1,)))
 
     def _steps(self, value: Value) -> Expression:
-        """A value less its zero point, in int32 if that is known to hold it."""
+        """Returns a value less its zero point, as int32 if that is known to hold it."""
         x = self.of(value)
         if isinstance(x, Apply) and x.function == "cast" and x.element is Element.INT64:
             x = x.operands[0] if x.operands[0].element is Element.INT32 else x
@@ -144,6 +150,7 @@ class Translator:
 
 
 def encoded(x: Expression, type_: TensorType) -> Expression:
+    """Returns the codes of a float32, as `TensorType.encode` has them."""
     low, high = (limit - type_.zero_point for limit in type_.dtype.limits)
     steps = apply("div", x, scale_of(type_))
     above = apply("less", low, steps, to=Element.BOOL)
@@ -171,12 +178,13 @@ def _saturated(x: Expression, element: Element) -> Expression:
 
 
 def _looked_up(x: Expression, table: Array) -> Expression:
+    """Returns a table's entry for an int8 code, or interpolates between two for an int16 one."""
     if x.element is Element.INT8:
-        return Lookup(Element.INT8, table, 128, operands=(x,))
+        return TableEntry(Element.INT8, table, 128, operands=(x,))
     code = cast(x, Element.INT32)
     index = apply("shift_right", code, FRACTION_BITS)
     base, following = (
-        Lookup(Element.INT32, table, first, operands=(index,)) for first in (256, 257)
+        TableEntry(Element.INT32, table, first, operands=(index,)) for first in (256, 257)
     )
     rise = apply("mul", apply("sub", following, base), apply("and", code, (1 << FRACTION_BITS) - 1))
     return apply("add", apply("shift_left", base, FRACTION_BITS), rise)

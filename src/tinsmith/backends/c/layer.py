@@ -1,4 +1,8 @@
-"""What a selector sees when it chooses the kernels of one node."""
+"""Defines how a node's kernels are chosen.
+
+A `Selector` is a function for some kinds of node. It is given a `Layer`, through which it asks
+where operands and results lie, and it returns kernels. The first selector that takes a node wins.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,7 +10,7 @@ from typing import Any, Generic, TypeAlias
 
 from tinsmith.backends.c.epilogue import Translator
 from tinsmith.backends.c.stages import staged
-from tinsmith.backends.c.tensors import Accepts, Tensors, anything, dense, dense_rows
+from tinsmith.backends.c.tensors import Accepts, ValueViews, anything, dense, dense_rows
 from tinsmith.ir import DType, Node, Op, Value
 from tinsmith.ir.graph import OpT
 from tinsmith.kernels.epilogue import Epilogue, EpilogueStage
@@ -19,19 +23,20 @@ from tinsmith.ops.nested import Fused
 
 
 def members(node: Node[Op]) -> tuple[Node[Op], ...]:
+    """Returns the nodes that a fused node stands for, or else the node itself."""
     return node.op.body.nodes if isinstance(node.op, Fused) else (node,)
 
 
 def lead_node(node: Node[Op]) -> Node[Op]:
-    """The one member that is not elementwise, or else the last."""
+    """Returns the one member that is not elementwise, or else the last."""
     inside = members(node)
     return next((n for n in inside if not isinstance(n.op, Elementwise)), inside[-1])
 
 
 class Layer(Generic[OpT]):
-    """A node and the elementwise nodes fused after it, in reach of the tensors made so far."""
+    """A node and the elementwise nodes that are fused after it, which are its `followers`."""
 
-    def __init__(self, outer: Node[Op], node: Node[OpT], tensors: Tensors) -> None:
+    def __init__(self, outer: Node[Op], node: Node[OpT], tensors: ValueViews) -> None:
         self.node = node
         self.op = node.op
         self.machine: Machine = tensors.machine
@@ -48,7 +53,7 @@ class Layer(Generic[OpT]):
         return self._tensors.headroom[self._outer]
 
     def view(self, value: Value, accepts: Accepts = dense) -> View:
-        """An operand of the node or of a follower. If `accepts` refuses it, it is a dense copy."""
+        """Returns an operand of the node or a follower, as a dense copy if `accepts` refuses it."""
         return self._tensors.read(self._outside.get(value, value), accepts)
 
     def input(self, index: int, accepts: Accepts = dense) -> View:
@@ -60,7 +65,7 @@ class Layer(Generic[OpT]):
         return data
 
     def output(self, index: int = 0, accepts: Accepts = dense) -> View:
-        """Where to write a result of the layer: part of a later tensor, if that is accepted."""
+        """Returns where to write a result. It is part of a later tensor if `accepts` allows."""
         return self._tensors.write(self.results[index], accepts)
 
     def place_output(self, index: int, view: View) -> None:
@@ -108,8 +113,11 @@ Select: TypeAlias = Callable[[Layer[Any]], Sequence[Kernel] | None]
 
 @dataclass(frozen=True)
 class Selector:
-    """Gives a layer's kernels, in order. Or None, before it asks for any view, to leave the layer
-    to the next selector."""
+    """Gives the kernels of some kinds of node, in order.
+
+    `select` may return None to leave a layer to the next selector, but only before it asks for a
+    view, since that may emit a copy.
+    """
 
     kinds: tuple[type[Op], ...]
     select: Select
@@ -131,6 +139,7 @@ def selects(
 
 
 def is_filled(node: Node[Op]) -> bool:
+    """Says whether every operand has at least one element."""
     return all(value.type.size for value in node.inputs)
 
 

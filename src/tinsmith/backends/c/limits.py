@@ -1,4 +1,8 @@
-"""The least time that each layer could take on this machine, from probes of its speed."""
+"""Estimates the least time that each layer could take on this machine.
+
+It times small probe kernels for the rate of multiplies and of reads, and divides each layer's work
+by those rates. A profile shows that limit beside the measured time.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -22,7 +26,7 @@ from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.view import View
 
 _SIZES = tuple(16 << (10 + 2 * power) for power in range(7))
-"""From well inside the first cache to beyond most last ones, for each thread."""
+"""The sizes that each thread reads, from well inside the first cache to beyond most last ones."""
 _LEAST_BYTES_READ = 16 << 20
 
 
@@ -30,7 +34,7 @@ _LEAST_BYTES_READ = 16 << 20
 class Speeds:
     products_per_second: Mapping[Element, float]
     bytes_per_second: Mapping[int, float]
-    """By the size of what is read over and over."""
+    """The rate for each size of memory that is read over and over."""
 
     @staticmethod
     def measure(machine: Machine, time_layers: Callable[[Plan], Sequence[float]]) -> "Speeds":
@@ -63,13 +67,13 @@ class Speeds:
         )
 
     def seconds_to_move(self, count: int, among: int) -> float:
-        """For this many bytes, where `among` bytes pass through the caches before they recur."""
+        """Returns the time to read `count` bytes, out of `among` that cycle through the caches."""
         sizes, rates = zip(*self.bytes_per_second.items(), strict=True)
         return count / float(np.interp(math.log(among or 1), np.log(sizes), rates))
 
 
 def limits(plan: Plan, speeds: Speeds) -> list[Limit]:
-    """For each layer. Its kernels run in turn, and each waits for arithmetic or for memory."""
+    """Returns each layer's limit. Its kernels run in turn, each bound by arithmetic or memory."""
     parts: dict[LayerName, list[Limit]] = {layer: [] for layer in plan.layers}
     everything = sum(_bytes_touched(step.kernel, constant=True) for step in plan.steps)
     for step in plan.steps:
@@ -90,7 +94,10 @@ def _seconds(limit: Limit) -> float:
 
 
 def _bytes_touched(kernel: Kernel, constant: bool) -> int:
-    """A look-up touches no more of its table than it does work."""
+    """Counts the bytes of constants, or else of activations, that a kernel reads or writes.
+
+    A look-up touches no more of its table than it does work.
+    """
     views = (argument.view for argument in kernel.arguments)
     return sum(
         min(math.prod(n for n, stride in view.axes if stride), kernel.cost) * view.element.size

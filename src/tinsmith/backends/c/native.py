@@ -65,7 +65,9 @@ class NativeExecutable(CExecutable):
         with self._keeping_state():
             stack_bytes = self.library.measure_stack(inputs)
         # Plain C has no peak of its own: that is up to the C compiler.
-        least = limits(plan, _speeds(plan.machine)) if plan.machine.table else [None] * len(seconds)
+        least = (
+            limits(plan, _speeds(plan.machine)) if plan.machine.vectors else [None] * len(seconds)
+        )
         layers = tuple(
             LayerCost(layer.origin, layer.ops, spent, limit=limit)
             for layer, spent, limit in zip(plan.layers, seconds, least, strict=True)

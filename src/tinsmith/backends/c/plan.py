@@ -1,4 +1,7 @@
-"""Gives every storage its place: in the arena, or in the one blob of weights."""
+"""Gives every storage of a schedule its place, in the arena or in the one blob of weights.
+
+The result is a `Plan`: the kernel calls in order, with the address of each argument.
+"""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -42,7 +45,7 @@ class Plan:
     placement: memory.Placement
     buffers: tuple[memory.Buffer, ...]
     offsets: Mapping[Storage, int]
-    """Of the arena's storages."""
+    """The byte offset of each storage in the arena."""
     views: Schedule
     notes: tuple[str, ...] = ()
     shared: Shared | None = None
@@ -89,14 +92,14 @@ class Plan:
 
     @property
     def constants(self) -> list[Storage]:
-        """In the order in which they are read."""
+        """The constant storages, in the order in which they are read."""
         views = [argument.view for step in self.steps for argument in step.kernel.arguments]
         return [
             v.storage for v in (*views, *self.initial_states) if v and v.storage.data is not None
         ]
 
     def address(self, view: View) -> int:
-        """The byte offset of a view in the weights, if it is constant, or else in the arena."""
+        """Returns a view's byte offset in the weights, if it is constant, or else in the arena."""
         offsets = self.offsets if view.storage.data is None else self.weights.offsets
         return offsets[view.storage] + view.offset * view.element.size
 
@@ -104,7 +107,7 @@ class Plan:
         return _workers(kernel, self.machine) > 1
 
     def layer_at(self, step: int) -> LayerName | None:
-        """The layer at a step of the memory plan, which starts one before the first kernel."""
+        """Returns the layer at a step of the memory plan, in which the first kernel is step 1."""
         return self.steps[min(max(step - 1, 0), len(self.steps) - 1)].layer if self.steps else None
 
     @property
@@ -174,7 +177,7 @@ def _place_after_states(
     overlaps: Sequence[memory.Overlap],
     alignment: int,
 ) -> memory.Placement:
-    """States come first and in order, so that every entry point finds them in one place."""
+    """Places the states first and in order, so that every entry point finds them in one place."""
     sizes = (round_up(buffer.size, alignment) for buffer in buffers[:states])
     *offsets, start = itertools.accumulate(sizes, initial=0)
     among_others = [
@@ -190,7 +193,7 @@ def _place_after_states(
 
 
 def linked(plans: Sequence[Plan]) -> list[Plan]:
-    """Plans of graphs with the same states, made to share one arena and one blob."""
+    """Makes the plans of graphs with the same states share one arena and one blob."""
     constants = (storage for plan in plans for storage in plan.constants)
     weights = pack(constants, plans[0].machine.target.alignment)
     shared = Shared(weights, max(plan.arena_bytes for plan in plans), plans[0].initial_states)
@@ -198,9 +201,9 @@ def linked(plans: Sequence[Plan]) -> list[Plan]:
 
 
 def worker_pitch(storage: Storage, machine: Machine) -> int:
-    """The distance between two workers' copies of a scratch.
+    """Returns the distance between two workers' copies of a scratch.
 
-    Without a gap, one core's prefetcher runs on into its neighbour's, and they fight over it.
+    Without a gap, one core's prefetcher runs on into its neighbour's copy, and they fight over it.
     """
     gap = 0 if machine.target.is_microcontroller else _PREFETCH_REACH
     return round_up(storage.size + gap, machine.target.alignment)

@@ -1,4 +1,8 @@
-"""Turns a lowered graph into a list of kernel calls."""
+"""Turns a lowered graph into a list of kernel calls.
+
+Reshapes, slices and transposes become views and need no kernel. Every other node goes to the
+selectors, and an elementwise node that none takes becomes a map.
+"""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -6,7 +10,7 @@ from dataclasses import dataclass, field
 
 from tinsmith.backends.c.epilogue import TRANSLATED, Translator
 from tinsmith.backends.c.layer import Layer, Selector, lead_node, members
-from tinsmith.backends.c.tensors import Tensors, anything, dense, dense_rows, fresh, parts
+from tinsmith.backends.c.tensors import ValueViews, anything, dense, dense_rows, fresh, parts
 from tinsmith.ir import DType, Graph, Node, Op, Origin, Value
 from tinsmith.kernels.expression import Literal
 from tinsmith.kernels.kernel import Kernel
@@ -46,6 +50,7 @@ class Schedule:
 
 
 def takes(node: Node[Op], selectors: Sequence[Selector]) -> bool:
+    """Says whether the back end has a kernel for a node, or needs none."""
     if isinstance(node.op, _MOVEMENT) or not any(value.type.size for value in node.outputs):
         return True
     if isinstance(node.op, TRANSLATED):
@@ -54,7 +59,7 @@ def takes(node: Node[Op], selectors: Sequence[Selector]) -> bool:
 
 
 def width(node: Node[Op], machine: Machine) -> int:
-    """How many elements the node works on at once. Fusing it with narrower ones would slow it."""
+    """Returns how many elements the node works on at once, since only equal widths are fused."""
     lanes = machine.lanes.count
     if lanes == 1 or not isinstance(node.op, Elementwise):
         return 1 if node.output.dtype in (DType.INT64, DType.FLOAT64) else lanes
@@ -71,7 +76,7 @@ def width(node: Node[Op], machine: Machine) -> int:
 def schedule(graph: Graph, machine: Machine, selectors: Sequence[Selector]) -> Schedule:
     steps: list[Step] = []
     name = LayerName(Origin(), ())
-    tensors = Tensors(graph, machine, lambda kernel: steps.append(Step(kernel, name)))
+    tensors = ValueViews(graph, machine, lambda kernel: steps.append(Step(kernel, name)))
     results = {}
     for node in graph.nodes:
         name = LayerName(node.origin, tuple(map(_label, members(node))))
@@ -83,7 +88,7 @@ def schedule(graph: Graph, machine: Machine, selectors: Sequence[Selector]) -> S
     kept = {view.storage for view in states}
 
     def in_arena(value: Value) -> View:
-        """Dense, and in no state, which is about to be overwritten."""
+        """Returns a dense view that is in no state, since states are about to be overwritten."""
         view = tensors.read(value, anything if value.data is not None else dense)
         is_ready = view.storage.data is None and view.storage not in kept
         return view if is_ready else tensors.copied(view)
@@ -98,12 +103,14 @@ def schedule(graph: Graph, machine: Machine, selectors: Sequence[Selector]) -> S
 
 
 def _label(node: Node[Op]) -> str:
-    """The operator's name or, where it has one, its function's."""
+    """Returns the operator's name or, where it has one, its function's."""
     function = getattr(node.op, "function", None)
     return node.op.name if function is None else str(function.value).title().replace("_", "")
 
 
-def _kernels(node: Node[Op], tensors: Tensors, selectors: Sequence[Selector]) -> Sequence[Kernel]:
+def _kernels(
+    node: Node[Op], tensors: ValueViews, selectors: Sequence[Selector]
+) -> Sequence[Kernel]:
     if not any(value.type.size for value in node.outputs):
         for value in node.outputs:
             tensors.bind(value, fresh(value))
@@ -121,7 +128,7 @@ def _kernels(node: Node[Op], tensors: Tensors, selectors: Sequence[Selector]) ->
     return [elementwise(tensors.machine, layer.output(0, dense_rows), expression)]
 
 
-def _move(node: Node[Op], tensors: Tensors) -> Sequence[Kernel]:
+def _move(node: Node[Op], tensors: ValueViews) -> Sequence[Kernel]:
     op, x = node.op, node.inputs[0]
     match op:
         case Reshape():
@@ -146,6 +153,7 @@ def _move(node: Node[Op], tensors: Tensors) -> Sequence[Kernel]:
 
 
 def _borders(whole: View, pad: Pad) -> list[View]:
+    """Returns the parts of a padded tensor that hold the padding."""
     sides = []
     for axis, (before, after) in enumerate(pad.padding):
         extent = whole.shape[axis]

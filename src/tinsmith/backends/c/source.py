@@ -107,7 +107,7 @@ def joint_sources(
     context = {
         "plan": plan,
         "target": machine.target,
-        "table": machine.table,
+        "table": machine.vectors,
         "options": options,
         "ram": ram,
         "failures": list(Failure),

@@ -1,4 +1,8 @@
-"""Writes each state back: by computing its update in its place if that is safe, else by a copy."""
+"""Writes the new value of each state back at the end of a run.
+
+Where it is safe, the kernels compute the update in the state's own memory. Otherwise a copy follows
+the last kernel.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,7 +15,7 @@ from tinsmith.kernels.view import Storage
 
 
 def lifetimes(steps: Sequence[Step]) -> dict[Storage, tuple[int, int]]:
-    """The first and the last step that touches each storage."""
+    """Returns the first and the last step that touches each storage."""
     spans: dict[Storage, tuple[int, int]] = {}
     for index, step in enumerate(steps):
         for argument in step.kernel.arguments:
@@ -21,7 +25,7 @@ def lifetimes(steps: Sequence[Step]) -> dict[Storage, tuple[int, int]]:
 
 
 def write_back(schedule: Schedule, machine: Machine) -> tuple[list[Step], dict[Storage, Storage]]:
-    """The steps that follow the schedule's, and the storages that are really a state's."""
+    """Returns the copies that follow the schedule, and the storages that are really a state's."""
     spans = lifetimes(schedule.steps)
     results = {view.storage for view in (*schedule.outputs, *schedule.updates)}
     taken = {view.storage for view in (*schedule.inputs, *schedule.states)}
@@ -30,7 +34,7 @@ def write_back(schedule: Schedule, machine: Machine) -> tuple[list[Step], dict[S
     for state, update in zip(schedule.states, schedule.updates, strict=True):
         if update is state or not state.size:
             continue
-        chain = _chain(update.storage, state.storage, schedule.steps, spans)
+        chain = _in_place_chain(update.storage, state.storage, schedule.steps, spans)
         if (
             update.fills_storage
             and chain
@@ -44,10 +48,10 @@ def write_back(schedule: Schedule, machine: Machine) -> tuple[list[Step], dict[S
     return copies, aliases
 
 
-def _chain(
+def _in_place_chain(
     update: Storage, state: Storage, steps: Sequence[Step], spans: Mapping[Storage, tuple[int, int]]
 ) -> list[Storage]:
-    """Storages that can all be the state's: each replaces the next, and the last replaces it."""
+    """Returns storages that can all be the state's: each overwrites the next, and the last it."""
     chain = [update]
     while chain[-1] in spans:
         born = spans[chain[-1]][0]

@@ -1,4 +1,4 @@
-"""Where each value of a graph lies, while its kernels are being chosen.
+"""Tracks where each value of a graph lies, while its kernels are being chosen.
 
 Movement is a change of view. A copy is made only for a kernel that cannot take the view, and a
 producer writes straight into a concatenation, a padding or a transposition if it can.
@@ -44,11 +44,12 @@ def element_of(dtype: DType) -> Element:
 
 
 def fresh(value: Value) -> View:
+    """Returns a dense view of the value's type, in a storage of its own."""
     return View.fresh(element_of(value.dtype), value.shape)
 
 
 def parts(node: Node[Op], whole: View) -> list[View]:
-    """Where each operand of a `Concat` or a `Pad` lies in its result."""
+    """Returns where each operand of a `Concat` or a `Pad` lies in its result."""
     if isinstance(node.op, Pad):
         return [whole.sliced([before for before, _ in node.op.padding], node.inputs[0].shape)]
     assert isinstance(node.op, Concat)
@@ -59,7 +60,7 @@ def parts(node: Node[Op], whole: View) -> list[View]:
     return views
 
 
-class Tensors:
+class ValueViews:
     def __init__(self, graph: Graph, machine: Machine, emit: Callable[[Kernel], None]) -> None:
         self.machine = machine
         self._graph = graph
@@ -76,6 +77,7 @@ class Tensors:
         return headroom(self._graph)
 
     def read(self, value: Value, accepts: Accepts = anything) -> View:
+        """Returns a value's view, or a dense copy of it if `accepts` refuses that."""
         if value not in self._views and value.data is not None:
             self._views[value] = View.constant(value.data)
         view = self._views[value]
@@ -88,6 +90,7 @@ class Tensors:
         return self._copies[view]
 
     def write(self, value: Value, accepts: Accepts) -> View:
+        """Returns where a value is to be written: where its reader wants it, or a new storage."""
         home = self._homes.get(value)
         self.bind(value, home if home and (home.is_dense or accepts(home)) else fresh(value))
         return self._views[value]
@@ -107,7 +110,7 @@ class Tensors:
             self._emit(elementwise(self.machine, destination, load(source)))
 
     def copied(self, view: View) -> View:
-        """A dense copy in the arena."""
+        """Returns a dense copy in the arena."""
         destination = View.fresh(view.element, view.shape)
         self.copy(view, destination)
         return destination

@@ -29,7 +29,7 @@ def _check(k: KernelBuilder, indices: View, place: Index, extent: int, wrap: boo
 
 
 def _position(k: KernelBuilder, indices: View, place: Index, extent: int, wrap: bool) -> Index:
-    """A checked index as an `int` that counts from the start."""
+    """Returns a checked index as an `int` that counts from the start."""
     if extent == 1:
         return 0
     index = _index(k, indices, place)
@@ -42,7 +42,7 @@ def _size(axes: Axes) -> int:
 
 @contextmanager
 def _shared_loops(k: KernelBuilder, outer: int, inner: int) -> Iterator[tuple[Index, Index]]:
-    """Two nested loops, with the first that has several turns as the work range."""
+    """Opens two nested loops. The first one that has several turns is the work range."""
     with (
         k.items(outer, "outer") as first,
         k.items(inner) if outer == 1 else k.loop("item", inner) as second,
@@ -51,11 +51,12 @@ def _shared_loops(k: KernelBuilder, outer: int, inner: int) -> Iterator[tuple[In
 
 
 def _slice_start(view: View, axis: int, rank: int, outer: Index, number: Index) -> Index:
-    """Where a slice starts, given its numbers before `axis` and in the `rank` axes from there."""
+    """Returns where a slice starts, from its numbers before `axis` and in the next `rank` axes."""
     return total(offset(outer, view.axes[:axis]), offset(number, view.axes[axis : axis + rank]))
 
 
 def take(x: View, indices: View, output: View, axis: int, wrap: bool) -> Kernel:
+    """Copies the slices along `axis` that the indices name. With `wrap`, they may be negative."""
     k = KernelBuilder("take")
     source, target = k.reads(x), k.writes(output)
     from_axes, to_axes = x.axes[axis + 1 :], output.axes[axis + indices.rank :]
@@ -90,6 +91,7 @@ class Panels:
 
 
 def take_packed(table: Panels, indices: View, output: View, wrap: bool) -> Kernel:
+    """Copies the rows that the indices name, from a table that is packed for a product."""
     k = KernelBuilder("take")
     source, target = k.constant(table.data), k.writes(output)
     length, depth = output.shape[-1], table.depth
@@ -109,6 +111,7 @@ def take_packed(table: Panels, indices: View, output: View, wrap: bool) -> Kerne
 
 
 def gather(x: View, indices: View, output: View, axis: int) -> Kernel:
+    """Copies one element along `axis` for each index."""
     k = KernelBuilder("gather")
     with k.items(line_count(output, axis)) as item:
         source = line(k, x, k.reads(x), axis, item)
@@ -151,7 +154,10 @@ def _update(
 def put(
     x: View, indices: View, updates: View, output: View, axis: int, wrap: bool, combine: str | None
 ) -> Kernel:
-    """`x` and `output` are dense. `combine` names a function of the old and the new element."""
+    """Writes slices at the indices. `x` and `output` are dense.
+
+    `combine` names a function of the old and the new element, or is None to replace the old.
+    """
     k = KernelBuilder("put")
     _begin_update(k, x, indices, updates, output, axis, wrap)
     to_axes, from_axes = output.axes[axis + 1 :], updates.axes[axis + indices.rank :]
@@ -168,7 +174,7 @@ def put(
 def scatter(
     x: View, indices: View, updates: View, output: View, axis: int, combine: str | None
 ) -> Kernel:
-    """As `put`, an element at a time."""
+    """Writes one element for each index, and is otherwise like `put`."""
     k = KernelBuilder("scatter")
     _begin_update(k, x, indices, updates, output, axis, wrap=False)
     with k.loop("item", line_count(x, axis)) as item, k.loop("i", indices.shape[axis]) as i:

@@ -21,7 +21,7 @@ class Line:
         return total(self.start, times(position, self.stride))
 
     def stored(self, position: Index) -> str:
-        """The element as it lies in memory, which can be assigned to."""
+        """Returns the element as it lies in memory, in a form that can be assigned to."""
         return f"{self.pointer}[{self.place(position)}]"
 
     def load(self, position: Index) -> str:
@@ -36,7 +36,7 @@ def line_count(view: View, axis: int) -> int:
 
 
 def place_in_line(view: View, axis: int, number: Index, position: Index) -> Index:
-    """Where an element lies. Lines are numbered in row-major order."""
+    """Returns the offset of an element. Lines are numbered in row-major order."""
     others = (*view.axes[:axis], *view.axes[axis + 1 :])
     return total(offset(number, others), times(position, view.strides[axis]))
 

@@ -10,7 +10,7 @@ from tinsmith.kernels.view import View
 
 
 def arg_reduce(x: View, output: View, axis: int, largest: bool) -> Kernel:
-    """The first NaN wins, whichever extreme is sought."""
+    """Finds the index of the largest or smallest element. The first NaN wins in both cases."""
     k = KernelBuilder("arg_max" if largest else "arg_min")
     with k.items(line_count(x, axis)) as item:
         source = line(k, x, k.reads(x), axis, item)
@@ -27,7 +27,7 @@ def arg_reduce(x: View, output: View, axis: int, largest: bool) -> Kernel:
 
 
 def _is_worse(element: Element, largest: bool) -> Helper:
-    """Whether element `i` comes after element `j` in the result. NaN is the largest value."""
+    """Returns a C test of whether element `i` sorts after element `j`. NaN is the largest."""
     low, high = "ab" if largest else "ba"
     a, b = (SCALAR.load(element, "x", f"{index} * stride") for index in "ij")
     below, above = f"{low} < {high}", f"{high} < {low}"

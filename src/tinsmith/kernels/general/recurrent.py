@@ -63,7 +63,7 @@ def _next_hidden(u: _Units, cell: str, given: str, fed: str, previous: str, memo
 def _feed_back(
     k: KernelBuilder, lanes: Lanes, weight: View, bias: View, previous: str, fed: str
 ) -> None:
-    """`fed = previous @ weight + bias`, a few vectors of columns at a time."""
+    """Computes `fed = previous @ weight + bias`, a few vectors of columns at a time."""
     element, (depth, length) = bias.element, weight.shape
     weights, biases = k.reads(weight, "weights"), k.reads(bias, "bias")
     for first, size in k.pieces("column", length, _ACCUMULATORS * lanes.count):
@@ -83,7 +83,7 @@ def _feed_back(
 def recurrent(
     machine: Machine, cell: str, operands: Sequence[View], results: Sequence[View]
 ) -> Kernel:
-    """The operands and results, all dense, with the weight as `[width, gates * width]`."""
+    """Runs a cell over time. All views are dense, and the weight is `[width, gates * width]`."""
     x, weight, bias, hidden, *memories = operands
     history = results[0]
     k = KernelBuilder(cell if cell in ("gru", "lstm") else "rnn")

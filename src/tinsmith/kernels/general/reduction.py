@@ -39,7 +39,7 @@ class _Fold:
     """For each accumulator, where its first lane's element lies, and how many lanes it uses."""
 
     def over(self, axes: Axes, start: Index = 0) -> list[str]:
-        """The names of the results over these axes."""
+        """Combines the elements along these axes, and returns the names of the results."""
         if not axes:
             pointer, element = self.k.reads(self.x), self.x.element
             places = ((total(column, start), width) for column, width in self.columns)
@@ -50,7 +50,7 @@ class _Fold:
         return self._runs(axes, start, 0, extent, span)
 
     def _runs(self, axes: Axes, start: Index, first: Index, stop: Index, span: int) -> list[str]:
-        """The results over part of the first axis, taken in runs of `span`."""
+        """Combines part of the first axis, in runs of `span`."""
         (extent, stride), element = axes[0], self.x.element
         identity = self.lanes.literal(element, _identity(self.function, element))
         totals = [self.k.let(self.lanes.type(element), "total", identity) for _ in self.columns]
@@ -124,7 +124,7 @@ def _one_result(vectors: _Fold, axes: Axes, start: Index) -> str:
 
 
 def scan(x: View, output: View, axis: int, function: str) -> Kernel:
-    """A running `add` or `mul`. Floats run in double, as in PyTorch."""
+    """Computes a running `add` or `mul`. Floats run in double, as in PyTorch."""
     k = KernelBuilder("scan")
     wide = Element.FLOAT64 if x.element.is_float else x.element
     if x.axes == output.axes:
@@ -141,7 +141,7 @@ def scan(x: View, output: View, axis: int, function: str) -> Kernel:
 
 
 def matmul(a: View, b: View, output: View) -> Kernel:
-    """For the types that have no tuned kernel."""
+    """Multiplies matrices of the types that have no tuned kernel."""
     k = KernelBuilder("matmul")
     element, last = output.element, output.rank - 1
     a = a.broadcast((*output.shape[:-1], a.shape[-1]))

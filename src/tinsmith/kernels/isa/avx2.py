@@ -17,7 +17,7 @@ _PACKED = """
 
 
 def _shuffle_differences(entries: Array) -> Array:
-    """For the shuffle, which picks one of 16 bytes, or gives 0 for a negative index.
+    """Lays out a table for the shuffle, which picks one of 16 bytes, or 0 for a negative index.
 
     An index goes down by 16 from row to row of its half, so it picks from each row up to its own.
     Each row is stored as its difference from the last, and those picks add up to the entry.

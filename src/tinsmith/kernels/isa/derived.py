@@ -1,4 +1,8 @@
-"""The vector functions that follow from any table's rows: types, moves and work across lanes."""
+"""Writes the vector functions that follow from any vector unit's rows.
+
+These are the types, the loads and stores, and the work across lanes. A vector unit replaces one by
+having a row of the same name.
+"""
 
 from collections.abc import Iterator
 
@@ -121,9 +125,9 @@ def _across_lanes(lanes: int) -> Iterator[Helper]:
         yield function(signature, body, inline=False)
 
 
-def vector_helpers(table: VectorUnit) -> tuple[Helper, ...]:
-    """Every vector function. Of two with one name, the later is the better."""
+def vector_helpers(unit: VectorUnit) -> tuple[Helper, ...]:
+    """Returns every vector function. Of two with one name, the later is the better."""
     signatures = SIGNATURES | OPTIONAL_SIGNATURES
-    rows = [function(signatures[name], body) for name, body in table.rows.items()]
-    lanes = table.lanes
+    rows = [function(signatures[name], body) for name, body in unit.rows.items()]
+    lanes = unit.lanes
     return (*_types(lanes), *_moves(lanes), *_across_lanes(lanes), *MATHEMATICS, *rows)

@@ -8,6 +8,7 @@ import numpy as np
 from tinsmith.kernels.code import round_up
 from tinsmith.kernels.epilogue import Requantize
 from tinsmith.kernels.layer import LayerSpec
+from tinsmith.kernels.packing import interleaved
 from tinsmith.kernels.view import Array
 
 PRODUCT_PARAMETERS = ("int8_t *y", "const int8_t *rows", "const int32_t *stream")
@@ -80,15 +81,3 @@ class Int8Filters:
         """
         shares = [part if part.itemsize == 1 else part.astype("<i4") for part in parts]
         return interleaved([self.zero_point], self.channels // channels, shares)
-
-
-def nibbles(low: Array, high: Array) -> Array:
-    """Packs two arrays of four-bit weights into one of bytes."""
-    return np.asarray(low.astype(np.uint8) & 15 | high.astype(np.uint8) << 4)
-
-
-def interleaved(header: Sequence[int], groups: int, parts: Sequence[Array]) -> Array:
-    """Returns the header's words, and then for each group its equal share of every part's bytes."""
-    rows = [np.ascontiguousarray(part).reshape(groups, -1).view(np.uint8) for part in parts]
-    words = np.concatenate(rows, 1).reshape(-1).view("<i4")
-    return np.concatenate([np.array(header, "<i4"), words])

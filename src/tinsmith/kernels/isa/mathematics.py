@@ -1,4 +1,4 @@
-"""Mathematics on vectors, in terms of any table's rows."""
+"""Writes `exp`, `log`, `sin`, `erf` and their relatives for vectors, from a vector unit's rows."""
 
 import math
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def _polynomial(name: str, coefficients: Sequence[float]) -> Helper:
 def _sigmoidal(
     name: str, above: Sequence[float], below: Sequence[float], limit: float
 ) -> list[Helper]:
-    """An odd function, as a ratio of polynomials, that is exactly 1 from `limit` on."""
+    """Returns an odd function as a ratio of polynomials. It is exactly 1 from `limit` on."""
     body = f"""
         const vf square = x * x;
         const vf ratio = x * v_{name}_above(square) / v_{name}_below(square);
@@ -43,7 +43,7 @@ def _sigmoidal(
 
 
 def _periodic(name: str, phase: float) -> list[Helper]:
-    """As the sine of the distance from its nearest zero. The C library takes large angles."""
+    """Returns the sine of the distance from the nearest zero. The C library takes large angles."""
     body = f"""
         if (v_fold_add(v_to_float(v_abs(x) > 1e5f)) != 0) return v_large_{name}(x);
         const vf biased = v_fma(x, v_splat(0.318309886f), v_splat({phase}f)) + 0x1.8p23f;

@@ -198,7 +198,7 @@ def over_windows(
 
 
 def each_tap(a: Assembly, walk: WindowWalk) -> Iterator[str]:
-    """In the body of `over_windows`, gives r4 or r5 as a pointer to each tap's group in turn."""
+    """Yields r4 or r5 as a pointer to each tap's group, inside the body of `over_windows`."""
     for tap in range(walk.taps):
         if tap % 2 == 0:
             a(f"{'ldrd r4, r5' if tap + 1 < walk.taps else 'ldr r4'}, [r1, #{4 * tap}]")

@@ -1,7 +1,7 @@
-"""What describes a wide SIMD instruction set.
+"""Describes the vector instructions of an instruction set, as rows of C.
 
 Generated code holds floats in `vf` and integers of up to 32 bits in `vi`, which are the vector
-types of GCC and Clang. A table spells only what the operators of those types cannot say.
+types of GCC and Clang. A row is the body of one function that those types' operators cannot say.
 """
 
 from collections.abc import Callable, Mapping

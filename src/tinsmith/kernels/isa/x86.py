@@ -37,7 +37,7 @@ static bool ask_cpuid(void) {{
 
 
 def scale(bits: int) -> str:
-    """The row `v_scale`, from the products of the even lanes and of the odd ones."""
+    """Returns the row `v_scale`, which multiplies the even lanes and then the odd ones."""
     return f"""
         const vl odd_x = (vl)x >> 32, odd_multiplier = (vl)multiplier >> 32;
         const vl even = (vl)_mm{bits}_mul_epi32((__m{bits}i)x, (__m{bits}i)multiplier);

@@ -49,7 +49,7 @@ class _DenseNest:
             self._k.line(f"{self._routine.function.name}({arguments});")
 
     def _patches(self) -> str:
-        """Codes beyond the layer's depth are never set, since their weights are zero."""
+        """Allocates the patches. Codes past the layer's depth stay unset, and meet zero weights."""
         routine = self._routine
         return self._k.scratch(routine.reads, [routine.rows, routine.depth], "patches")
 

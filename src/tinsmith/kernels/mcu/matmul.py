@@ -18,7 +18,8 @@ from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.layer import LayerSpec
 from tinsmith.kernels.mcu import moves
 from tinsmith.kernels.mcu.results import Destination, Remainder
-from tinsmith.kernels.routine import ProductRoutine, WeightPacking
+from tinsmith.kernels.packing import WeightPacking
+from tinsmith.kernels.routine import ProductRoutine
 from tinsmith.kernels.view import View
 
 _LEAST_PACKED_BYTES = 4096

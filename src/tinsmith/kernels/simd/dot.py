@@ -10,11 +10,11 @@ import numpy as np
 
 from tinsmith.kernels.code import Index, round_up, total
 from tinsmith.kernels.element import Element
-from tinsmith.kernels.isa.int8_filters import nibbles
 from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.layer import Formats, LayerSpec, Operation
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.microkernel import DotInstruction
+from tinsmith.kernels.packing import nibbles
 from tinsmith.kernels.view import Array
 
 _SCALAR_NIBBLES = DotInstruction("dot_nibbles", Element.INT8, 2)

@@ -1,4 +1,8 @@
-"""Products with constant weights: linear layers, and convolutions that are not depthwise."""
+"""Generates linear layers, and convolutions that are not depthwise, as matrix products.
+
+The weights are packed at compile time into panels, each as wide as the register tile. The rows of
+the other matrix are the input's pixels or windows, which are read where they lie.
+"""
 
 import math
 from dataclasses import replace
@@ -23,8 +27,8 @@ from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import allow_in_place
 from tinsmith.kernels.simd import staging
 from tinsmith.kernels.simd.dot import Dot
-from tinsmith.kernels.simd.saturation import OtherHalves
-from tinsmith.kernels.simd.tile import Tile, row_offsets
+from tinsmith.kernels.simd.saturation import CorrectionSteps
+from tinsmith.kernels.simd.tile import RegisterTile, row_offsets
 from tinsmith.kernels.view import Array, View
 
 _FIRST_CACHE_BYTES = 32 << 10
@@ -64,9 +68,9 @@ def convolution(machine: Machine, layer: LayerSpec, dot: Dot) -> list[Kernel]:
     return [*kernels, _product("conv", machine, layer, dot, weights, x, rows, runs, True)]
 
 
-def tile_for(machine: Machine, dot: Dot, height: int, columns: int) -> Tile:
-    """Its width decides how the weights are packed."""
-    tile = Tile.best(dot, _TYPICAL_ROWS if machine.shares_weights else height, columns)
+def tile_for(machine: Machine, dot: Dot, height: int, columns: int) -> RegisterTile:
+    """Returns the register tile for a layer. Its width decides how the weights are packed."""
+    tile = RegisterTile.best(dot, _TYPICAL_ROWS if machine.shares_weights else height, columns)
     return replace(tile, rows=min(tile.rows, height))
 
 
@@ -81,9 +85,10 @@ def _product(
     depth: Axes,
     is_ready: bool,
 ) -> Kernel:
-    """An item is a block of rows by a panel of weights, which are `[groups, columns, *depth]`.
+    """Multiplies rows of `x` by weights of the shape `[groups, columns, *depth]`.
 
-    If `x` is not ready for the dot, each block is converted as it is first needed.
+    A work item is a block of rows by a panel of weights. If `x` is not ready for the dot, each
+    block is converted as it is first needed.
     """
     groups, columns = weights.shape[:2]
     height = math.prod(extent for extent, _ in rows)
@@ -92,7 +97,7 @@ def _product(
         weights = np.pad(weights, [(0, 0)] * (weights.ndim - 1) + [(0, run - weights.shape[-1])])
     weights = weights.reshape(groups, columns, -1)
     depth = [*depth[:-1], (run, depth[-1][1] if is_ready else 1)]
-    weights, halves = OtherHalves.split_off(dot, weights, depth)
+    weights, halves = CorrectionSteps.split_off(dot, weights, depth)
     tile = tile_for(machine, dot, height, columns)
     panel_columns = tile.pitch // dot.depth
     packed = dot.pack(weights, panel_columns)
@@ -151,9 +156,14 @@ def _product(
     return k.finish(layer.products)
 
 
-def _block_rows(machine: Machine, tile: Tile, rows: int, row_bytes: int, weight_bytes: int) -> int:
-    """Weights that stay in the first cache want short blocks, which stay there too. Other weights
-    are read again for each block, so blocks are then as long as the second cache allows."""
+def _block_rows(
+    machine: Machine, tile: RegisterTile, rows: int, row_bytes: int, weight_bytes: int
+) -> int:
+    """Returns how many rows a block has.
+
+    Weights that stay in the first cache want short blocks, which stay there too. Other weights are
+    read again for each block, so blocks are then as long as the second cache allows.
+    """
     is_small = weight_bytes <= _FIRST_CACHE_BYTES // 2
     budget = _FIRST_CACHE_BYTES // 8 if is_small else machine.target.cache_bytes // 2
     longest = min(max(budget // row_bytes, tile.rows), 32 if is_small else 512)
@@ -173,6 +183,7 @@ def _stage(
     stop: Index,
     run: int,
 ) -> None:
+    """Converts a block of rows into the scratch, in the type and depth that the dot reads."""
     depth = x.shape[-1]
     if x.is_dense and depth == run:
         start = total(source, times(first, depth))

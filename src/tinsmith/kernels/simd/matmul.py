@@ -1,4 +1,7 @@
-"""Products of two computed tensors: batched matrix products, and attention."""
+"""Generates the products of two computed tensors: batched matrix products, and attention.
+
+They use the register tile of `gemm.py`, but pack the right operand at run time.
+"""
 
 import math
 from dataclasses import dataclass
@@ -20,12 +23,12 @@ from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import elementwise, transpose
 from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.simd.rows import FLOAT, Row
-from tinsmith.kernels.simd.tile import Tile
+from tinsmith.kernels.simd.tile import RegisterTile
 from tinsmith.kernels.view import View
 
 
 def _pack_panel(
-    k: KernelBuilder, tile: Tile, b: View, start: Index, panel: Index, zero_point: int = 0
+    k: KernelBuilder, tile: RegisterTile, b: View, start: Index, panel: Index, zero_point: int = 0
 ) -> None:
     """Packs the tile's columns of the matrix at pointer `start`, as `Dot.pack` would."""
     dot, ((depth, down), (_, across)) = tile.dot, b.axes[-2:]
@@ -81,7 +84,7 @@ def _product(
     """
     *batches, rows, columns = output.shape
     depth = round_up(b.shape[-2], dot.depth)
-    tile = Tile.best(dot, rows, columns)
+    tile = RegisterTile.best(dot, rows, columns)
     in_place = b.element is dot.weights is FLOAT and b.has_dense_rows
     panels = ceil_div(columns, tile.columns)
     k = KernelBuilder("matmul")
@@ -123,7 +126,7 @@ class Heads:
 
 
 def attention(machine: Machine, heads: Heads, scale: float) -> Kernel:
-    """An item is one tile's rows of queries: their scores, softmax, and mix of the values.
+    """Generates attention. A work item is one tile's rows of queries, from scores to result.
 
     Scores never leave the first cache. A head's keys are packed as it is first needed.
     """
@@ -131,7 +134,7 @@ def attention(machine: Machine, heads: Heads, scale: float) -> Kernel:
     batches, count, queries, depth = q.shape
     tokens, lanes = keys.shape[2], machine.lanes
     dot = Dot(lanes, FLOAT, FLOAT, FLOAT)
-    tile = Tile.best(dot, queries, min(tokens, v.shape[3]))
+    tile = RegisterTile.best(dot, queries, min(tokens, v.shape[3]))
     blocks = ceil_div(queries, tile.rows)
     k = KernelBuilder("attention")
     pitch = round_up(tokens, lanes.count)
@@ -146,7 +149,7 @@ def attention(machine: Machine, heads: Heads, scale: float) -> Kernel:
     def block(rows: int) -> None:
         query = total(k.reads(q, "q"), q.at(batch, head, first))
         for column, width in k.pieces("column", tokens, key_panel):
-            part = Tile(dot, rows, width)
+            part = RegisterTile(dot, rows, width)
             sums = part.start(k)
             starts = [total(query, i * q.strides[2]) for i in range(rows)]
             part.multiply(k, sums, starts, [(depth, 1)], total(packed, times(column, depth)))
@@ -166,7 +169,7 @@ def attention(machine: Machine, heads: Heads, scale: float) -> Kernel:
             total_ = row.exponentials(line, f"{shares}[{r}]", line, "exp_negative")
             k.line(f"{shares}[{r}] = {total_} == 0 ? 0 : 1 / {total_};")
         for column, width in k.pieces("column", v.shape[3], panel):
-            part = Tile(dot, rows, width)
+            part = RegisterTile(dot, rows, width)
             sums = part.start(k)
             values = total(k.reads(v, "v"), v.at(batch, shared, 0), column)
             starts = [total(scores, i * pitch) for i in range(rows)]
@@ -188,7 +191,9 @@ def attention(machine: Machine, heads: Heads, scale: float) -> Kernel:
             for column, width in k.pieces("column", tokens, key_panel):
                 start = total(k.reads(keys, "keys"), keys.at(batch, shared, column))
                 to = total(packed, times(column, depth))
-                _pack_panel(k, Tile(dot, 1, width), keys.transposed([0, 1, 3, 2]), start, to)
+                _pack_panel(
+                    k, RegisterTile(dot, 1, width), keys.transposed([0, 1, 3, 2]), start, to
+                )
         rest = queries % tile.rows
         with k.block(f"if ({number} < {blocks - 1})" if rest else ""):
             block(tile.rows)
@@ -200,8 +205,8 @@ def attention(machine: Machine, heads: Heads, scale: float) -> Kernel:
     return k.finish(pairs * (depth + v.shape[3] + 16))
 
 
-def _cells(tile: Tile, column: Index) -> list[tuple[int, int, Index, int]]:
-    """For each vector of a tile: its row, its number in the row, its column and its width."""
+def _cells(tile: RegisterTile, column: Index) -> list[tuple[int, int, Index, int]]:
+    """Lists each vector of a tile as its row, its number in the row, its column and its width."""
     count = tile.dot.lanes.count
     return [
         (i, j, total(column, j * count), width)

@@ -54,7 +54,7 @@ class _Band:
 
 
 def depthwise(layer: LayerSpec, dot: Dot) -> Kernel | None:
-    """None unless it is 2-d, a window has rows to put side by side, and channels fill a vector."""
+    """Returns None unless the layer is 2-d, its window has several rows, and a vector fills."""
     lanes, output, epilogue = dot.lanes, layer.output, layer.epilogue.expression
     if dot.depth != _DEPTH or output.rank != 4 or output.shape[-1] < lanes.count:
         return None
@@ -86,7 +86,7 @@ def depthwise(layer: LayerSpec, dot: Dot) -> Kernel | None:
                     some = [total(row, start) for row in rows[quad * _DEPTH :][:_DEPTH]]
                     skipped = quad * band.height * across.size * channels
                     taps = total(weights, times(total(skipped, channel), _DEPTH))
-                    _spend_rows(k, dot, layer, across, sums, some, pattern, taps)
+                    _accumulate_rows(k, dot, layer, across, sums, some, pattern, taps)
                 for row, values in enumerate(sums):
                     is_sure = row == 0 or height % band.height == 0
                     with k.block("" if is_sure else f"if ({total(top, row)} < {height})"):
@@ -101,7 +101,7 @@ def depthwise(layer: LayerSpec, dot: Dot) -> Kernel | None:
 def _row_pointers(
     k: KernelBuilder, layer: LayerSpec, band: _Band, across: WindowAxis, image: Index, top: Index
 ) -> list[str]:
-    """A pointer to each input row of a band. One outside the image is a row of zero points."""
+    """Declares a pointer to each input row of a band. Those in the padding read zero points."""
     x, down = layer.x, band.down
     length = (across.extent - 1) * across.pitch + x.shape[-1]
     blank = k.constant(np.full(length, layer.zero_point, np.int8), "blank")
@@ -115,7 +115,7 @@ def _row_pointers(
     return pointers
 
 
-def _spend_rows(
+def _accumulate_rows(
     k: KernelBuilder,
     dot: Dot,
     layer: LayerSpec,

@@ -1,4 +1,7 @@
-"""Kernels that take statistics along an axis: softmax, norms, sums, and quantization by rows."""
+"""Generates the kernels that take statistics along rows: softmax, norms, sums and quantization.
+
+Each makes a few passes over a row, with vectors where the target has them.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -55,7 +58,7 @@ class Row:
         return lambda at, width: self.lanes.load(FLOAT, pointer, at, width)
 
     def exponentials(self, x: str, shift: str, y: str | None, function: str) -> str:
-        """The sum of `exp(x - shift)`, whose terms are stored at `y`."""
+        """Returns the sum of `exp(x - shift)`, and stores its terms at `y`."""
         lanes, wide = self.lanes, self.splat(shift, "shift")
 
         def term(at: Index, width: int) -> str:
@@ -137,7 +140,10 @@ def softmax(machine: Machine, x: View, output: View, log: bool) -> Kernel:
 def normalize(
     machine: Machine, x: View, output: View, epilogue: Expression, epsilon: float, centered: bool
 ) -> Kernel:
-    """The accumulator is a row, less its mean if `centered`, over its root mean square."""
+    """Divides each row, less its mean if `centered`, by its root mean square.
+
+    The epilogue's accumulator is that quotient.
+    """
     k, lanes = KernelBuilder("norm"), machine.lanes_for(epilogue)
     row = Row(k, lanes, x.shape[-1])
     if x.axes == output.axes and output.element is FLOAT:

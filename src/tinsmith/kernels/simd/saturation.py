@@ -41,7 +41,7 @@ def _is_unsafe(vectors: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class OtherHalves:
+class CorrectionSteps:
     """The further steps. Those of vector `v` of the columns are `bounds[v]` to `bounds[v + 1]`."""
 
     dot: Dot
@@ -51,8 +51,8 @@ class OtherHalves:
     bounds: Array
 
     @staticmethod
-    def split_off(dot: Dot, weights: Array, depth: Axes) -> tuple[Array, "OtherHalves | None"]:
-        """What stays of `[groups, columns, depth]`, and what was taken off, if anything."""
+    def split_off(dot: Dot, weights: Array, depth: Axes) -> tuple[Array, "CorrectionSteps | None"]:
+        """Returns what stays of `[groups, columns, depth]`, and the steps for the rest."""
         if not (dot.instruction and dot.instruction.saturates):
             return weights, None
         vectors = _as_vectors(dot, weights)
@@ -65,7 +65,7 @@ class OtherHalves:
         extents, strides = zip(*depth, strict=True)
         places = np.dot(strides, np.unravel_index(unsafe.nonzero()[1] * dot.depth, extents))
         bounds = np.cumsum([0, *unsafe.sum(1)])
-        return kept, OtherHalves(dot, halves, places.astype(np.int32), bounds.astype(np.int32))
+        return kept, CorrectionSteps(dot, halves, places.astype(np.int32), bounds.astype(np.int32))
 
     def add(
         self, k: KernelBuilder, sums: Sequence[Sequence[str]], rows: Sequence[Index], vector: Index

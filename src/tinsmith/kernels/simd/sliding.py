@@ -53,7 +53,7 @@ class _WindowFold:
 
 
 def depthwise(machine: Machine, layer: LayerSpec) -> Kernel:
-    """For one output of each input channel. Small integer sums are exact, and faster, as floats."""
+    """Generates a depthwise convolution. Small integer sums are exact, and faster, as floats."""
     epilogue, sums = layer.epilogue.expression, layer.sums
     lanes = machine.lanes_for(epilogue)
     weights, bias = layer.filters.T, layer.folded_bias()
@@ -98,7 +98,9 @@ def _kernel(kind: str, fold: _WindowFold, axes: Sequence[WindowAxis]) -> Kernel:
     if lanes.count == 1 or axes[-1].size > LONGEST_UNROLLED_WINDOW:
         axes = [*axes, WindowAxis()]
         fold = replace(
-            fold, output=_one_wide(fold.output), epilogue=fold.epilogue.with_views(_one_wide)
+            fold,
+            output=_with_unit_axis(fold.output),
+            epilogue=fold.epilogue.with_views(_with_unit_axis),
         )
     *outer, inner = axes
     *places, positions, channels = fold.output.shape
@@ -127,7 +129,7 @@ def _kernel(kind: str, fold: _WindowFold, axes: Sequence[WindowAxis]) -> Kernel:
                         else None
                         for at, is_inside in enumerate(pattern, -inner.before)
                     ]
-                    _spend_row(k, fold, inner, sums, columns, tap, channel)
+                    _accumulate_row(k, fold, inner, sums, columns, tap, channel)
                 for i, sum_ in enumerate(sums):
                     here = {
                         view: total(
@@ -143,7 +145,7 @@ def _kernel(kind: str, fold: _WindowFold, axes: Sequence[WindowAxis]) -> Kernel:
     return k.finish(2 * taps)
 
 
-def _one_wide(view: View) -> View:
+def _with_unit_axis(view: View) -> View:
     return view.with_axes([*view.axes[:-1], (1, 0), view.axes[-1]])
 
 
@@ -204,7 +206,7 @@ def _row(
     return k.let(f"const {element.stored} *", "row", row), tap
 
 
-def _spend_row(
+def _accumulate_row(
     k: KernelBuilder,
     fold: _WindowFold,
     axis: WindowAxis,
@@ -213,7 +215,7 @@ def _spend_row(
     outer_tap: Index,
     channel: Index,
 ) -> None:
-    """`columns` loads each element of the row that the tile spans, or is None for padding."""
+    """Adds one input row to the sums. `columns` loads each element, or is None for padding."""
     lanes, vector = fold.lanes, f"const {fold.lanes.type(fold.sums)}"
     weights: dict[int, str] = {}
 

@@ -49,7 +49,7 @@ def convert(
 def padded(
     dot: Dot, x: View, padding: Sequence[tuple[int, int]], zero_point: int
 ) -> tuple[Kernel, View]:
-    """A padded copy, in the order that `x` is dense in. A last step may read past its end."""
+    """Copies `x` with its padding, in the order that it is dense in. The copy ends with slack."""
     order = memory_order(x)
     source, pairs = x.transposed(order), [padding[axis] for axis in order]
     shape = [extent + sum(pair) for extent, pair in zip(source.shape, pairs, strict=True)]

@@ -1,4 +1,7 @@
-"""The register tile of every matrix product: broadcast activations by vectors of weights."""
+"""Writes the innermost loop of every matrix product: a tile of sums that stay in registers.
+
+Each step broadcasts one activation of each row, and multiplies it by vectors of weights.
+"""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -20,20 +23,20 @@ _SHORT_FUNCTIONS = {"add", "sub", "mul", "at_least", "at_most", "cast", "saturat
 
 
 @dataclass(frozen=True)
-class Tile:
+class RegisterTile:
     dot: Dot
     rows: int
     columns: int
 
     @staticmethod
-    def best(dot: Dot, rows: int, columns: int) -> "Tile":
-        """The tile that covers such a matrix in the fewest cycles, its edges included."""
+    def best(dot: Dot, rows: int, columns: int) -> "RegisterTile":
+        """Returns the tile that covers such a matrix in the fewest cycles, its edges included."""
         lanes = dot.lanes
         if lanes.count == 1:
-            return Tile(dot, min(rows, 2), min(columns, 4))
+            return RegisterTile(dot, min(rows, 2), min(columns, 4))
         budget = lanes.registers - dot.spare_registers
         height, vectors = _best_shape(rows, ceil_div(columns, lanes.count), budget)
-        return Tile(dot, height, min(vectors * lanes.count, columns))
+        return RegisterTile(dot, height, min(vectors * lanes.count, columns))
 
     @property
     def widths(self) -> list[int]:
@@ -160,8 +163,8 @@ class Tile:
             at = {view: k.index("at", offset(total(row, r), view.axes[:-1])) for view in views}
             store([f"{held}[{r}][{j}]" for j in range(len(self.widths))], at.__getitem__)
 
-    def across(self, k: KernelBuilder, panel: Index, columns: int) -> Iterator["Tile"]:
-        """Inside a test of which panel this is: a whole tile, and then the matrix's last."""
+    def across(self, k: KernelBuilder, panel: Index, columns: int) -> Iterator["RegisterTile"]:
+        """Yields a whole tile and then the matrix's last, each inside a test of the panel."""
         whole, rest = divmod(columns, self.columns)
         if not rest:
             yield self
@@ -169,11 +172,11 @@ class Tile:
         with k.block(f"if ({panel} < {whole})"):
             yield self
         with k.block("else"):
-            yield Tile(self.dot, self.rows, rest)
+            yield RegisterTile(self.dot, self.rows, rest)
 
     def down(
         self, k: KernelBuilder, first: Index, stop: Index, rows: int
-    ) -> Iterator[tuple[Index, "Tile"]]:
+    ) -> Iterator[tuple[Index, "RegisterTile"]]:
         """Covers rows from a multiple of the tile's, to another or to the matrix's last."""
         whole = rows - rows % self.rows
         last = (
@@ -187,11 +190,11 @@ class Tile:
             yield row, self
         if whole < rows:
             with k.block("" if isinstance(stop, int) else f"if ({stop} == {rows})"):
-                yield whole, Tile(self.dot, rows - whole, self.columns)
+                yield whole, RegisterTile(self.dot, rows - whole, self.columns)
 
 
 def row_offsets(k: KernelBuilder, axes: Axes, row: Index, count: int, aligned: int) -> list[Index]:
-    """Where `count` consecutive rows start. The first is a multiple of `aligned`."""
+    """Returns where `count` consecutive rows start. The first is a multiple of `aligned`."""
     merged = coalesce(axes) or [(1, 0)]
     extent, stride = merged[-1]
     if len(merged) == 1 or (extent % aligned == 0 and count <= aligned):
@@ -203,7 +206,7 @@ def row_offsets(k: KernelBuilder, axes: Axes, row: Index, count: int, aligned: i
 @functools.cache
 def _best_shape(rows: int, vectors: int, budget: int) -> tuple[int, int]:
     def step(height: int, width: int) -> float:
-        """Two products or two loads in a cycle, and a little for each load, which may miss."""
+        """Counts two products or two loads to a cycle, and a little more for loads that miss."""
         loads = height + width
         return max(height * width / 2, loads / 2, _LATENCY) + 0.1 * height + 0.15 * width
 
@@ -222,7 +225,7 @@ def _best_shape(rows: int, vectors: int, budget: int) -> tuple[int, int]:
 
 
 def _length(epilogue: Expression) -> int:
-    """About how many instructions it takes."""
+    """Estimates how many instructions an epilogue takes."""
     parts = (part for part in epilogue.walk() if not isinstance(part, Literal | Load))
     return sum(
         6 if isinstance(p, Apply) and p.function not in _SHORT_FUNCTIONS else 1 for p in parts

@@ -12,7 +12,8 @@ from tinsmith.kernels.element import Element
 from tinsmith.kernels.isa.finishing import FloatFinish
 from tinsmith.kernels.layer import LayerSpec
 from tinsmith.kernels.library import function
-from tinsmith.kernels.routine import ProductRoutine, WeightPacking, WindowRoutine, WindowWalk
+from tinsmith.kernels.packing import WeightPacking
+from tinsmith.kernels.routine import ProductRoutine, WindowRoutine, WindowWalk
 from tinsmith.kernels.scalar import SCALAR
 
 FLOAT = Element.FLOAT32

@@ -5,9 +5,10 @@ widens it as 16 times its value, and the sums are shifted back at the end.
 """
 
 from tinsmith.kernels.isa.dsp.int8 import store_requantized, widen_rows
-from tinsmith.kernels.isa.int8_filters import PANEL_PARAMETERS, Int8Filters, nibbles
+from tinsmith.kernels.isa.int8_filters import PANEL_PARAMETERS, Int8Filters
 from tinsmith.kernels.isa.thumb import Assembly
 from tinsmith.kernels.layer import LayerSpec
+from tinsmith.kernels.packing import nibbles
 from tinsmith.kernels.routine import ProductRoutine
 
 _SUMS = (("r4", "r5"), ("r6", "r7"), ("r8", "r9"))

@@ -10,10 +10,10 @@ import numpy as np
 
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.isa.finishing import IntegerFinish
-from tinsmith.kernels.isa.int8_filters import interleaved
 from tinsmith.kernels.isa.thumb import MOST_UNROLLED_TAPS, Assembly, over_windows
 from tinsmith.kernels.layer import LayerSpec
-from tinsmith.kernels.routine import ProductRoutine, WeightPacking, WindowRoutine, WindowWalk
+from tinsmith.kernels.packing import WeightPacking, interleaved
+from tinsmith.kernels.routine import ProductRoutine, WindowRoutine, WindowWalk
 from tinsmith.kernels.view import Array
 
 _SUMS = (("r4", "r5"), ("r6", "r7"), ("r8", "r9"))

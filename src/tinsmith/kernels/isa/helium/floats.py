@@ -13,10 +13,10 @@ import numpy as np
 from tinsmith.kernels.code import ceil_div
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.isa.finishing import FloatFinish
-from tinsmith.kernels.isa.int8_filters import interleaved
 from tinsmith.kernels.isa.thumb import MOST_UNROLLED_TAPS, Assembly, each_tap, over_windows
 from tinsmith.kernels.layer import LayerSpec, Operation
-from tinsmith.kernels.routine import ProductRoutine, WeightPacking, WindowRoutine, WindowWalk
+from tinsmith.kernels.packing import WeightPacking, interleaved
+from tinsmith.kernels.routine import ProductRoutine, WindowRoutine, WindowWalk
 
 FLOAT = Element.FLOAT32
 _SUMS = 6

@@ -8,10 +8,10 @@ from tinsmith.kernels.element import Element
 from tinsmith.kernels.isa.dsp.int16 import LONG_SUMS, long_routine
 from tinsmith.kernels.isa.finishing import IntegerFinish
 from tinsmith.kernels.isa.helium.int8 import SUMS, move_sums, narrow
-from tinsmith.kernels.isa.int8_filters import interleaved
 from tinsmith.kernels.isa.thumb import MOST_UNROLLED_TAPS, Assembly, each_tap, over_windows
 from tinsmith.kernels.layer import LayerSpec
-from tinsmith.kernels.routine import ProductRoutine, WeightPacking, WindowRoutine, WindowWalk
+from tinsmith.kernels.packing import WeightPacking, interleaved
+from tinsmith.kernels.routine import ProductRoutine, WindowRoutine, WindowWalk
 from tinsmith.kernels.view import Array
 
 _LANES = 8

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tinsmith.kernels.isa.int8_filters import PRODUCT_PARAMETERS, Int8Filters, nibbles
+from tinsmith.kernels.isa.int8_filters import PRODUCT_PARAMETERS, Int8Filters
 from tinsmith.kernels.isa.thumb import MOST_UNROLLED_TAPS, Assembly, over_windows
 from tinsmith.kernels.layer import LayerSpec
+from tinsmith.kernels.packing import nibbles
 from tinsmith.kernels.routine import ProductRoutine, WindowRoutine, WindowWalk
 
 # VMLADAVA sums into even registers only, and these are all of them.

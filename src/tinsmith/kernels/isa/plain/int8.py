@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tinsmith.kernels.code import Code
-from tinsmith.kernels.isa.int8_filters import PANEL_PARAMETERS, Int8Filters, nibbles
+from tinsmith.kernels.isa.int8_filters import PANEL_PARAMETERS, Int8Filters
 from tinsmith.kernels.kernel import Helper
 from tinsmith.kernels.layer import LayerSpec
 from tinsmith.kernels.library import function
+from tinsmith.kernels.packing import nibbles
 from tinsmith.kernels.routine import ProductRoutine, WindowRoutine, WindowWalk
 
 _FILTERS = 4

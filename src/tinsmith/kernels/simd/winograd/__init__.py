@@ -22,15 +22,15 @@ from tinsmith.kernels.layer import FLOAT32, INT8, INT16, LayerSpec, Operation
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import allow_in_place
 from tinsmith.kernels.simd.dot import Dot, stored_formats
-from tinsmith.kernels.simd.winograd.design import Design, plane
+from tinsmith.kernels.simd.winograd.design import WinogradDesign, plane
 from tinsmith.kernels.simd.winograd.filtering import BY_STRIDE
 from tinsmith.kernels.simd.winograd.patches import transform_inputs, transform_outputs
-from tinsmith.kernels.simd.winograd.products import Planes, Products
+from tinsmith.kernels.simd.winograd.products import Planes, PointProducts
 from tinsmith.kernels.view import View
 
 
 def convolution(machine: Machine, layer: LayerSpec) -> Kernel | None:
-    """None where it does not apply, or where direct convolution should be about as fast.
+    """Returns None where the method does not apply, or direct convolution is about as fast.
 
     Its scratch stays within the layer's headroom, unless that leaves too few patches in a block.
     """
@@ -54,7 +54,7 @@ def convolution(machine: Machine, layer: LayerSpec) -> Kernel | None:
     )
     stored = replace(dot, weights=direct.weights)
     choices = itertools.product(*(BY_STRIDE.get(stride, ()) for stride in window.stride))
-    designs = [Design(machine, layer, window, dot, stored, *pair) for pair in choices]
+    designs = [WinogradDesign(machine, layer, window, dot, stored, *pair) for pair in choices]
     designs = [design for design in designs if largest < 2 ** (31 - design.twos)]
     # The two forms pack weights differently, so entry points of every size must choose alike.
     judged = map(_at_typical_size, designs) if machine.shares_weights else designs
@@ -63,12 +63,12 @@ def convolution(machine: Machine, layer: LayerSpec) -> Kernel | None:
     return _kernel(min(designs, key=lambda design: design.cycles))
 
 
-def _at_typical_size(design: Design) -> Design:
+def _at_typical_size(design: WinogradDesign) -> WinogradDesign:
     output = View.fresh(design.layer.output.element, (1, 14, 14, design.outputs))
     return replace(design, layer=replace(design.layer, output=output, headroom=0))
 
 
-def _kernel(design: Design) -> Kernel:
+def _kernel(design: WinogradDesign) -> Kernel:
     k, layer, dot = KernelBuilder("winograd"), design.layer, design.dot
 
     def planes(element: Element, patches: int, width: int, hint: str) -> Planes:
@@ -82,7 +82,7 @@ def _kernel(design: Design) -> Kernel:
     packed = k.constant(design.stored.pack(steps.reshape(design.outputs, -1), design.panel))
     counts = [ceil_div(design.patches, design.block), ceil_div(design.outputs, design.panel)]
     allow_in_place(k, layer.output, layer.epilogue.expression)
-    products = Products(k, design, inputs, sums)
+    products = PointProducts(k, design, inputs, sums)
     current = k.let("int", "current", -1)
     with k.items(math.prod(counts)) as item:
         block, panel = (k.index("at", at) for at in unflatten(item, counts))

@@ -1,4 +1,4 @@
-"""The choices for one layer, and what they should cost."""
+"""Chooses the tile and block sizes of one Winograd convolution, and estimates its cycles."""
 
 import math
 from dataclasses import dataclass
@@ -8,8 +8,8 @@ from tinsmith.kernels.code import ceil_div, round_up
 from tinsmith.kernels.layer import LayerSpec, WindowShape
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.simd.dot import Dot
-from tinsmith.kernels.simd.tile import Tile
-from tinsmith.kernels.simd.winograd.filtering import Filtering
+from tinsmith.kernels.simd.tile import RegisterTile
+from tinsmith.kernels.simd.winograd.filtering import WinogradTransform
 
 LINE_BYTES = 64
 _LONGEST_CHUNK = 64
@@ -20,15 +20,15 @@ _SHARED_ROWS = 6
 
 
 @dataclass(frozen=True)
-class Design:
+class WinogradDesign:
     machine: Machine
     layer: LayerSpec
     window: WindowShape
     dot: Dot
     stored: Dot
     """As `dot`, for the weights before their transform."""
-    down: Filtering
-    across: Filtering
+    down: WinogradTransform
+    across: WinogradTransform
 
     @property
     def points(self) -> int:
@@ -66,15 +66,17 @@ class Design:
         return self.inputs <= _LONGEST_CHUNK * self.dot.depth and self.patches >= _MANY_PATCHES
 
     @cached_property
-    def tile(self) -> Tile:
+    def tile(self) -> RegisterTile:
         """Otherwise it is narrow, so that a chunk's taps and points stay in the first cache."""
         dot, outputs = self.dot, self.outputs
         if self.machine.shares_weights:
             columns = min(outputs, 2 * dot.lanes.count)
-            return Tile(dot, min(self.patches, _SHARED_ROWS), columns)
+            return RegisterTile(dot, min(self.patches, _SHARED_ROWS), columns)
         is_wider = self.patches <= _FEW_PATCHES and self.machine.threads == 1
         narrow = dot.lanes.count * (3 if is_wider else 2)
-        return Tile.best(dot, self.patches, outputs if self._is_one_chunk else min(outputs, narrow))
+        return RegisterTile.best(
+            dot, self.patches, outputs if self._is_one_chunk else min(outputs, narrow)
+        )
 
     @cached_property
     def chunk(self) -> int:
@@ -117,6 +119,6 @@ class Design:
 
 
 def plane(elements: int, size: int) -> int:
-    """Room for one point of a block: an odd number of lines, so points share no cache set."""
+    """Returns the room for one point of a block, in odd lines so that points share no cache set."""
     line = LINE_BYTES // size
     return round_up(elements, line) | line

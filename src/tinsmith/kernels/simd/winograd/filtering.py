@@ -12,7 +12,7 @@ from tinsmith.kernels.kernel import KernelBuilder
 
 
 @dataclass(frozen=True)
-class Filtering:
+class WinogradTransform:
     inputs: tuple[str, ...]
     weights: tuple[str, ...]
     outputs: tuple[str, ...]
@@ -23,13 +23,13 @@ class Filtering:
         return len(self.inputs)
 
 
-_BY_TWO = Filtering(
+_BY_TWO = WinogradTransform(
     ("{0} - {2}", "{1} + {2}", "{2} - {1}", "{1} - {3}"),
     ("{0}", "({0} + {2}) + {1}", "({0} + {2}) - {1}", "{2}"),
     ("2 * {0} + ({1} + {2})", "({1} - {2}) - 2 * {3}"),
     2,
 )
-_BY_FOUR = Filtering(
+_BY_FOUR = WinogradTransform(
     (
         "({4} - {2}) + 4 * ({0} - {2})",
         "({4} - 4 * {2}) + ({3} - 4 * {1})",
@@ -56,13 +56,13 @@ _BY_FOUR = Filtering(
 )
 
 # With a stride of 2, the outer taps filter the even inputs, and the middle tap scales the odd ones.
-_HALVING_BY_TWO = Filtering(
+_HALVING_BY_TWO = WinogradTransform(
     ("{0} - {2}", "{2}", "{4} - {2}", "{1}", "{3}"),
     ("{0}", "{0} + {2}", "{2}", "{1}", "{1}"),
     ("({0} + {1}) + {3}", "({1} + {2}) + {4}"),
     1,
 )
-_HALVING_BY_FOUR = Filtering(
+_HALVING_BY_FOUR = WinogradTransform(
     (
         "({6} - {2}) + 2 * ({0} - {4})",
         "({6} - {4}) - 2 * {2}",

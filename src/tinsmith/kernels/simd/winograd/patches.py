@@ -1,4 +1,4 @@
-"""From a patch of inputs to its points, and from their products to its outputs."""
+"""Transforms a patch of inputs into its points, and the points' products into its outputs."""
 
 from functools import partial
 
@@ -6,20 +6,20 @@ import numpy as np
 
 from tinsmith.kernels.code import Index, least, times, total, unflatten
 from tinsmith.kernels.kernel import KernelBuilder
-from tinsmith.kernels.simd.winograd.design import Design
+from tinsmith.kernels.simd.winograd.design import WinogradDesign
 from tinsmith.kernels.simd.winograd.filtering import two_passes
 from tinsmith.kernels.simd.winograd.products import Planes
 
 
-def _corner(k: KernelBuilder, design: Design, patch: Index) -> tuple[Index, Index, Index]:
-    """A patch's image, and its first output row and column."""
+def _corner(k: KernelBuilder, design: WinogradDesign, patch: Index) -> tuple[Index, Index, Index]:
+    """Returns a patch's image, and its first output row and column."""
     image, row, column = unflatten(patch, design.grid)
     top, left = times(row, len(design.down.outputs)), times(column, len(design.across.outputs))
     return k.index("image", image), k.index("top", top), k.index("left", left)
 
 
 def transform_inputs(
-    k: KernelBuilder, design: Design, patch: Index, points: Planes, slot: Index
+    k: KernelBuilder, design: WinogradDesign, patch: Index, points: Planes, slot: Index
 ) -> None:
     x, stride, padding = design.layer.x, design.window.stride, design.window.padding
     height, width = extents = design.down.points, design.across.points
@@ -51,7 +51,7 @@ def transform_inputs(
 
 def transform_outputs(
     k: KernelBuilder,
-    design: Design,
+    design: WinogradDesign,
     patch: Index,
     products: Planes,
     slot: Index,

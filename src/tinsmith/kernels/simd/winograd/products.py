@@ -1,12 +1,12 @@
-"""The matrix product of each point, for a block of patches and a panel of output channels."""
+"""Writes the matrix product of each point, for a block of patches and a panel of channels."""
 
 import itertools
 from dataclasses import dataclass
 
 from tinsmith.kernels.code import Index, ceil_div, times, total
 from tinsmith.kernels.kernel import KernelBuilder
-from tinsmith.kernels.simd.tile import Tile
-from tinsmith.kernels.simd.winograd.design import LINE_BYTES, Design, plane
+from tinsmith.kernels.simd.tile import RegisterTile
+from tinsmith.kernels.simd.winograd.design import LINE_BYTES, WinogradDesign, plane
 
 
 @dataclass(frozen=True)
@@ -21,16 +21,18 @@ class Planes:
         return total(self.pointer, times(point, self.pitch), times(patch, self.width))
 
 
-class Products:
+class PointProducts:
     """Transforms a chunk of the input channels' weights, and spends it on the whole block."""
 
-    def __init__(self, k: KernelBuilder, design: Design, inputs: Planes, products: Planes) -> None:
+    def __init__(
+        self, k: KernelBuilder, design: WinogradDesign, inputs: Planes, products: Planes
+    ) -> None:
         self.k, self.design, self.inputs, self.products = k, design, inputs, products
         dot, self.chunk = design.dot, design.chunk
         pitch = plane(self.chunk * design.panel, dot.weights.size)
         self.row = Planes(k.scratch(dot.weights, (design.across.points, pitch), "row"), pitch, 0)
 
-    def multiply(self, tile: Tile, weights: Index, first: Index, stop: Index) -> None:
+    def multiply(self, tile: RegisterTile, weights: Index, first: Index, stop: Index) -> None:
         k, design, stored = self.k, self.design, self.design.stored.weights
         chunk_size = 9 * self.chunk * tile.pitch // design.dot.depth
         if self.chunk < design.inputs:
@@ -52,7 +54,7 @@ class Products:
                 for row, part in tile.down(k, first, stop, design.patches):
                     self._add(part, point, k.index("within", f"{row} - {first}"), chunk, j)
 
-    def _transform(self, tile: Tile, taps: str, row: Index) -> None:
+    def _transform(self, tile: RegisterTile, taps: str, row: Index) -> None:
         k, design, dot = self.k, self.design, self.design.dot
         for number, formula in enumerate(design.down.weights):
             with (
@@ -65,7 +67,9 @@ class Products:
                         to = total(self.row.at(j, 0), times(step, tile.pitch), at)
                         k.line(f"v_store_raw({to}, (vi)({point}));")
 
-    def _row_of_points(self, tile: Tile, formula: str, taps: str, first: Index) -> list[str]:
+    def _row_of_points(
+        self, tile: RegisterTile, formula: str, taps: str, first: Index
+    ) -> list[str]:
         design, vector = self.design, self.design.vector
         places = (total(first, tap * tile.pitch) for tap in range(9))
         loads = [f"({vector}){design.stored.load(taps, place)}" for place in places]
@@ -74,7 +78,9 @@ class Products:
         ]
         return [across.format(*values) for across in design.across.weights]
 
-    def _add(self, tile: Tile, point: Index, patch: Index, chunk: Index, column: Index) -> None:
+    def _add(
+        self, tile: RegisterTile, point: Index, patch: Index, chunk: Index, column: Index
+    ) -> None:
         k, design, dot = self.k, self.design, self.design.dot
         start = total(self.inputs.at(point, patch), times(chunk, self.chunk))
         to = k.let(f"{dot.sums.stored} *", "to", self.products.at(point, patch))
