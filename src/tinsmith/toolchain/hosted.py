@@ -11,6 +11,7 @@ from pathlib import Path
 from elftools.common.exceptions import ELFError
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
 
 from tinsmith.targets import host
 from tinsmith.targets.cpu import CpuTarget
@@ -85,6 +86,15 @@ def build(
     settings = [tools.version(compiler), *compiler, *flags, *link_flags, entry or ""]
     product = cache.entry(["hosted", *settings, *cache.key_of(files)], fill)
     return SizedBinary(product / _BINARY, *json.loads((product / _SIZES).read_text()))
+
+
+def function_bytes(binary: Path, prefix: str) -> int:
+    """Returns the size of an ELF file's functions whose names start with `prefix`."""
+    with binary.open("rb") as stream:
+        table = ELFFile(stream).get_section_by_name(".symtab")
+        assert isinstance(table, SymbolTableSection)
+        functions = (s for s in table.iter_symbols() if s["st_info"]["type"] == "STT_FUNC")
+        return sum(symbol["st_size"] for symbol in functions if symbol.name.startswith(prefix))
 
 
 def _stack_bound(folder: Path, listings: Sequence[str], entry: str) -> int | None:

@@ -108,7 +108,9 @@ def build(
     harness = firmware.board_files("board.h", "harness.c", "linux.c")
     flags = ["-pthread", *target.flags, *flags]
     binary = hosted.build({**files, **harness}, (compiler.name,), run, flags, ["-static"])
-    return SimulatorImage(target, binary.path, binary.stack_bytes, code_bytes=binary.code_bytes)
+    # The program also holds the harness and a whole C library, which are not the model's code.
+    code_bytes = hosted.function_bytes(binary.path, init.removesuffix("init"))
+    return SimulatorImage(target, binary.path, binary.stack_bytes, code_bytes=code_bytes)
 
 
 def run(

@@ -34,7 +34,7 @@ _LIBRARY_FUNCTIONS = r"""aio atomic cnd mtx obstack ns_msg res sem posix_\w+ pth
 _CMAKE_WORDS = """all clean depend edit_cache help install list_install_components preinstall
     rebuild_cache ALL_BUILD INSTALL PACKAGE RUN_TESTS ZERO_CHECK debug general optimized ALIAS
     BEFORE AFTER IMPORTED INTERFACE LINK_PRIVATE LINK_PUBLIC LINK_INTERFACE_LIBRARIES PRIVATE
-    PROPERTIES PUBLIC SYSTEM c dl gcc m rt"""
+    APPEND APPEND_STRING PROPERTY PUBLIC SYSTEM c dl gcc m rt"""
 
 _TOKEN = re.compile(r'/\*.*?\*/|"(?:\\.|[^"\\\n])*"|\w+', re.DOTALL)
 

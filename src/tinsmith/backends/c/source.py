@@ -33,6 +33,7 @@ _LARGEST_PLAIN_ARRAY = 16 << 20
 """Up to this size, plain C also gets an array, for the compilers that have no `.incbin`."""
 _TEMPLATE_MACROS = ("HELPER", "KERNEL", "TUNED", "ARENA_AT", "STATE_AT", "WEIGHTS_AT")
 _DEFINITION = re.compile(r"^(?: *#define |(?:KERNEL|HELPER) \w+ )(\w+)", re.MULTILINE)
+_FLOAT_WORD = r"\b(float|double|vf|NAN|INFINITY)\b|\df\b"
 _CPU_CHECK = "ask_cpuid"
 """The helper that an instruction set offers if some CPUs of its architecture lack it."""
 
@@ -112,7 +113,7 @@ def joint_sources(
         "ram": ram,
         "failures": list(Failure),
         "entries": list(zip(entries, functions, strict=True)),
-        "has_floats": bool(re.search(r"\b(float|double|vf|NAN|INFINITY)\b|\df\b", code)),
+        "has_floats": bool(re.search(_FLOAT_WORD, re.sub(r"(?s)/\*.*?\*/", "", code))),
         "checks_cpu": any(helper.name == _CPU_CHECK for helper in helpers),
         "has_pool": has_thread_pool(plan),
         "code": statuses(prefixed(code)),
