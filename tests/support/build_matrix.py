@@ -34,9 +34,13 @@ FLAGS = {
     "lto": "-O2 -flto",
     "hardened": f"-O2 {_HARDENING} -fno-omit-frame-pointer",
     "aligned": "-O2 -mno-unaligned-access",
+    "soft-float": "-O2",
     "cortex-a76": f"-O2 {_HARDENING} -mcpu=cortex-a76",
 }
-_ONLY_FOR = {"aligned": (cpu.CORTEX_M4, cpu.CORTEX_M55), "cortex-a76": (cpu.AARCH64,)}
+_SOFT_FLOAT = {cpu.CORTEX_M4: "-mfloat-abi=soft", cpu.CORTEX_M55: "-mfloat-abi=softfp"}
+_ONLY_FOR = {"aligned": _SOFT_FLOAT, "soft-float": _SOFT_FLOAT, "cortex-a76": (cpu.AARCH64,)}
+_SAME_C_AS_ANOTHER = (cpu.CORTEX_M7, cpu.CORTEX_M33, cpu.CORTEX_M85)
+"""These differ from the M4 and the M55 only in their flags, and so are built only at -O2."""
 _LINUX_HARDENING = {
     "x86_64": ["-fstack-clash-protection", "-fcf-protection=full", "-fPIE"],
     "aarch64": ["-mbranch-protection=standard", "-fPIE"],
@@ -155,11 +159,15 @@ class Case:
         support = (toolchain.start_up, *toolchain.runtime)
         write(firmware.board_files("board.h", "semihosting.h", "board.ld", *support), folder)
         (folder / "start.c").write_text(_ON_A_BOARD)
-        gcc = [toolchain.compiler.name, *self.target.flags, *toolchain.flags]
+        core = [
+            *self.target.flags,
+            *([_SOFT_FLOAT[self.target]] if self.flags == "soft-float" else []),
+        ]
+        gcc = [toolchain.compiler.name, *core, *toolchain.flags]
         command = gcc
         if self.compiler != "gcc":
             triple = f"--target={_CLANG_TRIPLES[toolchain.prefix]}"
-            command = [self.compiler, triple, *self.target.flags, "-isystem", _headers(tuple(gcc))]
+            command = [self.compiler, triple, *core, "-isystem", _headers(tuple(gcc))]
         process.run([*command, *flags, "-c", *sources], folder=folder)
         objects = [Path(source).with_suffix(".o").name for source in sources]
         is_lto = self.flags == "lto"
@@ -190,6 +198,7 @@ CASES = [
     for compiler in COMPILERS
     for flags in FLAGS
     if target in _ONLY_FOR.get(flags, (target,))
+    and (flags == "O2" or target not in _SAME_C_AS_ANOTHER)
     and (
         compiler == "gcc"
         or target not in BOARDS
