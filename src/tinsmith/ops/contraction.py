@@ -14,6 +14,7 @@ from tinsmith.ops.elementwise import broadcast_shape, require_plain
 from tinsmith.ops.movement import require_one_scale
 from tinsmith.ops.window import Window
 
+_EXACT_IN_FLOAT32 = 2**24 // (256 * 128)
 _WIDENED_AT_ONCE = 1 << 16
 """Codes are eight times as large in float64, and should not leave the cache as such."""
 
@@ -45,6 +46,15 @@ class Weighted(Op):
         require(bias.shape == weight.shape[:1], "one bias for each output channel")
         require(bias.dtype is result.dtype and bias.zero_point == 0, "the bias has the wrong type")
         return result
+
+
+def _byte_products(rows: Array, weight: Array) -> Array:
+    """Returns `rows @ weight.T` for bytes, summed in float32 so few at a time that it is exact."""
+    total = np.zeros((*rows.shape[:-1], len(weight)))
+    for start in range(0, rows.shape[-1], _EXACT_IN_FLOAT32):
+        columns = slice(start, start + _EXACT_IN_FLOAT32)
+        total += np.tensordot(rows[..., columns], weight[:, columns].astype(np.float32), (-1, -1))
+    return total
 
 
 def _grouped_product(x: Array, weight: Array, groups: int) -> Array:
@@ -134,6 +144,8 @@ class Linear(Weighted):
         rows, (outputs, depth) = x.wide, weight.type.shape
         if weight.type.quantization is None or weight.type.size <= _WIDENED_AT_ONCE:
             return np.asarray(np.tensordot(rows, weight.wide, (-1, -1)) + bias.wide)
+        if x.type.dtype is weight.type.dtype is DType.INT8 and rows.size >= 16 * depth:
+            return np.asarray(_byte_products(rows.astype(np.float32), weight.data) + bias.wide)
         blocks = np.array_split(weight.data, min(outputs, outputs * depth // _WIDENED_AT_ONCE))
         sums = [np.tensordot(rows, block.astype(rows.dtype), (-1, -1)) for block in blocks]
         return np.asarray(np.concatenate(sums, -1) + bias.wide)

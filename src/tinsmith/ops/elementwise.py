@@ -3,6 +3,7 @@
 Operands have one rank, and an extent of 1 broadcasts. There is no promotion. Integers wrap.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -74,9 +75,31 @@ class UnaryFunction(Enum):
     COUNT_LEADING_ZEROS = "count_leading_zeros"
 
 
+_ERF_REACH, _ERF_KNOTS_PER_UNIT = 6, 1024
+_ERF_KNOTS = np.linspace(-_ERF_REACH, _ERF_REACH, 2 * _ERF_REACH * _ERF_KNOTS_PER_UNIT + 1)
+
+
 def _erf(x: Array) -> Array:
-    values = np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size)
-    return values.reshape(x.shape)
+    """Computes erf in float64. Many float32 values use a series around the nearest knot instead.
+
+    That is several times faster, and good to 12 digits.
+    """
+    if x.dtype != np.float32 or x.size < len(_ERF_KNOTS):
+        values = np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size)
+        return values.reshape(x.shape)
+    inside = np.clip(x, -_ERF_REACH, _ERF_REACH)
+    knots = np.rint(np.nan_to_num(inside) * _ERF_KNOTS_PER_UNIT) / _ERF_KNOTS_PER_UNIT
+    index, step = ((knots + _ERF_REACH) * _ERF_KNOTS_PER_UNIT).astype(np.intp), inside - knots
+    bend = step * (step * (2 * knots * knots - 1) / 3 - knots)
+    values, slopes = _erf_at_knots()
+    return np.asarray(
+        values.take(index) + slopes.take(index) * step * (1 + bend.astype(np.float64))
+    )
+
+
+@functools.cache
+def _erf_at_knots() -> tuple[Array, Array]:
+    return _erf(_ERF_KNOTS), 2 / math.sqrt(math.pi) * np.exp(-(_ERF_KNOTS**2))
 
 
 def _count_leading_zeros(x: Array) -> Array:
