@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tinsmith.ir import Node, Op, Value
-from tinsmith.ops.elementwise import Binary, BinaryFunction, Unary, UnaryFunction
+from tinsmith.ops.elementwise import Binary, BinaryFunction, Select, Unary, UnaryFunction
 from tinsmith.ops.quantized.binary import QuantizedMultiply
 from tinsmith.ops.quantized.primitives import Rescale, Table
 
@@ -41,6 +41,14 @@ def argument(value: Value, function: UnaryFunction) -> Value | None:
     """Returns `x` if the value is `function(x)`, and otherwise None."""
     node = value.made_by(Unary)
     return node.inputs[0] if node and node.op.function is function else None
+
+
+def is_whole(value: Value) -> bool:
+    """Tells whether a float is known to hold only whole numbers, because it was rounded."""
+    if choice := value.made_by(Select):
+        return all(map(is_whole, choice.inputs[1:]))
+    roundings = (UnaryFunction.FLOOR, UnaryFunction.CEIL, UnaryFunction.ROUND, UnaryFunction.TRUNC)
+    return any(argument(value, function) for function in roundings)
 
 
 def operands(value: Value, function: BinaryFunction) -> tuple[Value, ...]:

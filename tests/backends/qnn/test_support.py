@@ -13,6 +13,7 @@ from tinsmith.ir import Builder, DType, Interpreter, InvalidGraphError, Value, c
 from tinsmith.ops.elementwise import Binary, BinaryFunction, Cast, Clamp, Unary, UnaryFunction
 from tinsmith.ops.quantized.primitives import Reinterpret, Rescale, scale_of
 from tinsmith.ops.reduction import ArgReduce, Reduce, Reduction, Scan
+from tinsmith.passes.lower import lower
 from tinsmith.passes.ranges import Ranges
 from tinsmith.targets import cpu, find, qnn
 from tinsmith.verify.comparison import sqnr_db
@@ -33,6 +34,19 @@ def is_taken(graph):
     return graph.nodes and not any(support.refusal(node, Ranges()) for node in graph.nodes)
 
 
+def lowered(graph):
+    return lower(graph, lambda node: not support.refusal(node, Ranges()))
+
+
+def is_bounded_or_split(graph):
+    """Whether shared rules bring it to QNN with no more error than QNN's own operators have."""
+    ops = [node.op for node in graph.nodes]
+    functions = {op.function.value for op in ops if isinstance(op, Unary)}
+    is_meant = functions & {"exp", "tanh", "sigmoid", "silu", "sin", "cos", "rsqrt"}
+    is_meant = is_meant or {op.name for op in ops} & {"Compare", "AveragePool", "Take", "Linear"}
+    return is_meant and is_taken(lowered(graph))
+
+
 def simulated(graph, inputs, target="qnn-sm8650"):
     return Qnn(target, cpu.PORTABLE, find(target)).compile(graph).run(inputs)
 
@@ -46,11 +60,12 @@ def is_right(value, expected, actual, wide_db):
     return np.array_equal(expected, actual)
 
 
-def wrong(cases, target="qnn-sm8650"):
-    """The names of the cases that the simulator gets wrong."""
+def wrong(cases, target="qnn-sm8650", lowers=False):
+    """The names of the cases that the simulator gets wrong, as they are or once lowered."""
     graph, inputs = trials.joined(cases.values())
     names = [name for name, (part, _) in cases.items() for _ in part.outputs]
-    pairs = zip(Interpreter(graph).run(inputs), simulated(graph, inputs, target), strict=True)
+    actual = simulated(lowered(graph) if lowers else graph, inputs, target)
+    pairs = zip(Interpreter(graph).run(inputs), actual, strict=True)
     return [
         name
         for name, value, (expected, actual) in zip(names, graph.outputs, pairs, strict=True)
@@ -65,9 +80,13 @@ def test_what_the_rules_take_is_computed_rightly(element):
     for name in trials.TRIALS:
         with contextlib.suppress(InvalidGraphError):
             cases[name] = trials.build(name, element)
-    taken = {name: case for name, case in cases.items() if is_taken(case[0])}
+    taken = {
+        name: case
+        for name, case in cases.items()
+        if is_taken(case[0]) or is_bounded_or_split(case[0])
+    }
     assert len(taken) >= LEAST_TAKEN[element]
-    assert wrong(taken) == []
+    assert wrong(taken, lowers=True) == []
 
 
 def followed(case, make_op):

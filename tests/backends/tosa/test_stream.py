@@ -20,11 +20,12 @@ from tinsmith.backends.tosa.spelling import SPELLINGS
 from tinsmith.backends.tosa.stream import check
 from tinsmith.backends.tosa.stream.commands import Register, StreamError
 from tinsmith.ir import DType, constant
+from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Conv
-from tinsmith.ops.elementwise import Clamp
+from tinsmith.ops.elementwise import BinaryFunction, Clamp
 from tinsmith.ops.pooling import MaxPool
 from tinsmith.ops.quantized.binary import QuantizedAdd, add_from_scales
-from tinsmith.ops.quantized.primitives import Table
+from tinsmith.ops.quantized.primitives import Reinterpret, Table
 
 U55, U65, U85 = "ethos-u55-128", "ethos-u65-256", "ethos-u85-256"
 TABLE = weights(256, dtype=DType.INT8).data
@@ -116,8 +117,10 @@ def sums(b, x, y, channels, other_width):
     scalar = constant([[[77]]], x.dtype, x.type.quantization)
     pairs = [(x, y), (x, channels), (channels, x), (x, known), (scalar, x), (x, other_width)]
     factors = [(0.846, 0.486), (0.3, -0.9), (0.6, -0.6)]
+    plain = [b.add(Reinterpret(), value) for value in (x, y)]
     return [
         *(add(b, *pair, *factor) for pair in pairs for factor in factors),
+        *(c.binary(b, BinaryFunction(name), *plain) for name in ("max", "min")),
     ]
 
 

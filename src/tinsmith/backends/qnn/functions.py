@@ -20,10 +20,9 @@ UNARY = {
     UnaryFunction.TANH: "Tanh",
     UnaryFunction.SIGMOID: "Sigmoid",
     UnaryFunction.GELU: "Gelu",
+    UnaryFunction.HARDSIGMOID: "HardSigmoid",
     UnaryFunction.HARDSWISH: "HardSwish",
 }
-UNARY_IN_PARTS = frozenset({UnaryFunction.RSQRT, UnaryFunction.SILU, UnaryFunction.HARDSIGMOID})
-"""These take attributes, or two nodes."""
 
 BINARY = {
     BinaryFunction.ADD: "Add",
@@ -40,7 +39,6 @@ BINARY = {
 
 COMPARISONS = {
     Comparison.EQUAL: "Equal",
-    Comparison.NOT_EQUAL: "Equal",
     Comparison.LESS: "Less",
     Comparison.LESS_EQUAL: "LessOrEqual",
 }

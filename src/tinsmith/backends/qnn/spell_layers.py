@@ -52,9 +52,6 @@ def weighted(
     x, weight, bias = node.inputs
     op, weights, offsets = node.op, np.moveaxis(data_of(weight), -1, 1), data_of(bias)
     axis = 1 if isinstance(op, ConvTranspose) else 0
-    # QNN's compiler never finishes a quantized Gemm of one element, so that becomes a Conv.
-    is_scalar = isinstance(op, Linear) and x.type.size == 1
-    weights = weights.reshape(-1, 1, 1, 1) if is_scalar else weights
     if scales is None:
         parameters = [t.constant(weights.swapaxes(0, axis)), t.constant(offsets)]
     else:
@@ -71,9 +68,6 @@ def weighted(
         return channels_first(
             t, op.name, x, parameters, result, group=op.groups, **_convolution(op)
         )
-    if is_scalar:
-        pixel = t.reshape(t.term(x), (1, 1, 1, 1))
-        return t.reshape(t.apply("Conv", [pixel, *parameters], result), node.output.shape)
     rows = t.reshape(t.term(x), (-1, x.shape[-1]))
     return t.reshape(t.apply("Gemm", [rows, *parameters], result, transB=1), node.output.shape)
 
@@ -105,11 +99,7 @@ def _max_pool(t: Translation, node: Node[MaxPool]) -> Term:
 
 @SPELLINGS.of(AveragePool)
 def _average_pool(t: Translation, node: Node[AveragePool]) -> Term:
-    """QNN divides by the whole window, and a factor puts right any other divisor."""
-    (x,) = node.inputs
-    mean = whole_window_mean(t, x, node.op.window, None)
-    factors = np.prod(node.op.window.size) / node.op.divisors(x.type)
-    return mean if (factors == 1).all() else t.move("Mul", mean, t.like(x.type, factors))
+    return whole_window_mean(t, node.inputs[0], node.op.window, None)
 
 
 def whole_window_mean(t: Translation, x: Value, window: Window, result: Encoding | None) -> Term:

@@ -1,13 +1,12 @@
 """How ONNX spells the operators that mean the same on floats, plain integers and codes."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tinsmith.backends.qnn.functions import BINARY, COMPARISONS, REDUCTIONS, UNARY
-from tinsmith.backends.qnn.ports import GREATEST_RANK, inner_shape
+from tinsmith.backends.qnn.ports import inner_shape
 from tinsmith.backends.qnn.translation import Spellings, Translation
 from tinsmith.backends.qnn.writer import Encoding, Term
 from tinsmith.ir import Node
@@ -16,7 +15,6 @@ from tinsmith.ops.elementwise import (
     Cast,
     Clamp,
     Compare,
-    Comparison,
     Select,
     Unary,
     UnaryFunction,
@@ -29,12 +27,6 @@ from tinsmith.ops.reduction import ArgReduce, Reduce, Scan, TopK
 SPELLINGS = Spellings()
 
 _BEFORE_THE_FIRST = np.iinfo(np.int32).min
-_EXPONENTS = (-18, 11.08)
-"""QNN's Exp gives NaN, or even 0, where the result leaves float16."""
-_UNSATURATED = (-18, 18)
-"""Beyond this, tanh and the sigmoid are constant in float16."""
-_TURN_IN_PARTS = (4, 2, 1 / 4, 1 / 32, math.tau - 6 - 9 / 32)
-"""All but the last are powers of two, whose multiples are exact."""
 
 
 def apply_unary(t: Translation, function: UnaryFunction, x: Term, result: Encoding | None) -> Term:
@@ -42,20 +34,6 @@ def apply_unary(t: Translation, function: UnaryFunction, x: Term, result: Encodi
         case UnaryFunction.SILU if x.encoding:
             gate = t.apply("Sigmoid", [x], _up_to_one(0, x.encoding.dtype))
             return t.apply("Mul", [x, gate], result)
-        case UnaryFunction.SILU:
-            return t.move("Mul", x, _unfused(t, "Sigmoid", x))
-        case UnaryFunction.TANH if x.encoding is None:
-            return _unfused(t, "Tanh", x)
-        case UnaryFunction.EXP if x.encoding is None:
-            return t.move("Exp", _clipped(t, x, _EXPONENTS))
-        case UnaryFunction.SIGMOID if x.encoding is None:
-            # QNN's own gives 0 for results below a thousandth.
-            odds = apply_unary(t, UnaryFunction.EXP, t.move("Neg", x), None)
-            return t.move("Reciprocal", t.move("Add", odds, t.constant(np.float16(1))))
-        case UnaryFunction.SIN | UnaryFunction.COS:
-            return t.move(UNARY[function], _within_a_turn(t, x))
-        case UnaryFunction.RSQRT:
-            return t.move("Reciprocal", t.move("Sqrt", x))
         case UnaryFunction.HARDSIGMOID:
             return _apply_bounded(t, "HardSigmoid", x, result, alpha=1 / 6, beta=0.5)
         case UnaryFunction.SIGMOID:
@@ -63,23 +41,6 @@ def apply_unary(t: Translation, function: UnaryFunction, x: Term, result: Encodi
         case UnaryFunction.TANH:
             return _apply_bounded(t, "Tanh", x, result, low=-1)
     return t.apply(UNARY[function], [x], result)
-
-
-def _clipped(t: Translation, x: Term, bounds: tuple[float, float]) -> Term:
-    return t.move("Clip", x, *(t.constant(np.float16(bound)) for bound in bounds))
-
-
-def _unfused(t: Translation, kind: str, x: Term) -> Term:
-    """QNN would fuse these into the layer before as a coarse table, which the Clip prevents."""
-    return t.move(kind, _clipped(t, x, _UNSATURATED))
-
-
-def _within_a_turn(t: Translation, angle: Term) -> Term:
-    """QNN takes whole turns off in one step, which leaves little of a large angle in float16."""
-    turns = t.move("Round", t.move("Mul", angle, t.constant(np.float16(1 / math.tau))))
-    for part in _TURN_IN_PARTS:
-        angle = t.move("Sub", angle, t.move("Mul", turns, t.constant(np.float16(part))))
-    return angle
 
 
 def _apply_bounded(
@@ -114,8 +75,7 @@ def _binary(t: Translation, node: Node[Binary]) -> Term:
 
 @SPELLINGS.of(Compare)
 def _compare(t: Translation, node: Node[Compare]) -> Term:
-    holds = t.apply(COMPARISONS[node.op.comparison], t.terms(node), None)
-    return t.move("Not", holds) if node.op.comparison is Comparison.NOT_EQUAL else holds
+    return t.apply(COMPARISONS[node.op.comparison], t.terms(node), None)
 
 
 @SPELLINGS.of(Select)
@@ -125,12 +85,12 @@ def _select(t: Translation, node: Node[Select]) -> Term:
 
 @SPELLINGS.of(Clamp)
 def _clamp(t: Translation, node: Node[Clamp]) -> Term:
-    """Not as Clip, which QNN drops after a quantized convolution."""
-    (x,) = node.inputs
+    """A clamp of codes is no Clip, since QNN drops that after a quantized convolution."""
+    (x,), bounds = node.inputs, (node.op.low, node.op.high)
+    if x.dtype.is_float and None not in bounds:
+        return t.move("Clip", t.term(x), *(t.like(x.type, np.array(bound)) for bound in bounds))
     clamped, unbounded = t.term(x), x.dtype.limits if x.dtype.is_integer else (-np.inf, np.inf)
-    for kind, bound, limit in zip(
-        ("Max", "Min"), (node.op.low, node.op.high), unbounded, strict=True
-    ):
+    for kind, bound, limit in zip(("Max", "Min"), bounds, unbounded, strict=True):
         if kind == "Max" and bound == 0 and x.dtype.is_float:
             clamped = t.move("Relu", clamped)
         elif bound not in (None, limit):
@@ -189,12 +149,7 @@ def pads(padding: Sequence[tuple[int, int]]) -> list[int]:
 
 @SPELLINGS.of(Take)
 def _take(t: Translation, node: Node[Take]) -> Term:
-    """QNN compiles a Gather that grows to five axes, and then fails to run it."""
-    x, indices = t.terms(node)
-    if node.output.rank < GREATEST_RANK or node.inputs[1].rank < 2:
-        return t.move("Gather", x, indices, axis=node.op.axis)
-    taken = t.move("Gather", x, t.reshape(indices, (-1,)), axis=node.op.axis)
-    return t.reshape(taken, node.output.shape)
+    return t.move("Gather", *t.terms(node), axis=node.op.axis)
 
 
 @SPELLINGS.of(Gather, Scatter)

@@ -3,8 +3,10 @@
 Several of these refusals are of things that QNN accepts, and then gets wrong.
 """
 
+import math
+
 from tinsmith.backends.qnn import patterns
-from tinsmith.backends.qnn.functions import BINARY, REDUCTIONS, UNARY, UNARY_IN_PARTS
+from tinsmith.backends.qnn.functions import BINARY, COMPARISONS, REDUCTIONS, UNARY
 from tinsmith.backends.qnn.ports import GREATEST_RANK
 from tinsmith.ir import DType, Node, Op, Value
 from tinsmith.ops.contraction import Conv, ConvTranspose, Linear, MatMul, Weighted
@@ -31,6 +33,7 @@ from tinsmith.ops.quantized.normalization import (
 from tinsmith.ops.quantized.pooling import QuantizedAveragePool, QuantizedResize, QuantizedSum
 from tinsmith.ops.quantized.primitives import CODES, Reinterpret, Rescale, Table
 from tinsmith.ops.reduction import ArgReduce, Reduce, Reduction, Scan, TopK
+from tinsmith.passes.lower.bounded import is_bounded, is_within_a_turn
 from tinsmith.passes.partition import is_sum
 from tinsmith.passes.ranges import Interval, Ranges
 
@@ -92,6 +95,14 @@ def _of_geometry(node: Node[Op]) -> str | None:
             return "QNN's average pool is wrong for some windows in three dimensions"
         case Resize() | QuantizedResize() if not patterns.coordinates(node.op, x.shape):
             return "QNN's resize samples at other places"
+        case AveragePool(window) if (node.op.divisors(x.type) != math.prod(window.size)).any():
+            return "QNN's average pool divides by the whole window"
+        case Take() if node.output.rank == GREATEST_RANK and parameters[0].rank > 1:
+            return f"QNN compiles a gather that grows to {GREATEST_RANK} axes, and fails to run it"
+        case Linear() if x.type.quantization and x.type.size == 1:
+            return "QNN's compiler never finishes a quantized linear layer of one element"
+        case Compare(comparison) if comparison not in COMPARISONS:
+            return "QNN has no test of inequality"
         case Scatter(combine=combine) if combine is not Combine.REPLACE:
             return "QNN's scatter only replaces"
     return None
@@ -117,11 +128,19 @@ def _of_floats(node: Node[Op]) -> str | None:
             return "QNN gives 0 for 0 to the power of 0"
         case Unary(UnaryFunction.GELU):
             return "QNN's float16 GELU is biased on negative inputs"
+        case Unary(UnaryFunction.EXP as f) if not is_bounded(node.inputs[0], f):
+            return "QNN's exponential gives NaN, or even 0, where its result leaves float16"
+        case Unary(UnaryFunction.TANH | UnaryFunction.SIGMOID as f) if not is_bounded(
+            node.inputs[0], f
+        ):
+            return "QNN would fuse it into the layer before, as a coarse table"
+        case Unary(UnaryFunction.SIN | UnaryFunction.COS) if not is_within_a_turn(node.inputs[0]):
+            return "QNN takes whole turns off in one step, which leaves little of a large angle"
         case Softmax(log=True):
             return "QNN's log softmax is wrong on rows with a wide range"
         case Scan():
             return "QNN rounds every step of a running total to float16"
-        case Unary(function) if function in UNARY or function in UNARY_IN_PARTS:
+        case Unary(function) if function in UNARY:
             return None
         case Binary(function) if function in BINARY:
             return None

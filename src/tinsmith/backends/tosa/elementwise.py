@@ -6,7 +6,7 @@ import numpy as np
 
 from tinsmith.backends.tosa.model import Keyword, TosaTensor, TosaType, TosaWriter, constant, expect
 from tinsmith.backends.tosa.spelling import element_of, spells
-from tinsmith.ir import Node
+from tinsmith.ir import DType, Node
 from tinsmith.ops.elementwise import (
     Binary,
     BinaryFunction,
@@ -53,10 +53,6 @@ def _named_for(name: str, x: TosaTensor) -> str:
     return name.replace("BITWISE", "LOGICAL") if x.element is TosaType.BOOL else name
 
 
-def _scalar(number: float, like: TosaTensor) -> TosaTensor:
-    return constant(np.full((1,) * len(like.shape), number), like.element)
-
-
 @spells(Unary)
 def _unary(w: TosaWriter, node: Node[Unary], x: TosaTensor) -> TosaTensor:
     function = node.op.function
@@ -84,8 +80,8 @@ def _binary(w: TosaWriter, node: Node[Binary], a: TosaTensor, b: TosaTensor) -> 
 def _compare(w: TosaWriter, node: Node[Compare], a: TosaTensor, b: TosaTensor) -> TosaTensor:
     comparison, shape = node.op.comparison, np.broadcast_shapes(a.shape, b.shape)
     name = {Comparison.LESS: "GREATER", Comparison.LESS_EQUAL: "GREATER_EQUAL"}.get(comparison)
-    result = w.add(name or "EQUAL", b, a, shape=shape, element=TosaType.BOOL)
-    return w.add("LOGICAL_NOT", result) if comparison is Comparison.NOT_EQUAL else result
+    expect(comparison is not Comparison.NOT_EQUAL, "TOSA has no test of inequality")
+    return w.add(name or "EQUAL", b, a, shape=shape, element=TosaType.BOOL)
 
 
 @spells(Select)
@@ -100,11 +96,6 @@ def _select(
 @spells(Clamp)
 def _clamp(w: TosaWriter, node: Node[Clamp], x: TosaTensor) -> TosaTensor:
     dtype, low, high = x.element.dtype, node.op.low, node.op.high
-    if x.element is TosaType.INT32:
-        for name, bound in (("MAXIMUM", low), ("MINIMUM", high)):
-            if bound is not None:
-                x = w.add(name, x, _scalar(bound, x), nan_mode=Keyword.PROPAGATE)
-        return x
     least, greatest = (-math.inf, math.inf) if dtype.is_float else dtype.limits
     return w.clamp(x, least if low is None else low, greatest if high is None else high)
 
@@ -112,15 +103,9 @@ def _clamp(w: TosaWriter, node: Node[Clamp], x: TosaTensor) -> TosaTensor:
 @spells(Cast)
 def _cast(w: TosaWriter, node: Node[Cast], x: TosaTensor) -> TosaTensor:
     source, result = x.element, element_of(node.op.dtype)
-    if source.dtype.is_float and result is TosaType.BOOL:
-        return w.add("LOGICAL_NOT", w.add("EQUAL", x, _scalar(0, x), element=TosaType.BOOL))
-    if source is TosaType.BOOL and result.dtype.is_float:
-        x = w.cast(x, TosaType.INT8)
-    if source.dtype.is_float and result.dtype.is_integer:
-        # TOSA rounds and saturates, where the IR truncates and wraps.
-        is_positive = w.add("GREATER", x, _scalar(0, x), element=TosaType.BOOL)
-        whole = w.add("SELECT", is_positive, w.add("FLOOR", x), w.add("CEIL", x), element=source)
-        x = w.cast(whole, TosaType.INT32)
+    dtypes = source.dtype, result.dtype
+    is_defined = DType.BOOL not in dtypes or not any(dtype.is_float for dtype in dtypes)
+    expect(is_defined, "TOSA has no cast between bool and floats")
     return w.cast(x, result)
 
 

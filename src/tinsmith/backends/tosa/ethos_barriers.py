@@ -80,7 +80,7 @@ def _u85_merges_wrongly(source: TosaOperator, reader: TosaOperator, _: _Neighbou
 
 
 def _u55_merges_wrongly(source: TosaOperator, reader: TosaOperator, near: _Neighbours) -> bool:
-    if source.name in _WRITTEN_IN_PARTS and _becomes_a_product(reader, near):
+    if source.name in ("SLICE", *_WRITTEN_IN_PARTS) and _becomes_a_product(reader, near):
         return True
     if reader.name in _WRITTEN_IN_PARTS and _becomes_a_product(source, near):
         return True
@@ -90,7 +90,8 @@ def _u55_merges_wrongly(source: TosaOperator, reader: TosaOperator, near: _Neigh
 def _becomes_a_product(rescale: TosaOperator, near: _Neighbours) -> bool:
     """Tells whether this is a rescale from or to 32 bits that no neighbour takes in.
 
-    Vela turns that into a product, which forgets where in a larger tensor its result belongs.
+    Vela turns that into a product, which forgets where in a larger tensor its operand or its
+    result lies.
     """
     if rescale.name != "RESCALE":
         return False

@@ -37,8 +37,7 @@ def _pad(w: TosaWriter, node: Node[Pad], x: TosaTensor) -> TosaTensor:
 @spells(Concat)
 def _concat(w: TosaWriter, node: Node[Concat], *parts: TosaTensor) -> TosaTensor:
     axis = node.op.axis
-    if len(parts) > MOST_JOINED:
-        return _concat(w, node, *parts[:-MOST_JOINED], _concat(w, node, *parts[-MOST_JOINED:]))
+    expect(len(parts) <= MOST_JOINED, f"TOSA joins at most {MOST_JOINED} tensors at once")
     shape = replace_extent(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
     return w.add("CONCAT", *parts, shape=shape, axis=axis)
 
@@ -46,16 +45,6 @@ def _concat(w: TosaWriter, node: Node[Concat], *parts: TosaTensor) -> TosaTensor
 def _around(shape: Shape, axis: int) -> tuple[int, int, int]:
     """The elements before an axis, along it and after it."""
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
-
-
-def _every(w: TosaWriter, x: TosaTensor, axis: int, step: int) -> TosaTensor:
-    """TOSA's slices have no step, so this folds the axis into rows and takes their first column."""
-    outer, extent, inner = _around(x.shape, axis)
-    count = -(-extent // step)
-    whole = w.pad(w.reshape(x, (outer, extent, inner)), [(0, 0), (0, -extent % step), (0, 0)])
-    rows = w.reshape(whole, (outer, count, step * inner))
-    column = w.slice(rows, (0, 0, 0), (outer, count, inner))
-    return w.reshape(column, replace_extent(x.shape, axis, count))
 
 
 @spells(Slice)
@@ -66,8 +55,7 @@ def _slice(w: TosaWriter, node: Node[Slice], x: TosaTensor) -> TosaTensor:
     lowest = [start + min(reach, 0) for start, reach in zip(op.start, reaches, strict=True)]
     x = w.slice(x, lowest, [abs(reach) + 1 for reach in reaches] or [1])
     for axis, (reach, step) in enumerate(zip(reaches, op.step, strict=True)):
-        if reach and abs(step) > 1:
-            x = _every(w, x, axis, abs(step))
+        expect(not reach or abs(step) == 1, "TOSA's slices have no step")
         if reach < 0:
             x = w.add("REVERSE", x, axis=axis)
     return x

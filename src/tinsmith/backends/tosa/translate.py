@@ -16,14 +16,27 @@ from tinsmith.backends.tosa.model import (
     expect,
 )
 from tinsmith.backends.tosa.spelling import SPELLINGS, Spellings, element_of
-from tinsmith.ir import Composite, Graph, Node, Op, Shape, Value
-from tinsmith.ops.elementwise import Clamp
+from tinsmith.ir import Composite, DType, Graph, Node, Op, Shape, Value
+from tinsmith.ops.elementwise import Cast, Clamp
 from tinsmith.ops.movement import Reshape
 from tinsmith.ops.quantized.primitives import Reinterpret, Rescale, Table
+from tinsmith.passes.matching import is_whole
 
 # These take an operand in the shape that it was made in. So no reshape comes between a sum and its
 # rescale, where it would be invalid on 48 bits and would stop Vela from fusing them.
 _SHAPELESS = (Clamp, Reinterpret, Rescale, Reshape, Table)
+
+
+def _cast_of_whole_numbers(w: TosaWriter, node: Node[Cast], x: TosaTensor) -> TosaTensor:
+    """TOSA's cast to an integer rounds and saturates, where the IR's truncates and wraps."""
+    if x.element.dtype.is_float and node.op.dtype.is_integer:
+        is_same = node.op.dtype is DType.INT32 and is_whole(node.inputs[0])
+        expect(is_same, "TOSA's cast of a float rounds, and does not truncate")
+    return SPELLINGS[Cast](w, node, x)
+
+
+_CAUTIOUS: Spellings = {**SPELLINGS, Cast: _cast_of_whole_numbers}
+"""Decides what is taken. A region may later start after the node that made a number whole."""
 
 
 def translate(region: Graph, spellings: Spellings = SPELLINGS) -> TosaModel:
@@ -41,7 +54,7 @@ def translate(region: Graph, spellings: Spellings = SPELLINGS) -> TosaModel:
 def operators_of(node: Node[Op]) -> tuple[TosaOperator, ...]:
     """Returns one node in TOSA. Raises `NotTakenError` if it has no valid form."""
     w = TosaWriter()
-    results = _write_node(w, node, [_tensor(value) for value in node.inputs], SPELLINGS)
+    results = _write_node(w, node, [_tensor(value) for value in node.inputs], _CAUTIOUS)
     # A node that needs no operator must still be of a type that TOSA holds.
     return _checked(w.finish(results) or w.finish([w.add("IDENTITY", results[0])]))
 

@@ -23,8 +23,10 @@ from tinsmith.ops.quantized.primitives import Rescale
 from tinsmith.passes.control import run_both_branches
 from tinsmith.passes.layout import reshapes, transposes
 from tinsmith.passes.lower import (
+    bounded,
     functions,
     general,
+    pieces,
     products,
     ranks,
     resize,
@@ -45,9 +47,11 @@ RULES = (
     *transposed.RULES,
     *resize.RULES,
     *windows.RULES,
+    *pieces.RULES,
     *products.RULES,
     general.expand,
     run_both_branches,
+    *bounded.RULES,
     *substitutes.RULES,
     *functions.RULES,
     *ranks.RULES,

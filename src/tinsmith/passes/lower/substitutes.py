@@ -6,11 +6,23 @@ import numpy as np
 
 from tinsmith.ir import DType, Node, Replacement, Rewriter, Value, constant, rule
 from tinsmith.ops import compose as c
-from tinsmith.ops.elementwise import Cast, Clamp, Comparison, Unary, UnaryFunction
+from tinsmith.ops.elementwise import (
+    Binary,
+    BinaryFunction,
+    Cast,
+    Clamp,
+    Compare,
+    Comparison,
+    Unary,
+    UnaryFunction,
+)
 from tinsmith.ops.indexing import Put, Scatter
 from tinsmith.ops.movement import replace_extent
 from tinsmith.ops.normalization import Attention, GroupNorm, LayerNorm
+from tinsmith.ops.quantized.fixed_point import scaled
+from tinsmith.ops.quantized.primitives import CODES
 from tinsmith.ops.reduction import Reduction
+from tinsmith.passes.matching import is_whole
 
 
 @rule(Cast)
@@ -18,6 +30,59 @@ def truth_as_comparison(b: Rewriter, node: Node[Cast]) -> Replacement:
     """Cast(x, bool) -> x != 0."""
     is_truth = node.op.dtype is DType.BOOL
     return c.compare(b, Comparison.NOT_EQUAL, node.inputs[0], 0) if is_truth else None
+
+
+@rule(Cast)
+def truth_through_int8(b: Rewriter, node: Node[Cast]) -> Replacement:
+    """Cast(x: bool, float) -> Cast(Cast(x, int8), float)."""
+    (x,), dtype = node.inputs, node.op.dtype
+    is_wanted = x.dtype is DType.BOOL and dtype.is_float
+    return c.cast(b, c.cast(b, x, DType.INT8), dtype) if is_wanted else None
+
+
+@rule(Cast)
+def truncation_first(b: Rewriter, node: Node[Cast]) -> Replacement:
+    """Cast(x: float, integer) -> Cast(Cast(trunc(x), int32)), for casts that round and saturate."""
+    (x,), dtype = node.inputs, node.op.dtype
+    if not (x.dtype.is_float and dtype.is_integer and dtype.itemsize <= 4):
+        return None
+    whole = x if is_whole(x) else c.unary(b, UnaryFunction.TRUNC, x)
+    return c.cast(b, c.cast(b, whole, DType.INT32), dtype)
+
+
+@rule(Compare)
+def inequality_as_negation(b: Rewriter, node: Node[Compare]) -> Replacement:
+    """x != y -> not (x == y)."""
+    if node.op.comparison is not Comparison.NOT_EQUAL:
+        return None
+    return c.unary(b, UnaryFunction.NOT, c.compare(b, Comparison.EQUAL, *node.inputs))
+
+
+@rule(Clamp)
+def clamp_as_extremes(b: Rewriter, node: Node[Clamp]) -> Replacement:
+    """Clamp(x: int32) -> min(max(x, low), high)."""
+    (x,), low, high = node.inputs, node.op.low, node.op.high
+    if x.dtype is not DType.INT32 or x.type.quantization:
+        return None
+    x = x if low is None else c.binary(b, BinaryFunction.MAX, x, low)
+    return x if high is None else c.binary(b, BinaryFunction.MIN, x, high)
+
+
+@rule(Binary)
+def extreme_through_rescales(b: Rewriter, node: Node[Binary]) -> Replacement:
+    """max(x: int8, y) -> Rescale(max(Rescale(x), Rescale(y))), in int32. An NPU fuses all four."""
+    dtype = node.output.dtype
+    if node.op.function not in (BinaryFunction.MAX, BinaryFunction.MIN) or dtype not in CODES:
+        return None
+    return scaled(b, b.add(node.op, *(scaled(b, x) for x in node.inputs)), 1.0, dtype)
+
+
+@rule(Unary)
+def rsqrt_in_two_steps(b: Rewriter, node: Node[Unary]) -> Replacement:
+    """rsqrt(x) -> 1 / sqrt(x)."""
+    if node.op.function is not UnaryFunction.RSQRT:
+        return None
+    return c.unary(b, UnaryFunction.RECIPROCAL, c.unary(b, UnaryFunction.SQRT, node.inputs[0]))
 
 
 @rule(Put)
@@ -93,6 +158,12 @@ RULES = (
     gelu_in_float16,
     erf_in_float16,
     truth_as_comparison,
+    truth_through_int8,
+    truncation_first,
+    inequality_as_negation,
+    clamp_as_extremes,
+    extreme_through_rescales,
+    rsqrt_in_two_steps,
     put_as_scatter,
     group_norm_as_layer_norm,
     attention_in_float16,

@@ -131,6 +131,16 @@ def average_with_other_divisors(b: Rewriter, node: Node[AveragePool]) -> Replace
     return average if (ratios == 1).all() else c.mul(b, average, constant(ratios, x.dtype))
 
 
+@rule(AveragePool)
+def average_of_whole_windows(b: Rewriter, node: Node[AveragePool]) -> Replacement:
+    """AveragePool(x) -> the average with all its padding counted, times a ratio for each place."""
+    (x,), op = node.inputs, node.op
+    ratios = math.prod(op.window.size) / op.divisors(x.type)
+    if (ratios == 1).all():
+        return None
+    return c.mul(b, b.add(AveragePool(op.window, op.window.padding), x), constant(ratios, x.dtype))
+
+
 @rule(Take)
 def take_as_slices(b: Rewriter, node: Node[Take]) -> Replacement:
     """Take(x, constant indices) -> Concat(a Slice for each run of consecutive ones)."""
@@ -157,5 +167,6 @@ RULES = (
     stride_into_channels,
     stride_by_slicing,
     average_with_other_divisors,
+    average_of_whole_windows,
     take_as_slices,
 )
