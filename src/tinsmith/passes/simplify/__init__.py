@@ -14,6 +14,7 @@ from tinsmith.passes.simplify import (
     identities,
     movement,
     norms,
+    signals,
     weights,
 )
 from tinsmith.passes.simplify.sharing import share
@@ -21,7 +22,7 @@ from tinsmith.passes.simplify.sharing import share
 CLEANUP = (*constants.RULES, *movement.RULES, *identities.RULES, take_known_branch)
 """Rules that only remove work, and never make an operator of a larger kind."""
 
-_WHOLE_OPERATORS = (*activations.RULES, *norms.RULES, *attention.RULES)
+_WHOLE_OPERATORS = (*activations.RULES, *norms.RULES, *attention.RULES, *signals.RULES)
 
 
 def simplify(graph: Graph) -> Graph:
