@@ -23,7 +23,8 @@ from tinsmith.quantize.pipeline import quantize
 from tinsmith.quantize.prequantized import own_precision
 from tinsmith.quantize.report import Quantized
 from tinsmith.quantize.request import check_module_paths
-from tinsmith.tin.model import Accuracy, Model, Recipe, detached, positive
+from tinsmith.streaming import as_stream
+from tinsmith.tin.model import Accuracy, Model, Recipe, Streaming, detached, positive
 from tinsmith.verify.checker import Checker
 from tinsmith.verify.end_to_end import EndToEnd
 from tinsmith.verify.locate import fingerprints
@@ -49,6 +50,8 @@ def compile(
     cpu_modules: Iterable[str] = (),
     target_options: Mapping[str, str] | None = None,
     entry_points: Mapping[str, Any] | None = None,
+    stream_axis: int | None = None,
+    stream_step: int | None = None,
     module_precision: Mapping[str, str] | None = None,
     max_flash_bytes: int | None = None,
 ) -> Program:
@@ -75,6 +78,9 @@ def compile(
         entry_points: in place of `example_inputs`, an example for each of several names. A name
             calls the model's method of that name if there is one, and otherwise `forward`. They
             share weights, state and one arena. `calibration` then maps each name to its data.
+        stream_axis: the first input's time axis, by default its last. With this or `stream_step`,
+            a call takes only new frames, and gives what the model gives on the latest window.
+        stream_step: how many frames a call takes. By default, the network's total stride.
         module_precision: a precision for the layers under each of some module paths.
         max_flash_bytes: fit code and weights in this, by giving the least sensitive layers 4-bit
             weights, or raise `BudgetError`.
@@ -91,11 +97,14 @@ def compile(
         module_precision,
         max_flash_bytes,
     )
+    streaming = Streaming.checked(stream_axis, stream_step)
     calls = examples(example_inputs, example_kwargs, entry_points)
     with progress() as show:
         show("Importing")
         imported = import_entry_points(model, calls)
         imported, data = with_calibration(imported, calibration)
+        if streaming:
+            imported, data, recipe = as_stream(imported, data, recipe, streaming)
         check_module_paths(dict(recipe.module_precision), (e.graph for e in imported.values()))
         show("Simplifying")
         floats = {

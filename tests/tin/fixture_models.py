@@ -178,6 +178,17 @@ def scales_for_each_channel():
     return Net(run, **layers, unit=torch.tensor([400, 0.02])), {"forward": (3, 4)}
 
 
+@fixture("float32", "int8", stream_axis=-1)
+def streamed_spectrogram():
+    def run(m, x):
+        spectrum = torch.stft(x, 40, 8, window=m.window, center=False, return_complex=True)
+        signal = torch.fft.irfft(torch.fft.fft(spectrum[:, :20], dim=1), 40, 1)
+        return m.head(m.conv(signal[:, :8]).relu().mean(2))
+
+    layers = {"conv": nn.Conv1d(8, 8, 3), "head": nn.Linear(8, 2)}
+    return Net(run, window=torch.hann_window(40), **layers), {"forward": (1, 104)}
+
+
 def arrays_in(result):
     return [np.asarray(leaf) for leaf in torch.utils._pytree.tree_leaves(result)]
 
@@ -192,10 +203,10 @@ def write(name):
         options = {**options, "calibration": {entry: list(data[entry]) for entry in data}}
     examples = {entry: (data[entry][0],) for entry in data}
     program = tinsmith.compile(module.eval(), entry_points=examples, target="portable", **options)
-    results = {}
+    results, frames = {}, program.report.inputs[0].shape[-1] if "stream_axis" in options else None
     for call in range(CALLS):
         for entry in data:
-            x = results[f"{call}.{entry}.input"] = data[entry][call + 1].numpy()
+            x = results[f"{call}.{entry}.input"] = data[entry][call + 1].numpy()[..., :frames]
             for index, array in enumerate(arrays_in(program[entry](x))):
                 results[f"{call}.{entry}.{index}"] = array
     with tempfile.TemporaryDirectory() as scratch:

@@ -38,7 +38,7 @@ def compile(
         list[str] | None,
         Option(
             metavar="PATH",
-            help="Typical inputs: a .npy, .npz, .safetensors or .pt file, or a folder of those or"
+            help="Typical inputs: a file of arrays, a table or a recording, or a folder of those or"
             " of images. With several entry points, give NAME=PATH for each.",
         ),
     ] = None,
@@ -62,6 +62,12 @@ def compile(
             metavar="NAME[=FILE]",
             help="An entry point, and the data file with its example. May be repeated.",
         ),
+    ] = None,
+    stream_axis: Annotated[
+        int | None, Option(help="At each call, take only the new frames along this axis.")
+    ] = None,
+    stream_step: Annotated[
+        int | None, Option(help="How many frames a streaming call takes. By default, the stride.")
     ] = None,
     strict: Annotated[
         bool, Option("--strict", help="On an accelerator, refuse to fall back to the CPU.")
@@ -103,6 +109,8 @@ def compile(
             threads=threads,
             verify=verify,
             strict=strict,
+            stream_axis=stream_axis,
+            stream_step=stream_step,
             cpu_modules=cpu_module or (),
             target_options=settings,
             module_precision=options.pairs("--module-precision", module_precision or []),

@@ -25,6 +25,25 @@ FORWARD = "forward"
 
 
 @dataclass(frozen=True)
+class Streaming:
+    """A call takes `step` new frames along `axis`, of the `window` that the model was given."""
+
+    axis: int
+    step: int | None
+    window: int = 0
+
+    @staticmethod
+    def checked(axis: int | None, step: int | None) -> "Streaming | None":
+        """Builds the settings from the user's arguments, if they ask for a stream at all."""
+        if isinstance(axis, bool) or not isinstance(axis, Integral | None):
+            raise InputError(f"stream_axis is the number of an axis, not {axis!r}")
+        if axis is None and step is None:
+            return None
+        frames = None if step is None else positive("stream_step", step)
+        return Streaming(-1 if axis is None else int(axis), frames)
+
+
+@dataclass(frozen=True)
 class Recipe:
     """What the user asked for. `target` is as they named it, so `host` follows the machine."""
 
@@ -37,6 +56,7 @@ class Recipe:
     target_options: tuple[tuple[str, str], ...] = ()
     module_precision: tuple[tuple[str, Precision], ...] = ()
     max_flash_bytes: int | None = None
+    streaming: Streaming | None = None
 
     @staticmethod
     def checked(
@@ -97,6 +117,7 @@ class Recipe:
             self.precision,
             self.min_sqnr_db,
             target_options=kept,
+            streaming=self.streaming,
             module_precision=self.module_precision,
         )
 

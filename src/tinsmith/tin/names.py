@@ -21,6 +21,7 @@ from tinsmith.ops import (
     deformable,
     detection,
     elementwise,
+    fourier,
     indexing,
     linear_algebra,
     movement,
@@ -82,11 +83,12 @@ RECORDS = _by_name(
         "Recipe",
         model.Recipe,
         "target precision min_sqnr_db max_ram_bytes strict cpu_modules target_options"
-        " module_precision max_flash_bytes",
+        " module_precision max_flash_bytes streaming",
     ),
     StoredForm(
         "EntryPoint", records.EntryPointRecord, "name signature graph example accuracy fingerprints"
     ),
+    StoredForm("Streaming", model.Streaming, "axis step window"),
     StoredForm("Signature", Signature, "arguments positional result written notes refuses_nan"),
     StoredForm("Group", structure.Group, "container keys children class_name"),
     StoredForm("Port", structure.Port, "name dtype shape channels_last"),
@@ -143,6 +145,7 @@ OPERATORS = _by_name(
     StoredForm("RmsNorm", normalization.RmsNorm, "epsilon"),
     StoredForm("GroupNorm", normalization.GroupNorm, "groups epsilon"),
     StoredForm("Attention", normalization.Attention, "scale"),
+    StoredForm("Fft", fourier.Fft, "kind length"),
     StoredForm("Recurrent", recurrent.Recurrent, "cell"),
     StoredForm("If", control.If, "body otherwise"),
     StoredForm("WhileLoop", control.WhileLoop, "body carried"),

@@ -15,10 +15,10 @@ from tinsmith.frontends.interface import Example, Imported
 from tinsmith.ir import Array
 from tinsmith.ir.probes import noise_like
 from tinsmith.ir.runs import Steps, has_codes, leading_to
-from tinsmith.ir.signature import Signature
 from tinsmith.passes.simplify import simplify
 from tinsmith.progress import progress
 from tinsmith.quantize.scoring import LEAST_GOOD_SQNR_DB, OutputScore, worst_sqnr_db
+from tinsmith.streaming import streamed, whole_example
 from tinsmith.tin.model import Model, worst
 from tinsmith.verify.checker import Checker
 from tinsmith.verify.code_distance import are_all_near, distances
@@ -38,18 +38,20 @@ _NOTICED_DB = 3
 def sources_of(models: Sequence[Model], against: Any) -> list[FloatSource]:
     """Imports the user's model again, on the inputs that its entry points were compiled for."""
     again = import_entry_points(against, {model.name: _example_call(model) for model in models})
-    return [_source(model.signature, again[model.name]) for model in models]
+    return [_source(model, again[model.name]) for model in models]
 
 
 def _example_call(model: Model) -> Example:
-    pairs = zip(model.signature.inputs, model.example, strict=True)
+    pairs = zip(model.signature.inputs, whole_example(model), strict=True)
     return model.signature.call_with(port.from_graph(x.copy()) for port, x in pairs)
 
 
-def _source(signature: Signature, again: Imported) -> FloatSource:
+def _source(model: Model, again: Imported) -> FloatSource:
+    if model.recipe.streaming:
+        again = streamed(again, model.recipe.streaming, allows_rings=False).imported
     compiled, given = (
         [(port.dtype.value, port.shape, port.channels_last) for port in (*s.inputs, *s.outputs)]
-        for s in (signature, again.signature)
+        for s in (model.signature, again.signature)
     )
     if compiled != given:
         raise InputError(

@@ -17,6 +17,7 @@ from tinsmith.backends.c import (
     pooling,
     products,
     row_functions,
+    signals,
     tied,
 )
 from tinsmith.backends.c.executable import CExecutable
@@ -123,6 +124,7 @@ def _selectors(machine: Machine) -> tuple[Selector, ...]:
     return (
         *special,
         *halves,
+        *signals.SELECTORS,
         *products.SELECTORS,
         *pooling.SELECTORS,
         *normalization.SELECTORS,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from tinsmith.kernels.isa.strided import StridedVectors, strided_vectors
 from tinsmith.kernels.isa.vector_unit import VectorUnit
 from tinsmith.kernels.kernel import Helper
 from tinsmith.kernels.layer import Formats, Operation
@@ -23,6 +24,12 @@ class InstructionSetTable:
     """C functions that kernels call by name. They replace the base's functions of those names."""
     base: "InstructionSetTable | None" = None
     """The instruction set that this one extends, whose microkernels are tried next."""
+    strided: StridedVectors | None = None
+    """Vectors of floats with gathers and scatters, where the compiler's own are slow or missing."""
+
+    @property
+    def strided_floats(self) -> StridedVectors | None:
+        return self.strided or (strided_vectors(self.vectors.lanes) if self.vectors else None)
 
     def choices(self, operation: Operation, formats: Formats) -> Iterator[Microkernel]:
         yield from self.microkernels.get((operation, formats), ())

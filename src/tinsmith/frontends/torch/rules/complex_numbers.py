@@ -1,6 +1,6 @@
 """Imports operators on complex tensors inside a model, as in a spectrogram or a rotary embedding.
 
-Each tensor is a pair of real ones. A Fourier transform is a product with the matrix of its basis.
+Each tensor is a pair of real ones.
 """
 
 import functools
@@ -8,16 +8,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from tinsmith.errors import UnsupportedError
 from tinsmith.frontends.torch import rule
 from tinsmith.frontends.torch.refusals import operator_name
 from tinsmith.frontends.torch.rule import Complex, ImportRule, Operand, Site
 from tinsmith.frontends.torch.rules import indexing, movement, padding
-from tinsmith.frontends.torch.rules.contraction import linear
-from tinsmith.ir import Array, Value, constant
+from tinsmith.ir import Value
 from tinsmith.ops import compose as c
+from tinsmith.ops import fourier
 from tinsmith.ops.elementwise import BinaryFunction, UnaryFunction
 
 Either = Complex | complex | Operand
@@ -122,40 +120,39 @@ def pad(b: Site, x: Complex, amounts: Sequence[int], fill: complex) -> Complex:
     return Complex(*(padding.constant_pad(b, part, amounts, number) for part, number in parts))
 
 
-def _basis(outputs: int, inputs: int, period: int, normalization: int, forward: bool) -> Array:
-    turns = np.outer(np.arange(outputs), np.arange(inputs)) % period / period
-    return np.asarray(
-        np.exp((-2j if forward else 2j) * math.pi * turns) / period ** (normalization / 2)
-    )
+def _along(
+    b: Site, parts: Sequence[Value], axis: int, function: Callable[..., Sequence[Value]]
+) -> list[Value]:
+    """Applies a transform of the last axis to another axis."""
+    results = function(*(c.move_axis(b, part, axis, -1) for part in parts))
+    return [c.move_axis(b, result, -1, axis) for result in results]
 
 
-def _times(b: Site, x: Value, axis: int, matrix: Array) -> Value:
-    product = linear(b, c.move_axis(b, x, axis, -1), constant(matrix, x.dtype), None)
-    return c.move_axis(b, product, -1, axis)
-
-
-def _real_part(b: Site, x: Complex, axis: int, matrix: Array) -> Value:
-    return c.sub(b, _times(b, x.real, axis, matrix.real), _times(b, x.imaginary, axis, matrix.imag))
+def _normalized(b: Site, x: Value, lengths: Sequence[int], normalization: int) -> Value:
+    """Divides by nothing, by the root of the transform's size, or by the size, for 0, 1 and 2."""
+    return c.mul(b, x, math.prod(lengths) ** (-normalization / 2)) if normalization else x
 
 
 @_aten("_fft_c2c")
 def transform(
     b: Site, x: Complex, dims: Sequence[int], normalization: int, forward: bool
 ) -> Complex:
+    parts = [x.real, x.imaginary]
     for axis in dims:
-        count = x.real.shape[axis]
-        basis = _basis(count, count, count, normalization, forward)
-        x = Complex(_real_part(b, x, axis, basis), _real_part(b, x, axis, basis * -1j))
-    return x
+        parts = _along(b, parts, axis, lambda *pair: fourier.transform(b, pair, not forward))
+    lengths = [x.real.shape[axis] for axis in dims]
+    return Complex(*(_normalized(b, part, lengths, normalization) for part in parts))
 
 
 @_aten("_fft_r2c")
 def transform_real(
-    b: Site, x: Value, dims: Sequence[int], normalization: int, _half: bool
+    b: Site, x: Value, dims: Sequence[int], normalization: int, is_half: bool
 ) -> Complex:
     *others, axis = dims
-    basis = _basis(b.result.shape[axis], x.shape[axis], x.shape[axis], normalization, True)
-    spectrum = Complex(_times(b, x, axis, basis.real), _times(b, x, axis, basis.imag))
+    if not is_half:
+        return transform(b, as_complex(b, x), dims, normalization, True)
+    parts = _along(b, [x], axis, functools.partial(fourier.real_transform, b))
+    spectrum = Complex(*(_normalized(b, part, [x.shape[axis]], normalization) for part in parts))
     return transform(b, spectrum, others, normalization, True)
 
 
@@ -164,8 +161,11 @@ def invert_to_real(
     b: Site, x: Complex, dims: Sequence[int], normalization: int, count: int
 ) -> Value:
     *others, axis = dims
-    bins = np.arange(x.real.shape[axis])
-    # A bin stands for its mirror image too, unless it is its own.
-    mirrors = np.where((bins == 0) | (2 * bins == count), 1, 2) * (2 * bins <= count)
-    basis = _basis(count, len(bins), count, normalization, False) * mirrors
-    return _real_part(b, transform(b, x, others, normalization, False), axis, basis)
+    x = transform(b, x, others, normalization, False) if others else x
+    (signal,) = _along(
+        b,
+        [x.real, x.imaginary],
+        axis,
+        lambda *pair: [fourier.inverse_real_transform(b, pair, count)],
+    )
+    return _normalized(b, signal, [count], normalization)

@@ -4,6 +4,7 @@ from tinsmith.kernels.element import Element
 from tinsmith.kernels.isa.dsp import DSP
 from tinsmith.kernels.isa.helium import floats, halves, int8, int16, pooling
 from tinsmith.kernels.isa.helium.row_functions import ROW_FUNCTIONS
+from tinsmith.kernels.isa.helium.strided import STRIDED
 from tinsmith.kernels.isa.table import InstructionSetTable
 from tinsmith.kernels.layer import (
     A8W4,
@@ -51,4 +52,5 @@ HELIUM = InstructionSetTable(
     },
     helpers=ROW_FUNCTIONS,
     base=DSP,
+    strided=STRIDED,
 )
