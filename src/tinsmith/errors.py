@@ -16,7 +16,7 @@ class InputError(Error):
 
 
 class MismatchError(Error):
-    """The compiled program does not give what PyTorch gives."""
+    """The compiled program does not give what the original model gives."""
 
 
 class BudgetError(Error):

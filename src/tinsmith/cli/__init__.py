@@ -13,7 +13,7 @@ from tinsmith.errors import Error
 from tinsmith.report.terminal import printable
 
 app = typer.Typer(
-    help="Compile a PyTorch model ahead of time for a small device, and check the result.",
+    help="Compile a model ahead of time for a small device, and check the result.",
     epilog="Start with: tinsmith demo",
     no_args_is_help=True,
     add_completion=False,

@@ -27,7 +27,8 @@ class ImageFolder:
 
     Each is turned upright, scaled to cover `size` (its shorter side, or height and width; by
     default the input's) and cropped at the centre. For a float input, a pixel becomes
-    `(value / 255 - mean) / std`. A uint8 input takes the bytes, and needs no `mean` or `std`.
+    `(value / 255 - mean) / std`. A uint8 input takes the bytes, and needs no `mean` or `std`. Nor
+    does an int8 input, which takes each byte less 128.
     """
 
     path: PathLike
@@ -44,12 +45,15 @@ class ImageFolder:
             raise InputError(f"{self.path} holds no images")
         for path in paths:
             pixels = self._cropped(_open(path, channels), height, width)
-            if ports[0].dtype is not DType.UINT8:
+            if ports[0].dtype is DType.INT8:
+                pixels = (pixels ^ 128).view(np.int8)
+            elif ports[0].dtype is not DType.UINT8:
                 pixels = (pixels / np.float32(255) - mean) / std
             yield str(path), pixels.transpose(2, 0, 1) if is_channels_first else pixels
 
     def _statistics(self, port: Port, channels: int) -> tuple[Array, Array]:
-        if port.dtype is not DType.UINT8 and (self.mean is None or self.std is None):
+        takes_bytes = port.dtype in (DType.UINT8, DType.INT8)
+        if not takes_bytes and (self.mean is None or self.std is None):
             raise InputError(
                 f"{self.path}: images need the mean and deviation that the model was trained on.\n"
                 "  Give --mean and --std or, in Python, tinsmith.ImageFolder(path, mean, std)."
@@ -62,7 +66,7 @@ class ImageFolder:
                 " 0.\n  Divide figures for 0 to 255 by 255."
             )
         is_plain = not mean.any() and (np.allclose(std, 1) or np.allclose(std, 1 / 255))
-        if port.dtype is DType.UINT8 and not is_plain:
+        if takes_bytes and not is_plain:
             raise InputError(
                 f"The input {port.name} takes bytes, which cannot be normalized.\n"
                 "  Leave out the mean and the deviation."

@@ -51,8 +51,11 @@ class Origin:
     code: str = ""
 
     def is_under(self, path: str) -> bool:
-        """Tells whether the node comes from the module at this path, or from one inside it."""
-        return self.module == path or self.module.startswith(f"{path}.")
+        """Tells whether the node comes from the module at this path, or from one inside it.
+
+        PyTorch joins the parts of a path with dots, and model files with slashes.
+        """
+        return self.module == path or self.module.startswith((f"{path}.", f"{path}/"))
 
     def __str__(self) -> str:
         text = self.module or "the top module"

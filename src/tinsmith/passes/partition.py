@@ -14,7 +14,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tinsmith.errors import InputError, UnsupportedError
-from tinsmith.ir import Builder, DType, Graph, Node, Op, Value, subgraph, verify
+from tinsmith.ir import Builder, DType, Graph, Node, Op, Origin, Value, subgraph, verify
 from tinsmith.ops.contraction import MatMul, Weighted
 from tinsmith.ops.elementwise import Cast
 from tinsmith.ops.indexing import Take
@@ -36,22 +36,18 @@ class CpuModules:
     paths: tuple[str, ...] = ()
 
     def __contains__(self, node: Node[Op]) -> bool:
-        return any(_is_inside(node.origin.module, path) for path in self.paths)
+        return any(node.origin.is_under(path) for path in self.paths)
 
     def check(self, *graphs: Graph) -> None:
         modules = dict.fromkeys(node.origin.module for graph in graphs for node in graph.nodes)
         for path in self.paths:
-            if not any(_is_inside(module, path) for module in modules):
+            if not any(Origin(module).is_under(path) for module in modules):
                 known = [module for module in modules if module]
                 listed = ", ".join(known[:12]) + (", ..." if len(known) > 12 else "")
                 raise InputError(
                     f"cpu_modules names {path!r}, and no operator of the model comes from it.\n"
                     f"  Operators come from: {listed or 'the top module only'}"
                 )
-
-
-def _is_inside(module: str, path: str) -> bool:
-    return module == path or module.startswith(f"{path}.")
 
 
 def partition(

@@ -69,7 +69,7 @@ class Program:
     def verify(
         self, against: Any = None, inputs: Any = None, outputs: Any = None
     ) -> "Verification":
-        """Compares with PyTorch on `inputs` and on generated ones, and leaves the state alone.
+        """Compares with the model on `inputs` and on generated ones, and leaves the state alone.
 
         `against` is the model, and `inputs` is data, as `compile` takes them. With `outputs`, it
         judges what a device produced for those inputs. A failure is in the result, not raised.

@@ -13,6 +13,7 @@ _LARGEST_STEPS = 255
 """A byte with a zero point lies at most this many steps from it."""
 _RELATIVE_TOLERANCE = 4e-6
 _FIRST_TRIED = 16
+_DEEPEST_WORD_ROW = 1 << 16
 
 
 def own_weight_scales(weight: Array) -> Array | None:
@@ -24,6 +25,17 @@ def own_weight_scales(weight: Array) -> Array | None:
     rows = weight.reshape(len(weight), -1)
     common = _scales(rows.reshape(1, -1))
     return _scales(rows) if common is None else np.repeat(common, len(rows))
+
+
+def word_scales(weight: Array) -> Array | None:
+    """Returns scales for 16-bit weights, as an SVDF has, unless their 48-bit sums could overflow.
+
+    Floats are too coarse to show such codes. But a converter gives the largest weight the largest
+    code, and with any other scale the error is still below 2**-16 of that weight.
+    """
+    if weight[0].size > _DEEPEST_WORD_ROW or not np.isfinite(weight).all():
+        return None
+    return np.full(len(weight), float(np.abs(weight).max()) / DType.INT16.limits[1])
 
 
 def own_byte_type(data: Array) -> TensorType | None:

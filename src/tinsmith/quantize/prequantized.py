@@ -41,7 +41,7 @@ from tinsmith.quantize.curves import Interval, gather_curves
 from tinsmith.quantize.forms import carried, is_lookup, refusal
 from tinsmith.quantize.histogram import spanning
 from tinsmith.quantize.overflow import could_overflow
-from tinsmith.quantize.own_codes import own_byte_type, own_weight_scales
+from tinsmith.quantize.own_codes import own_byte_type, own_weight_scales, word_scales
 from tinsmith.quantize.precision import Precision
 from tinsmith.quantize.rounding import RoundedWeight
 
@@ -86,8 +86,6 @@ def _rescale_before_limiting(b: Rewriter, node: Node[FakeQuantize]) -> Replaceme
 
 class PrequantizedScheme:
     """A layer is integer if the model quantizes its operands, its weight and its result."""
-
-    ladder = (Precision.INT8, Precision.FLOAT32)
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph = gather_curves(rewrite(graph, [_rescale_before_limiting]))
@@ -140,6 +138,8 @@ class PrequantizedScheme:
         assert weight.data is not None
         if weight not in self._scales:
             self._scales[weight] = own_weight_scales(weight.data)
+        if self._scales[weight] is None and x.dtype is DType.INT16:
+            self._scales[weight] = word_scales(weight.data)
         if (scales := self._scales[weight]) is None:
             return "the model does not quantize its weights"
         # Weights that had a zero point can be twice as large as `could_overflow` takes them to be.

@@ -154,7 +154,7 @@ def _check_signature(signature: Signature, graph: Graph, example: tuple[Array, .
     require(fits, "the signature does not fit the graph")
     ports, values = (*signature.inputs, *signature.outputs), (*graph.inputs, *graph.outputs)
     for port, value in zip(ports, values, strict=True):
-        typed = port.dtype.is_float if is_real(value) else port.dtype is value.dtype
+        typed = port.dtype is value.dtype or (port.dtype.is_float and is_real(value))
         require(typed and _graph_shape(port) == value.shape, f"{port.name} does not fit the graph")
     for port, array in zip(signature.inputs, example, strict=True):
         fits = (array.dtype, array.shape) == (port.dtype.numpy, _graph_shape(port))

@@ -24,11 +24,16 @@ def load(content: bytes) -> None:
 
 
 def run(
-    signature: str | None, inputs: Mapping[int, NDArray[Any]], wanted: Sequence[int], fresh: bool
+    signature: str | None,
+    inputs: Mapping[int, NDArray[Any]],
+    wanted: Sequence[int],
+    cleared: Sequence[int],
+    fresh: bool,
 ) -> list[NDArray[Any]]:
     """Runs the subgraph of a signature, or else the first, and returns the `wanted` tensors.
 
-    Tensors go by their indices. With `fresh`, the state starts again from its first value.
+    Tensors go by their indices. The `cleared` ones, in the first subgraph, are zeros beforehand.
+    With `fresh`, the state starts again from its first value.
     """
     try:
         if fresh or _LOADED.interpreter is None:
@@ -39,6 +44,8 @@ def run(
                 experimental_preserve_all_tensors=True,
             )
             _LOADED.interpreter.allocate_tensors()
+        for index in () if signature else cleared:
+            _LOADED.interpreter.tensor(index)().fill(0)
         return _invoke(_LOADED.interpreter, signature, inputs, wanted)
     except (RuntimeError, ValueError) as error:
         _LOADED.interpreter = None

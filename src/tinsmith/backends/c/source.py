@@ -187,7 +187,7 @@ def _describe_layout(slot: Slot, port: Port | None) -> str:
     if port is None:
         return text
     if not port.channels_last:
-        return f"{port.name}: {text}, in PyTorch's order of axes"
+        return f"{port.name}: {text}, in the model's order of axes"
     return f"{port.name}: {text}, channels last (N{'DHW'[5 - slot.type.rank :]}C)"
 
 

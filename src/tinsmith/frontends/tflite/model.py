@@ -3,7 +3,7 @@
 The operators that `CALL_ONCE` names run here, ahead of time, and give the states' first values.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,8 +17,13 @@ from tinsmith.frontends.tflite.importer import MISFITS, TfliteImporter, fold
 from tinsmith.frontends.tflite.oracle import LiteRtOracle, LiteRtSession
 from tinsmith.frontends.tflite.records import FileTensor, Subgraph, TfliteFile
 from tinsmith.frontends.tflite.tensors import as_stored
-from tinsmith.frontends.tflite.variables import VariableKey, unchanged_state, zeroed_variables
-from tinsmith.ir import Array, Builder, Graph, Origin, TensorType, Value, verify
+from tinsmith.frontends.tflite.variables import (
+    VariableKey,
+    changing_variables,
+    unchanged_state,
+    zeroed_variables,
+)
+from tinsmith.ir import Array, Builder, Graph, Origin, TensorType, Value, require, verify
 
 _DYNAMIC_RANGE_NOTE = (
     "dynamic-range weights stay int8 in matrix products and 1 x 1 convolutions, and are float32"
@@ -42,7 +47,8 @@ def import_entry_points(path: Path, examples: Mapping[str, Example]) -> dict[str
     entries = {name: _entry_point(file, name, example) for name, example in examples.items()}
     importer = TfliteImporter(str(path), file)
     try:
-        graphs = _graphs(importer, entries)
+        initial = _start_variables(importer)
+        graphs = {name: _graph(importer, entry, initial) for name, entry in entries.items()}
     except UnsupportedError as error:
         importer.refuse(error, "the model's inputs, outputs or variables")
     except MISFITS as error:
@@ -59,52 +65,33 @@ def _entry_point(file: TfliteFile, name: str, example: Example) -> _EntryPoint:
     return _EntryPoint(subgraph, names, model_file.given_example(example, names))
 
 
-def _graphs(
-    importer: TfliteImporter, entries: Mapping[str, _EntryPoint]
-) -> dict[str, tuple[Graph, dict[FileTensor, Value]]]:
-    """Returns each entry point's graph, and the value of each tensor in it.
-
-    All graphs have the same states. A variable that none of them assigns is a constant.
-    """
-    initial = _initial_variables(importer)
-    graphs = {name: _graph(importer, entry, initial, initial) for name, entry in entries.items()}
-    assigned = {
-        key
-        for graph, _ in graphs.values()
-        for key, state in zip(initial, graph.states, strict=True)
-        if state.update is not state.value
-    }
-    if len(assigned) == len(initial):
-        return graphs
-    lasting = [key for key in initial if key in assigned]
-    return {name: _graph(importer, entry, initial, lasting) for name, entry in entries.items()}
-
-
-def _initial_variables(importer: TfliteImporter) -> dict[VariableKey, Value]:
-    b, variables = Builder(), importer.variables
-    once = (
-        operator.options.initSubgraphIndex
-        for subgraph in importer.file.subgraphs
+def _start_variables(importer: TfliteImporter) -> dict[VariableKey, Value]:
+    """Returns each variable's first value, and tells the importer which ones a run may change."""
+    b, variables, subgraphs = Builder(), importer.variables, importer.file.subgraphs
+    once = dict.fromkeys(
+        importer.subgraph(operator.options.initSubgraphIndex)
+        for subgraph in subgraphs
         for operator in subgraph.operators
         if isinstance(operator.options, schema.CallOnceOptionsT)
     )
-    for index in dict.fromkeys(once):
-        importer.inline(b, importer.subgraph(index), [])
+    for subgraph in once:
+        importer.inline(b, subgraph, [])
     known = fold(b, 0, most_elements=reader.MOST_ELEMENTS)
     assigned = {key: known.get(value, value) for key, value in variables.current.items()}
-    if any(value.data is None for value in assigned.values()):
-        importer.refusals.raise_if_any(f"{importer.name} cannot be compiled.")
-        raise ValueError("the operators that CALL_ONCE names fail")
-    return zeroed_variables(importer.file) | assigned
+    require(all(v.data is not None for v in assigned.values()), "an operator in CALL_ONCE fails")
+    initial = zeroed_variables(subgraphs) | assigned
+    variables.changing = changing_variables([s for s in subgraphs if s not in once], initial)
+    return initial
 
 
 def _graph(
-    importer: TfliteImporter,
-    entry: _EntryPoint,
-    initial: Mapping[VariableKey, Value],
-    lasting: Iterable[VariableKey],
+    importer: TfliteImporter, entry: _EntryPoint, initial: Mapping[VariableKey, Value]
 ) -> tuple[Graph, dict[FileTensor, Value]]:
-    states = {key: unchanged_state(key, initial[key]) for key in lasting}
+    """Returns an entry point's graph, and the value of each tensor in it.
+
+    All entry points have the same states, since one may read what another assigns.
+    """
+    states = {key: unchanged_state(key, initial[key]) for key in importer.variables.changing or ()}
     importer.variables.current = {**initial, **{key: state.value for key, state in states.items()}}
     subgraph, importer.values = entry.subgraph, {}
     examples: Sequence[Array | None] = entry.example or [None] * len(subgraph.inputs)

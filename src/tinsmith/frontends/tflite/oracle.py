@@ -41,6 +41,8 @@ class LiteRtSession:
             next(named) if place else None,
             {tensor.index: array for tensor, array in zip(subgraph.inputs, inputs, strict=True)},
             [tensor.index for tensor in wanted],
+            # LiteRT leaves the places past the last detection as it finds them.
+            [t.index for call in subgraph.operators if call.is_custom for t in call.outputs],
             self._is_fresh,
         )
         try:

@@ -4,15 +4,16 @@ There are two kinds. A variable tensor holds the state of one LSTM or SVDF. A re
 a name, and any operator may read or assign it through a handle.
 """
 
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
 
 from tinsmith.errors import UnsupportedError
-from tinsmith.frontends.tflite.records import FileOperator, FileTensor, TfliteFile
+from tinsmith.frontends.tflite.records import FileOperator, FileTensor, Subgraph
 from tinsmith.frontends.tflite.tensors import as_stored, as_value
-from tinsmith.ir import Builder, State, TensorType, Value, constant
+from tinsmith.ir import Builder, State, Value, constant
 from tinsmith.ops.quantized.primitives import Reinterpret
 
 VariableKey: TypeAlias = FileTensor | tuple[bytes, bytes]
@@ -29,6 +30,8 @@ class Variables:
     """`current` holds each variable as it is stored, at the operator that is being imported."""
 
     current: dict[VariableKey, Value] = field(default_factory=dict)
+    changing: list[VariableKey] | None = None
+    """The variables that a run may change. It is None while `CALL_ONCE` gives them values."""
     handles: dict[Value, VariableKey] = field(default_factory=dict)
     """A handle is a constant that stands for a name, so that subgraphs can pass it on."""
 
@@ -58,18 +61,33 @@ class Variables:
         self.current[key] = stored
 
 
-def zeroed_variables(file: TfliteFile) -> dict[VariableKey, Value]:
-    """Returns each variable that the file reads, at the zero that TFLite Micro starts it from."""
-    found: dict[VariableKey, Value] = {}
-    for subgraph in file.subgraphs:
+def zeroed_variables(subgraphs: Sequence[Subgraph]) -> dict[VariableKey, Value]:
+    """Returns each variable that is read, at the zero that TFLite Micro starts it from."""
+    tensors = (tensor for subgraph in subgraphs for tensor in subgraph.tensors)
+    reads = [(key, call.outputs[0]) for key, call in _uses(subgraphs, "READ_VARIABLE") if key]
+    reads += [(tensor, tensor) for tensor in tensors if tensor.is_variable]
+    return {key: _zeros(tensor) for key, tensor in dict(reversed(reads)).items()}
+
+
+def changing_variables(
+    subgraphs: Sequence[Subgraph], keys: Iterable[VariableKey]
+) -> list[VariableKey]:
+    """Returns those of the variables that these subgraphs may change. The rest are constants."""
+    assigned = {key for key, _ in _uses(subgraphs, "ASSIGN_VARIABLE")}
+    return [key for key in keys if isinstance(key, FileTensor) or assigned & {key, None}]
+
+
+def _uses(
+    subgraphs: Sequence[Subgraph], name: str
+) -> Iterator[tuple[VariableKey | None, FileOperator]]:
+    """Yields each operator of this name with its variable, or None if the handle is passed in."""
+    for subgraph in subgraphs:
         handles: dict[FileTensor | None, VariableKey] = {}
         for operator in subgraph.operators:
-            if operator.name == "VAR_HANDLE" and operator.outputs:
+            if operator.name == "VAR_HANDLE":
                 handles[operator.outputs[0]] = resource_key(operator)
-            elif operator.name == "READ_VARIABLE" and operator.inputs[0] in handles:
-                found.setdefault(handles[operator.inputs[0]], _zeros(operator.outputs[0]))
-        found.update({tensor: _zeros(tensor) for tensor in subgraph.tensors if tensor.is_variable})
-    return found
+            elif operator.name == name:
+                yield handles.get(operator.inputs[0]), operator
 
 
 def _zeros(tensor: FileTensor) -> Value:
@@ -80,6 +98,6 @@ def _zeros(tensor: FileTensor) -> Value:
 def unchanged_state(key: VariableKey, initial: Value) -> State:
     """Returns a state that starts as a constant. Its update is filled in after the import."""
     assert initial.data is not None
-    value = Value(TensorType(initial.dtype, initial.shape, initial.type.quantization))
+    value = Value(initial.type)
     name = key.name if isinstance(key, FileTensor) else key[1].decode(errors="replace")
     return State(name, initial.data, value, value)

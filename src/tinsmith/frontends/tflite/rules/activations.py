@@ -12,9 +12,10 @@ from tinsmith.frontends.codes import rounded
 from tinsmith.frontends.layers import functions
 from tinsmith.frontends.layers.reduction import vector_norm
 from tinsmith.frontends.tflite.rule import OperatorCall, clamped, imports, in_16_bits, magnitude
-from tinsmith.ir import Builder, Quantization, Value, constant
+from tinsmith.frontends.tflite.tensors import as_value
+from tinsmith.ir import Builder, DType, Quantization, Value, constant
 from tinsmith.ops import compose as c
-from tinsmith.ops.elementwise import Clamp, UnaryFunction
+from tinsmith.ops.elementwise import BinaryFunction, Clamp, UnaryFunction
 from tinsmith.ops.normalization import RmsNorm, Softmax
 
 _FUNCTIONS = {
@@ -67,7 +68,12 @@ def _gelu(b: Builder, op: OperatorCall, x: Value) -> Value:
 
 @imports("LEAKY_RELU")
 def _leaky_relu(b: Builder, op: OperatorCall, x: Value) -> Value:
-    return functions.leaky_relu(b, x, op.options(schema.LeakyReluOptionsT).alpha)
+    """On 16-bit codes it takes the larger of two rescales, since a table would blur its corners."""
+    alpha = op.options(schema.LeakyReluOptionsT).alpha
+    if op.output.dtype is not DType.INT16 or not 0 < alpha < 1:
+        return functions.leaky_relu(b, x, alpha)
+    sides = (as_value(b, op.output, side) for side in (x, c.mul(b, x, alpha)))
+    return c.binary(b, BinaryFunction.MAX, *sides)
 
 
 @imports("PRELU")

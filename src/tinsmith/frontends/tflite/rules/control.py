@@ -42,7 +42,8 @@ class _Passage:
     def __init__(self, walk: Walk, subgraphs: Sequence[Subgraph]) -> None:
         self._walk, self._variables = walk, walk.variables
         self._before = dict(walk.variables.current)
-        self._keys = list(self._before) if any(map(_may_assign, subgraphs)) else []
+        keys = self._before if walk.variables.changing is None else walk.variables.changing
+        self._keys = list(keys) if any(map(_may_assign, subgraphs)) else []
 
     def packed(self, operands: Sequence[Value]) -> list[Value]:
         tensors = [value for value in operands if value not in self._variables.handles]
