@@ -1,4 +1,4 @@
-"""Targets that are reached through TOSA."""
+"""Describes the targets that are reached through TOSA: the format itself, VGF and the Ethos-U."""
 
 from dataclasses import dataclass
 from enum import Enum

@@ -1,4 +1,4 @@
-"""NPUs that run PTO tile kernels."""
+"""Describes the target for NPUs that run PTO tile kernels."""
 
 from dataclasses import dataclass
 

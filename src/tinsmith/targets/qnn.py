@@ -1,4 +1,4 @@
-"""Qualcomm's SoCs, whose NPU is the Hexagon Tensor Processor."""
+"""Describes the Qualcomm SoCs that QNN targets. Their NPU is the Hexagon Tensor Processor."""
 
 from dataclasses import dataclass
 
