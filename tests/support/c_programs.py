@@ -22,6 +22,11 @@ SIMD_AND_PLAIN = pytest.mark.parametrize(
 )
 STRICT = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wvla", "-Werror"]
 SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+_CHECKS_AS_CALLS = [
+    "--param=asan-instrumentation-with-call-threshold=0",
+    "-Wno-unused-command-line-argument",
+]
+"""The same checks, in a form that GCC optimises in less time. Clang ignores it."""
 _MODELS_AVX512 = "TINSMITH_TEST_AVX512_MODEL" in os.environ
 """Whether to use the model even on a CPU that has the instructions, to test the model."""
 
@@ -64,7 +69,8 @@ def shell(command, folder, stdin=b""):
 
 
 def _without_avx512(code):
-    """The same kernels, over a model of each instruction."""
+    """The same kernels over a model of each instruction, too large to inline or optimise."""
+    code = code.replace("always_inline, ", "")
     code = code.replace("<immintrin.h>", '"avx512_model.h"')
     code = re.sub(r"#define MODEL_TUNED .*", "#define MODEL_TUNED unused", code)
     assembly = r'__asm__\("(\w+) %2, %1, %0" : "\+v"\(sum\) : "v"\((\w+)\), "v"\((\w+)\)\);'
@@ -72,18 +78,19 @@ def _without_avx512(code):
 
 
 def run_sanitized(graph, target, inputs):
-    """Runs under AddressSanitizer and UBSan, in a dirty arena, with each kernel split in three."""
+    """Builds at -O2 as users do, and runs under AddressSanitizer and UBSan.
+
+    The arena starts dirty, and each kernel's work is split in three.
+    """
     with mock.patch("tinsmith.backends.c.plan._LEAST_PARALLEL_COST", 0):
         plan = plan_graph(graph, target, threads=3)
         files = sources(plan, "model") | weight_files(plan, "model", as_array=False)
     files["main.c"] = _MAIN.encode()
-    # Inlining is what makes a sanitized build slow.
-    files["model.c"] = files["model.c"].replace(b"always_inline, ", b"")
-    flags = ["-O0", *STRICT, *SANITIZERS, "-D_POSIX_C_SOURCE=200809L"]
+    flags = ["-O2", *STRICT, *SANITIZERS, *_CHECKS_AS_CALLS, "-D_POSIX_C_SOURCE=200809L"]
     if not host.can_run(target) or (target is cpu.X86_AVX512 and _MODELS_AVX512):
         files["model.c"] = _without_avx512(files["model.c"].decode()).encode()
         files["avx512_model.h"] = Path(__file__).with_name("avx512_model.h").read_bytes()
-        flags = [*flags, "-Wno-psabi", "-Wno-pedantic", "-DMODEL_CPU_IS_SUPPORTED=1"]
+        flags = [*flags, "-O0", "-Wno-psabi", "-Wno-pedantic", "-DMODEL_CPU_IS_SUPPORTED=1"]
     arena = np.full(plan.arena_bytes, 0xFF, np.uint8)
     for slot, array in zip(plan.inputs, inputs, strict=True):
         arena[slot.offset :][: array.nbytes] = np.frombuffer(array.tobytes(), np.uint8)
