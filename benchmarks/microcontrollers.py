@@ -1,10 +1,12 @@
 """The four MLPerf Tiny networks in int8, against TensorFlow Lite Micro with CMSIS-NN.
 
-    python -m benchmarks.microcontrollers --data FOLDER [--every-target] [--mobilenet] [--json FILE]
+    python -m benchmarks.microcontrollers --data FOLDER
+        [--precisions] [--every-target] [--mobilenet] [--json FILE]
 
 FOLDER holds `mlperf_tiny/`, with the networks and the peer's `baseline.json`, and `photos/` for
-MobileNetV2, which needs timm. All runs under QEMU. It counts executed instructions, which are not
-cycles, and which do not depend on this machine or its load.
+MobileNetV2, which needs timm. The repository has neither: "The benchmark's data" in
+docs/firmware.md gives their sources and their form. All runs under QEMU. It counts executed
+instructions, which are not cycles, and which do not depend on this machine or its load.
 """
 
 import argparse
@@ -18,6 +20,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+import tinsmith
 from benchmarks import models
 from benchmarks.tables import figure, table
 from tinsmith.backends.c import compile_graph, plan_graph
@@ -119,6 +122,23 @@ def on_other_targets(networks: Sequence[Network]) -> str:
     return table(["The same bits on", *(network.name for network in networks)], rows)
 
 
+def keywords_in_each_precision(data: Path) -> str:
+    """Returns a table of kws's instructions, with their ratio to int8's, and of its flash."""
+    tiny = runpy.run_path(str(data / "mlperf_tiny" / "models.py"))
+    model, samples = tiny["model"]("kws"), tiny["samples"]("kws")[:CALIBRATION_SAMPLES]
+    example = samples[:1].clone(memory_format=torch.channels_last)
+    targets, rows, in_int8 = ("cortex-m4", "cortex-m55"), [], {}
+    for precision in ("int8", "a8w4", "a16w8", "float16", "float32"):
+        rows.append([precision])
+        for target in targets:
+            calibration = None if precision == "float32" else samples
+            program = tinsmith.compile(model, (example,), target, precision, calibration)
+            count, report = program.profile(example).instructions, program.report
+            ratio = count / in_int8.setdefault(target, count)
+            rows[-1] += [f"{count:,} ({ratio:.2f})", f"{report.code_bytes + report.weight_bytes:,}"]
+    return table(["kws", *(title for target in targets for title in (target, "Flash"))], rows)
+
+
 def mobilenet_by_strips(data: Path) -> str:
     model = models.MOBILENET_V2
     samples = model.samples(data)
@@ -134,6 +154,7 @@ def mobilenet_by_strips(data: Path) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--precisions", action="store_true", help="run kws in each precision")
     parser.add_argument("--every-target", action="store_true", help="check the bits on each")
     parser.add_argument("--mobilenet", action="store_true", help="fit MobileNetV2 to a budget")
     parser.add_argument("--json", type=Path, help="write the ratios of instructions here")
@@ -146,6 +167,8 @@ def main() -> None:
         print(text, end="\n\n", flush=True)
     if arguments.json:
         arguments.json.write_text(json.dumps(ratios, indent=2))
+    if arguments.precisions:
+        print(keywords_in_each_precision(arguments.data), end="\n\n", flush=True)
     if arguments.every_target:
         print(on_other_targets(networks), end="\n\n", flush=True)
     if arguments.mobilenet:

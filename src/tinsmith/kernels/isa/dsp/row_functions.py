@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tinsmith.kernels.isa.plain.row_functions import REQUANTIZE
+from tinsmith.kernels.isa.plain.row_functions import COMBINE_PARAMETERS, REQUANTIZE
 from tinsmith.kernels.kernel import Helper
 from tinsmith.kernels.library import FLOAT_TO_HALF, HALF_TO_FLOAT, function
 
@@ -33,6 +33,23 @@ ROW_FUNCTIONS = (
                 : "+r"(sum) : "r"(2 * multiplier), "r"(zero_point) : "cc");
         return (int8_t)sum;
         """,
+    ),
+    # One instruction clamps to the range of int8, which is what most adds ask for.
+    function(
+        f"void add_codes({', '.join(COMBINE_PARAMETERS)})",
+        """
+        const int32_t for_a = terms[1], for_b = terms[2], offset = terms[3], shift = terms[4];
+        const int32_t low = terms[5], high = terms[6];
+        const int8_t *const end = a + terms[0];
+        while (high - low < 255 && a != end)
+            *y++ = (int8_t)clamp_int32((*a++ * for_a + *b++ * for_b + offset) >> shift, low, high);
+        while (a != end) {
+            int32_t code = (*a++ * for_a + *b++ * for_b + offset) >> shift;
+            __asm__("ssat %0, #8, %0" : "+r"(code) : : "cc");
+            *y++ = (int8_t)code;
+        }
+        """,
+        inline=False,
     ),
     _with_fpu(
         "float half_to_float(uint16_t half)",
