@@ -1,4 +1,4 @@
-"""Qualcomm's HTP compiler and simulator, from the onnxruntime-qnn package.
+"""Runs Qualcomm's HTP compiler and simulator, which come with the onnxruntime-qnn package.
 
 QNN keeps the first SoC that a process names, so every call has a fresh child process.
 """
@@ -46,7 +46,7 @@ _REFUSALS = {
 
 
 @dataclass(frozen=True)
-class Context:
+class QnnContext:
     """A context binary, and the ONNX model of one node that loads it from the file `BINARY`."""
 
     wrapper: bytes
@@ -60,7 +60,7 @@ def tools_needed() -> tuple[tools.Tool, ...]:
     return tuple(tools.python_package(package, "qnn") for package in _PACKAGES)
 
 
-def compile_context(model: bytes, target: QnnTarget) -> Context | str:
+def compile_context(model: bytes, target: QnnTarget) -> QnnContext | str:
     """Compiles an ONNX model for the NPU alone, or gives QNN's reason for refusing it."""
 
     def build(folder: Path) -> None:
@@ -70,11 +70,11 @@ def compile_context(model: bytes, target: QnnTarget) -> Context | str:
     folder = cache.entry([*map(version, _PACKAGES), target.soc, model], build)
     if (folder / _REFUSAL).exists():
         return (folder / _REFUSAL).read_text()
-    return Context((folder / WRAPPER).read_bytes(), (folder / BINARY).read_bytes())
+    return QnnContext((folder / WRAPPER).read_bytes(), (folder / BINARY).read_bytes())
 
 
 def simulate(
-    context: Context, target: QnnTarget, inputs: Sequence[NDArray[Any]]
+    context: QnnContext, target: QnnTarget, inputs: Sequence[NDArray[Any]]
 ) -> list[NDArray[Any]]:
     """Runs the context binary, as a device would load it."""
     task = partial(_simulate, context, target.soc, inputs)
@@ -104,7 +104,7 @@ def _session(model: bytes | str, soc: str, settings: dict[str, str]) -> Any:
 
 
 def _compile(model: bytes, soc: str, folder: Path) -> None:
-    """A refusal and a broken installation raise one exception. Only the log tells them apart."""
+    """Writes the context, or a refusal. Only the log tells that from a broken installation."""
     _limit_memory()
     log = Path("log.txt")
     with log.open("wb") as stream:
@@ -118,7 +118,7 @@ def _compile(model: bytes, soc: str, folder: Path) -> None:
 
 
 def _limit_memory() -> None:
-    """On some graphs QNN's compiler allocates without end, which must not take the machine down."""
+    """Limits this process's memory, since on some graphs QNN's compiler allocates without end."""
     most = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 3 // 4
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
     if soft == resource.RLIM_INFINITY or soft > most:
@@ -134,7 +134,7 @@ def _reason(log: str) -> str:
     raise ToolchainError("\n".join(["QNN's compiler failed.", *quoted]))
 
 
-def _simulate(context: Context, soc: str, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+def _simulate(context: QnnContext, soc: str, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
     Path(WRAPPER).write_bytes(context.wrapper)
     Path(BINARY).write_bytes(context.binary)
     session = _session(WRAPPER, soc, {})

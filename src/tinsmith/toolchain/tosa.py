@@ -21,7 +21,7 @@ def tools_needed() -> tuple[tools.Tool, ...]:
 
 
 def run(flatbuffer: bytes, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
-    """The outputs. Any status but valid is a `ToolchainError`."""
+    """Returns the outputs. Any status but valid is a `ToolchainError`."""
     tools.require(tools_needed(), "Running TOSA")
     arrays = [np.ascontiguousarray(array) for array in inputs]
     request = functools.partial(_run, flatbuffer, arrays)

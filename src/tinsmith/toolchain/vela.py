@@ -59,6 +59,8 @@ class NpuAddress:
 
 @dataclass(frozen=True)
 class VelaOutput:
+    """All that Vela makes of one model."""
+
     command_stream: bytes
     weights: bytes
     scratch_bytes: int
@@ -75,7 +77,7 @@ def tools_needed() -> tuple[tools.Tool, ...]:
 
 
 def system(target: EthosTarget, settings: Mapping[str, str]) -> VelaSystem:
-    """The system that the user's settings name. Raises `InputError` for one that is unknown."""
+    """Returns the system that the settings name. Raises `InputError` for one that is unknown."""
     tools.require(tools_needed(), f"Compiling for {target.name}")
     arms_file = importlib.metadata.distribution(_DISTRIBUTION).locate_file(_ARMS_FILE)
     path = Path(settings.get("config_file") or str(arms_file))
@@ -103,9 +105,9 @@ def system(target: EthosTarget, settings: Mapping[str, str]) -> VelaSystem:
 def compile_tosa(
     flatbuffer: bytes, system: VelaSystem, sram_bytes: int | None = None
 ) -> VelaOutput:
-    """The fastest schedule that Vela finds in `sram_bytes`, which it may exceed.
+    """Returns the fastest schedule that Vela finds in `sram_bytes`, which it may exceed.
 
-    With 0, the smallest schedule. With None, the limit is that of the memory mode.
+    0 asks for the smallest schedule. With None, the limit is that of the memory mode.
     """
     options = [
         *("--accelerator-config", system.target.name),
@@ -161,7 +163,7 @@ def _read(folder: Path) -> VelaOutput:
 
 
 def _blob(string: np.ndarray[tuple[()], np.dtype[np.bytes_]]) -> bytes:
-    """NumPy drops a byte string's trailing zeros, and stores an empty one as one zero."""
+    """Returns all of a byte string, whose trailing zeros NumPy hides. One byte means none."""
     return string.tobytes() if string.nbytes > 1 else b""
 
 

@@ -41,7 +41,7 @@ def convert(flatbuffer: bytes) -> bytes:
 
 
 def run(vgf: bytes, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
-    """The outputs, on the driver that Vulkan's loader finds."""
+    """Returns the outputs, from the driver that Vulkan's loader finds."""
     tools.require(runner_tools(), "Running VGF")
     with tempfile.TemporaryDirectory(prefix="tinsmith-") as name:
         folder = Path(name)
@@ -91,5 +91,5 @@ def _package(module: str) -> Path:
 
 
 def _program(module: str, name: str) -> str:
-    """A package's own binary: its launcher need not be on the PATH."""
+    """Returns the path of a package's own binary, since its launcher need not be on the PATH."""
     return str(_package(module) / "binaries/bin" / name)

@@ -24,7 +24,7 @@ def call(
     seconds: float = 600,
     environment: Mapping[str, str] | None = None,
 ) -> Result:
-    """What `function()` gives in a child process, which works in an empty temporary folder.
+    """Returns what `function()` gives in a child process, which starts in an empty folder.
 
     `function` is a module's function, or a `functools.partial` of one. Tinsmith's errors pass
     through; any other failure becomes a `ToolchainError` that calls the child `label`.

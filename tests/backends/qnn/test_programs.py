@@ -162,7 +162,7 @@ def test_what_qnn_takes_and_then_gets_wrong_comes_out_right(precision):
 
 @on_simulator
 def test_a_refusal_that_the_rules_miss_is_narrowed_down_to_its_node(monkeypatch):
-    monkeypatch.setattr(support, "_of_geometry", lambda node: None)
+    monkeypatch.setattr(support, "_geometry_refusal", lambda node: None)
     monkeypatch.setattr("tinsmith.passes.lower.RULES", ())
     torch.manual_seed(0)
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.MaxPool2d(2, dilation=2), nn.Conv2d(8, 8, 1))

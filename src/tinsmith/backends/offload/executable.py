@@ -226,9 +226,7 @@ def over_budget(needed: int, limit: int, peak: Origin) -> BudgetError:
     )
 
 
-def layers_of(
-    plan: OffloadPlan, parts: Sequence[Footprint] | Sequence[Measurement]
-) -> tuple[LayerCost, ...]:
+def layers_of(plan: OffloadPlan, parts: Sequence[Footprint | Measurement]) -> tuple[LayerCost, ...]:
     """Joins the layers of all regions. A region that lists none gets one for each of its nodes."""
     layers: list[LayerCost] = []
     for part, node in zip(parts, plan.graph.nodes, strict=True):

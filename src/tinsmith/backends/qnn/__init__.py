@@ -1,4 +1,8 @@
-"""Qualcomm's NPUs. Each region becomes an ONNX model, and then a QNN context binary."""
+"""Implements the targets for Qualcomm's NPUs, through ONNX Runtime's provider for QNN.
+
+`support.py` says which nodes QNN takes. A region of those is written as an ONNX model, by the
+spellings in the `spell_` modules, and QNN compiles that to a context binary.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -66,7 +70,7 @@ class Qnn(Accelerator):
 
 
 def _coarsest(graph: Graph) -> DType:
-    """The narrowest codes that the graph computes in, or float16 if it has none."""
+    """Returns the narrowest codes that the graph computes in, or float16 if it has none."""
     values = (value for node in graph.nodes for value in (*node.inputs[:1], *node.outputs))
     dtypes = {value.dtype for value in values if value.type.quantization}
     return next((dtype for dtype in (DType.INT8, DType.INT16) if dtype in dtypes), DType.FLOAT16)

@@ -1,4 +1,4 @@
-"""ONNX's names for the functions that QNN computes rightly."""
+"""Gives ONNX's names for the functions that QNN computes correctly."""
 
 from tinsmith.ops.elementwise import BinaryFunction, Comparison, UnaryFunction
 from tinsmith.ops.reduction import Reduction

@@ -29,7 +29,7 @@ _FINEST_SCALES = dict.fromkeys(_BOUNDED, 2.0**-17) | dict.fromkeys(_UNBOUNDED, 0
 
 
 def real_steps(rescale: Rescale) -> Array:
-    """What one step of a rescale's operand adds to its real result, for each channel."""
+    """Returns what one step of a rescale's operand adds to its real result, by channel."""
     assert rescale.quantization is not None
     factors = np.ldexp(np.array(rescale.multipliers, float), np.negative(rescale.shifts))
     return np.asarray(factors * rescale.quantization.scale)
@@ -43,25 +43,25 @@ def adds_reals(add: QuantizedAdd | AnchoredAdd, operands: Sequence[Value]) -> bo
 
 
 @dataclass(frozen=True)
-class Lookup:
-    """A `Table`, with the rescale that follows a 16-bit one, as its result for every code."""
+class TableContents:
+    """A `Table`, with the rescale that follows a 16-bit one, written out for every code."""
 
     x: Value
     result: TensorType
     entries: Array
 
     @staticmethod
-    def of(operands: Sequence[Value], rescale: Rescale | None = None) -> "Lookup":
+    def of(operands: Sequence[Value], rescale: Rescale | None = None) -> "TableContents":
         x, knots = operands
         assert knots.data is not None
         result = Table().infer(x.type, knots.type)
         entries = Table().evaluate(Tensor(_codes(x), x.type), Tensor(knots.data, knots.type))
         if rescale:
             result, entries = rescale.infer(result), rescale.evaluate(Tensor(entries, result))
-        return Lookup(x, result, entries)
+        return TableContents(x, result, entries)
 
     def function(self) -> UnaryFunction | None:
-        """The function that it holds, if QNN has that and computes it finely enough."""
+        """Returns the function that it holds, if QNN has that and computes it finely enough."""
         # Between its knots a 16-bit table is a straight line, which no function follows.
         knots = slice(None, None, self.entries.size // 256)
         real = self.x.type.decode(_codes(self.x)[knots]).ravel()
@@ -76,11 +76,11 @@ class Lookup:
 
     @property
     def corners(self) -> Array:
-        """Of a 16-bit table, the ends of 256 straight lines that follow it."""
+        """The ends of 256 straight lines that follow a 16-bit table."""
         return np.append(self.entries[::256], self.entries[-1])
 
     def is_smooth(self) -> bool:
-        """Whether those lines stay 60 dB near it."""
+        """Tells whether those lines are within 60 dB of the table."""
         lines = np.interp(np.arange(self.entries.size), np.arange(257) * 256, self.corners)
         return bool(np.linalg.norm(lines - self.entries) <= 1e-3 * np.linalg.norm(lines))
 
@@ -95,7 +95,7 @@ def blends(resize: Resize | QuantizedResize) -> bool:
 
 
 def coordinates(resize: Resize | QuantizedResize, shape: Shape) -> str | None:
-    """ONNX's name for where a resize samples, if that follows from the two shapes alone."""
+    """Returns ONNX's name for where a resize samples, if the two shapes alone decide that."""
     before, after = np.array(shape[1:-1]), np.array(resize.extents)
 
     def steps_by(steps: Array) -> bool:

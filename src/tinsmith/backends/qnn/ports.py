@@ -1,4 +1,4 @@
-"""How tensors are stored inside QNN, and so how they cross into a region and out of it.
+"""Converts tensors to the form in which QNN stores them, as they enter a region, and back.
 
 Codes are unsigned, as QNN's operators want them. float32 is float16, since QNN's own conversion
 turns what does not fit into NaN. A tensor of too many axes is flat, and only a Reshape reads it.

@@ -1,4 +1,4 @@
-"""A region as a context binary: compiled, run on the simulator, and exported."""
+"""Compiles a region to a context binary, runs that on the simulator, and exports it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ import onnx
 from tinsmith.backends.accelerator import RegionRefusedError
 from tinsmith.backends.interface import Footprint, Measurement
 from tinsmith.backends.qnn import ports, spell_layers, spell_plain, spell_quantized
-from tinsmith.backends.qnn.translation import Translation
+from tinsmith.backends.qnn.translation import OnnxTranslation
 from tinsmith.ir import Array, Graph
 from tinsmith.passes.partition import is_sum
 from tinsmith.targets.qnn import QnnTarget
@@ -24,7 +24,7 @@ _OWN_MEMORY = "QNN allocates its own working memory on the device, which is not 
 def compile_region(region: Graph, target: QnnTarget) -> "QnnRegion":
     if any(map(is_sum, region.outputs)):
         raise RegionRefusedError("QNN gives no sum of products without its rescale")
-    context = qnn.compile_context(Translation().translate(region, SPELLINGS), target)
+    context = qnn.compile_context(OnnxTranslation().translate(region, SPELLINGS), target)
     if isinstance(context, str):
         raise RegionRefusedError(context)
     return QnnRegion(region, target, replace(context, wrapper=_for_older_runtimes(context.wrapper)))
@@ -43,7 +43,7 @@ def _for_older_runtimes(wrapper: bytes) -> bytes:
 class QnnRegion:
     graph: Graph
     target: QnnTarget
-    context: qnn.Context
+    context: qnn.QnnContext
 
     @property
     def footprint(self) -> Footprint:
@@ -61,7 +61,7 @@ class QnnRegion:
         return list(map(ports.outward, given, (value.type for value in self.graph.outputs)))
 
     def measure(self, inputs: Sequence[Array]) -> Measurement:
-        """The simulator's own time says nothing of a device's."""
+        """Measures nothing, since the simulator's speed says nothing of a device's."""
         return Measurement()
 
     def export(self, name: str) -> Mapping[str, bytes]:

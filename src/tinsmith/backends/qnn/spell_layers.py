@@ -1,4 +1,4 @@
-"""How ONNX spells sums of products, pooling and resizing.
+"""Spells sums of products, pooling and resizing in ONNX.
 
 ONNX puts channels first. ONNX Runtime moves them back for QNN, so the Transposes here all cancel.
 """
@@ -10,8 +10,8 @@ import numpy as np
 
 from tinsmith.backends.qnn import patterns
 from tinsmith.backends.qnn.spell_plain import pads
-from tinsmith.backends.qnn.translation import Spellings, Translation, data_of
-from tinsmith.backends.qnn.writer import Encoding, Term
+from tinsmith.backends.qnn.translation import OnnxSpellings, OnnxTranslation, data_of
+from tinsmith.backends.qnn.writer import OnnxTensor, QnnEncoding
 from tinsmith.ir import Array, Node, Value
 from tinsmith.ops.contraction import Conv, Convolution, ConvTranspose, Linear, MatMul, Weighted
 from tinsmith.ops.normalization import GroupNorm
@@ -20,18 +20,18 @@ from tinsmith.ops.quantized.pooling import QuantizedResize
 from tinsmith.ops.quantized.primitives import scale_of
 from tinsmith.ops.window import Window
 
-SPELLINGS = Spellings()
+SPELLINGS = OnnxSpellings()
 
 
 def channels_first(
-    t: Translation,
+    t: OnnxTranslation,
     kind: str,
     x: Value,
-    others: Sequence[Term | None],
-    result: Encoding | None,
+    others: Sequence[OnnxTensor | None],
+    result: QnnEncoding | None,
     **attributes: Any,
-) -> Term:
-    first = t.transpose(t.term(x), [0, x.rank - 1, *range(1, x.rank - 1)])
+) -> OnnxTensor:
+    first = t.transpose(t.tensor(x), [0, x.rank - 1, *range(1, x.rank - 1)])
     computed = t.apply(kind, [first, *others], result, **attributes)
     return t.transpose(computed, [0, *range(2, x.rank), 1])
 
@@ -46,9 +46,12 @@ def geometry(window: Window) -> dict[str, Sequence[int]]:
 
 
 def weighted(
-    t: Translation, node: Node[Weighted], result: Encoding | None, scales: Array | None = None
-) -> Term:
-    """A convolution or a linear layer. `scales` are those of its weights, if it is quantized."""
+    t: OnnxTranslation,
+    node: Node[Weighted],
+    result: QnnEncoding | None,
+    scales: Array | None = None,
+) -> OnnxTensor:
+    """Spells a convolution or a linear layer. `scales` are those of its weights, if it has any."""
     x, weight, bias = node.inputs
     op, weights, offsets = node.op, np.moveaxis(data_of(weight), -1, 1), data_of(bias)
     axis = 1 if isinstance(op, ConvTranspose) else 0
@@ -61,14 +64,14 @@ def weighted(
         offsets = np.rint(offsets / coarser).astype(np.int32)
         steps = np.float32(scales * coarser)
         parameters = [
-            t.constant(weights.swapaxes(0, axis), Encoding.of(steps, 0, weights.dtype, axis)),
-            t.constant(offsets, Encoding.of(steps * np.float32(scale_of(x.type)), 0, np.int32)),
+            t.constant(weights.swapaxes(0, axis), QnnEncoding.of(steps, 0, weights.dtype, axis)),
+            t.constant(offsets, QnnEncoding.of(steps * np.float32(scale_of(x.type)), 0, np.int32)),
         ]
     if isinstance(op, Convolution):
         return channels_first(
             t, op.name, x, parameters, result, group=op.groups, **_convolution(op)
         )
-    rows = t.reshape(t.term(x), (-1, x.shape[-1]))
+    rows = t.reshape(t.tensor(x), (-1, x.shape[-1]))
     return t.reshape(t.apply("Gemm", [rows, *parameters], result, transB=1), node.output.shape)
 
 
@@ -82,39 +85,41 @@ def _convolution(op: Convolution) -> dict[str, Sequence[int]]:
 
 
 @SPELLINGS.of(Conv, ConvTranspose, Linear)
-def _weighted(t: Translation, node: Node[Weighted]) -> Term:
+def _weighted(t: OnnxTranslation, node: Node[Weighted]) -> OnnxTensor:
     return weighted(t, node, None)
 
 
 @SPELLINGS.of(MatMul)
-def _matmul(t: Translation, node: Node[MatMul]) -> Term:
-    return t.move("MatMul", *t.terms(node))
+def _matmul(t: OnnxTranslation, node: Node[MatMul]) -> OnnxTensor:
+    return t.move("MatMul", *t.operands(node))
 
 
 @SPELLINGS.of(MaxPool)
-def _max_pool(t: Translation, node: Node[MaxPool]) -> Term:
+def _max_pool(t: OnnxTranslation, node: Node[MaxPool]) -> OnnxTensor:
     (x,) = node.inputs
-    return channels_first(t, "MaxPool", x, [], t.term(x).encoding, **geometry(node.op.window))
+    return channels_first(t, "MaxPool", x, [], t.tensor(x).encoding, **geometry(node.op.window))
 
 
 @SPELLINGS.of(AveragePool)
-def _average_pool(t: Translation, node: Node[AveragePool]) -> Term:
+def _average_pool(t: OnnxTranslation, node: Node[AveragePool]) -> OnnxTensor:
     return whole_window_mean(t, node.inputs[0], node.op.window, None)
 
 
-def whole_window_mean(t: Translation, x: Value, window: Window, result: Encoding | None) -> Term:
+def whole_window_mean(
+    t: OnnxTranslation, x: Value, window: Window, result: QnnEncoding | None
+) -> OnnxTensor:
     return channels_first(t, "AveragePool", x, [], result, count_include_pad=1, **geometry(window))
 
 
 @SPELLINGS.of(Resize, QuantizedResize)
-def _resize(t: Translation, node: Node[Resize | QuantizedResize]) -> Term:
+def _resize(t: OnnxTranslation, node: Node[Resize | QuantizedResize]) -> OnnxTensor:
     (x,) = node.inputs
     return channels_first(
         t,
         "Resize",
         x,
         [None, None, t.integers((x.shape[0], x.shape[-1], *node.op.extents))],
-        t.term(x).encoding,
+        t.tensor(x).encoding,
         mode="linear" if patterns.blends(node.op) else "nearest",
         coordinate_transformation_mode=patterns.coordinates(node.op, x.shape),
         nearest_mode="floor",
@@ -122,8 +127,8 @@ def _resize(t: Translation, node: Node[Resize | QuantizedResize]) -> Term:
 
 
 @SPELLINGS.of(GroupNorm)
-def _group_norm(t: Translation, node: Node[GroupNorm]) -> Term:
-    op, parameters = node.op, t.terms(node)[1:]
+def _group_norm(t: OnnxTranslation, node: Node[GroupNorm]) -> OnnxTensor:
+    op, parameters = node.op, t.operands(node)[1:]
     return channels_first(
         t,
         "GroupNormalization",

@@ -1,4 +1,4 @@
-"""What QNN takes and computes rightly, as found by trial on its simulator.
+"""Says which nodes QNN takes and computes correctly, as found by trial on its simulator.
 
 Several of these refusals are of things that QNN accepts, and then gets wrong.
 """
@@ -48,19 +48,19 @@ _WITH_QUANTIZED_PARAMETERS = (QuantizedLayerNorm, QuantizedRmsNorm, QuantizedAve
 
 
 def refusal(node: Node[Op], ranges: Ranges) -> str | None:
-    """Why QNN cannot run a node, or None if it can."""
+    """Says why QNN cannot run a node, or None if it can."""
     values = (*node.inputs, *node.outputs)
     if not all(value.type.size for value in values):
         return "QNN has no empty tensors"
     if max(value.rank for value in values) > GREATEST_RANK and not isinstance(node.op, Reshape):
         return f"QNN takes tensors of up to {GREATEST_RANK} axes"
     if isinstance(node.op, Cast):
-        return _of_cast(node.inputs[0], node.op.dtype, ranges)
+        return _cast_refusal(node.inputs[0], node.op.dtype, ranges)
     if any(value.dtype is DType.FLOAT32 for value in values):
         return "it is float32, which QNN would compute at half precision"
     if isinstance(node.op, Take) and node.op.wrap:
         return "its indices may be negative"
-    return _of_geometry(node) or _of_element(node, ranges)
+    return _geometry_refusal(node) or _type_refusal(node, ranges)
 
 
 def _lacks(node: Node[Op], elements: str) -> str:
@@ -68,7 +68,7 @@ def _lacks(node: Node[Op], elements: str) -> str:
     return f"QNN has no {kind.value if kind else node.op.name} of {elements}"
 
 
-def _of_cast(x: Value, result: DType, ranges: Ranges) -> str | None:
+def _cast_refusal(x: Value, result: DType, ranges: Ranges) -> str | None:
     match x.dtype, result:
         case DType.INT32, DType.FLOAT16 if not ranges[x].within(_FINITE_IN_FLOAT16):
             return "QNN gives NaN for an integer beyond float16"
@@ -79,7 +79,7 @@ def _of_cast(x: Value, result: DType, ranges: Ranges) -> str | None:
     return f"QNN has no exact cast from {x.dtype.value} to {result.value}"
 
 
-def _of_geometry(node: Node[Op]) -> str | None:
+def _geometry_refusal(node: Node[Op]) -> str | None:
     x, *parameters = node.inputs
     fixed = isinstance(node.op, _WITH_PARAMETERS + _WITH_QUANTIZED_PARAMETERS)
     if fixed and any(value.data is None for value in parameters):
@@ -108,21 +108,21 @@ def _of_geometry(node: Node[Op]) -> str | None:
     return None
 
 
-def _of_element(node: Node[Op], ranges: Ranges) -> str | None:
+def _type_refusal(node: Node[Op], ranges: Ranges) -> str | None:
     x = node.inputs[1 if isinstance(node.op, Select) else 0]
     if x.type.quantization is not None:
-        return _of_codes(node)
+        return _code_refusal(node)
     match x.dtype:
         case DType.FLOAT16:
-            return _of_floats(node)
+            return _float_refusal(node)
         case DType.INT32:
-            return _of_integers(node, ranges)
+            return _integer_refusal(node, ranges)
         case DType.BOOL if isinstance(node.op, (*_MOVEMENT, Unary, Binary)):
             return None
     return _lacks(node, x.dtype.value)
 
 
-def _of_floats(node: Node[Op]) -> str | None:
+def _float_refusal(node: Node[Op]) -> str | None:
     match node.op:
         case Binary(BinaryFunction.POW) if not _is_never_zero(node.inputs[1]):
             return "QNN gives 0 for 0 to the power of 0"
@@ -160,7 +160,7 @@ def _suits_floats_and_codes(op: Op) -> bool:
     return isinstance(op, (*_MOVEMENT, *layers, Pad, Scatter, Select, Clamp, ArgReduce, TopK))
 
 
-def _of_integers(node: Node[Op], ranges: Ranges) -> str | None:
+def _integer_refusal(node: Node[Op], ranges: Ranges) -> str | None:
     match node.op:
         case Transpose() if node.output.rank == GREATEST_RANK:
             return "QNN transposes integers of up to 4 axes"
@@ -178,10 +178,10 @@ def _of_integers(node: Node[Op], ranges: Ranges) -> str | None:
     return None if takes else _lacks(node, "int32")
 
 
-def _of_codes(node: Node[Op]) -> str | None:
+def _code_refusal(node: Node[Op]) -> str | None:
     result = node.outputs[0]
     if is_sum(node.inputs[0]):
-        return _of_sum(node)
+        return _sum_refusal(node)
     ports = (node.inputs[0].type.quantization, result.type.quantization)
     if isinstance(node.op, Reinterpret) and any(q and q.axis is not None for q in ports):
         return "QNN has one scale for each input and output"
@@ -207,7 +207,7 @@ def _of_codes(node: Node[Op]) -> str | None:
     return None if _suits_floats_and_codes(node.op) else _lacks(node, "codes")
 
 
-def _of_sum(node: Node[Op]) -> str | None:
+def _sum_refusal(node: Node[Op]) -> str | None:
     """Only a rescale to codes reads a sum, as the last step of the operator that makes it."""
     op, source = node.op, node.inputs[0].producer
     if not (isinstance(op, Rescale) and op.dtype in CODES and op.quantization):
@@ -215,7 +215,7 @@ def _of_sum(node: Node[Op]) -> str | None:
     if not (source and isinstance(source.op, _SUMMING)):
         return _NO_SUMS
     if isinstance(source.op, Table):
-        lookup = patterns.Lookup.of(source.inputs, op)
+        lookup = patterns.TableContents.of(source.inputs, op)
         if not (lookup.function() or lookup.is_smooth()):
             return "QNN has no 16-bit table, and this function is too abrupt to interpolate"
     return None

@@ -21,8 +21,8 @@ _IR_VERSION = 11
 
 
 @dataclass(frozen=True)
-class Encoding:
-    """`real = (stored - zero_point) * scale`, with one scale, or one for each index of `axis`."""
+class QnnEncoding:
+    """Says that `real = (stored - zero_point) * scale`, with one scale or one along `axis`."""
 
     scales: Array
     zero_point: Array
@@ -33,39 +33,39 @@ class Encoding:
         return self.zero_point.dtype
 
     @staticmethod
-    def of(scales: ArrayLike, zero_point: int, dtype: DTypeLike, axis: int = 0) -> "Encoding":
+    def of(scales: ArrayLike, zero_point: int, dtype: DTypeLike, axis: int = 0) -> "QnnEncoding":
         squeezed = np.squeeze(np.asarray(scales, np.float32))
-        return Encoding(squeezed, np.full(squeezed.shape, zero_point, dtype), axis)
+        return QnnEncoding(squeezed, np.full(squeezed.shape, zero_point, dtype), axis)
 
     @staticmethod
-    def of_type(type_: TensorType) -> "Encoding | None":
-        """None for a plain type."""
+    def of_type(type_: TensorType) -> "QnnEncoding | None":
+        """Returns the encoding of a quantized type, and None for a plain one."""
         if type_.quantization is None:
             return None
         zero_point = ports.inward(np.array(type_.zero_point), type_)
-        return Encoding.of(type_.quantization.scale, int(zero_point), zero_point.dtype)
+        return QnnEncoding.of(type_.quantization.scale, int(zero_point), zero_point.dtype)
 
 
-def widened(encoding: Encoding | None) -> Encoding | None:
-    """Activations of 8 bits as the high byte of 16. Others as they are."""
+def widened(encoding: QnnEncoding | None) -> QnnEncoding | None:
+    """Returns an encoding of 8 bits as the high byte of 16, and any other as it is."""
     if encoding is None or encoding.dtype != np.uint8:
         return encoding
-    return Encoding.of(encoding.scales / 256, int(encoding.zero_point) * 256, np.uint16)
+    return QnnEncoding.of(encoding.scales / 256, int(encoding.zero_point) * 256, np.uint16)
 
 
 @dataclass(frozen=True)
-class Term:
+class OnnxTensor:
     """A tensor of the ONNX graph."""
 
     name: str
-    encoding: Encoding | None = None
+    encoding: QnnEncoding | None = None
 
 
 def _element_type(dtype: DTypeLike) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-class Writer:
+class OnnxWriter:
     def __init__(self) -> None:
         self._nodes: list[NodeProto] = []
         self._constants: list[TensorProto] = []
@@ -74,14 +74,14 @@ class Writer:
         self._port_names: dict[str, str] = {}
         self._names = (f"t{number}" for number in itertools.count())
 
-    def input(self, type_: TensorType) -> Term:
+    def input(self, type_: TensorType) -> OnnxTensor:
         """Adds `input_0`, then `input_1` and so on."""
         name = f"input_{len(self._inputs)}"
         self._port_names[name] = name
         self._inputs.append(_port(name, type_))
-        return Term(name, Encoding.of_type(type_))
+        return OnnxTensor(name, QnnEncoding.of_type(type_))
 
-    def output(self, x: Term, type_: TensorType) -> None:
+    def output(self, x: OnnxTensor, type_: TensorType) -> None:
         """Adds `output_0`, then `output_1` and so on.
 
         The tensor itself takes that name, since QNN refuses an Identity of codes.
@@ -91,64 +91,78 @@ class Writer:
         self._port_names[x.name] = f"output_{len(self._outputs)}"
         self._outputs.append(_port(self._port_names[x.name], type_))
 
-    def constant(self, data: ArrayLike, encoding: Encoding | None = None) -> Term:
+    def constant(self, data: ArrayLike, encoding: QnnEncoding | None = None) -> OnnxTensor:
         name = next(self._names)
         self._constants.append(numpy_helper.from_array(np.asarray(data), name))
-        return Term(name, encoding)
+        return OnnxTensor(name, encoding)
 
-    def integers(self, numbers: Sequence[int]) -> Term:
-        """A shape, axes or the like."""
+    def integers(self, numbers: Sequence[int]) -> OnnxTensor:
+        """Adds a constant that holds a shape, axes or the like."""
         return self.constant(np.array(numbers, np.int64))
 
-    def move(self, kind: str, x: Term, *others: Term | None, **attributes: Any) -> Term:
-        """An operator whose result is encoded as its first operand is."""
+    def move(
+        self, kind: str, x: OnnxTensor, *others: OnnxTensor | None, **attributes: Any
+    ) -> OnnxTensor:
+        """Adds an operator whose result is encoded as its first operand is."""
         return self.apply(kind, [x, *others], x.encoding, **attributes)
 
-    def reshape(self, x: Term, shape: Sequence[int]) -> Term:
+    def reshape(self, x: OnnxTensor, shape: Sequence[int]) -> OnnxTensor:
         return self.move("Reshape", x, self.integers(shape))
 
-    def transpose(self, x: Term, permutation: Sequence[int]) -> Term:
+    def transpose(self, x: OnnxTensor, permutation: Sequence[int]) -> OnnxTensor:
         return self.move("Transpose", x, perm=list(permutation))
 
-    def cast(self, x: Term, dtype: DTypeLike) -> Term:
+    def cast(self, x: OnnxTensor, dtype: DTypeLike) -> OnnxTensor:
         return self.apply("Cast", [x], None, to=_element_type(dtype))
 
     def apply(
-        self, kind: str, operands: Sequence[Term | None], result: Encoding | None, **attributes: Any
-    ) -> Term:
+        self,
+        kind: str,
+        operands: Sequence[OnnxTensor | None],
+        result: QnnEncoding | None,
+        **attributes: Any,
+    ) -> OnnxTensor:
         return self.apply_multiple(kind, operands, [result], **attributes)[0]
 
     def apply_multiple(
         self,
         kind: str,
-        operands: Sequence[Term | None],
-        results: Sequence[Encoding | None],
+        operands: Sequence[OnnxTensor | None],
+        results: Sequence[QnnEncoding | None],
         **attributes: Any,
-    ) -> list[Term]:
+    ) -> list[OnnxTensor]:
         """Adds an operator on real numbers. None stands for an optional operand that is absent."""
-        encodings = [*(term.encoding for term in operands if term), *results]
+        encodings = [*(tensor.encoding for tensor in operands if tensor), *results]
         if {np.dtype(np.uint8), np.dtype(np.uint16)} <= {e.dtype for e in encodings if e}:
             # QNN's operators have one width, and only its conversions change that.
-            wide = [term and self.convert(term, widened(term.encoding)) for term in operands]
+            wide = [
+                tensor and self.convert(tensor, widened(tensor.encoding)) for tensor in operands
+            ]
             computed = self.apply_multiple(kind, wide, list(map(widened, results)), **attributes)
             return list(map(self.convert, computed, results))
-        inputs = [self._decoded(term) if term else "" for term in operands]
+        inputs = [self._decoded(tensor) if tensor else "" for tensor in operands]
         outputs = [next(self._names) for _ in results]
         self._nodes.append(helper.make_node(kind, inputs, outputs, outputs[0], **attributes))
         return list(map(self._encoded, outputs, results))
 
-    def convert(self, x: Term, result: Encoding | None) -> Term:
-        """The same real numbers in another encoding."""
+    def convert(self, x: OnnxTensor, result: QnnEncoding | None) -> OnnxTensor:
+        """Returns the same real numbers in another encoding."""
         return x if result is x.encoding else self._encoded(self._decoded(x), result)
 
-    def _decoded(self, x: Term) -> str:
+    def _decoded(self, x: OnnxTensor) -> str:
         return self._recode("DequantizeLinear", x.name, x.encoding) if x.encoding else x.name
 
-    def _encoded(self, name: str, encoding: Encoding | None) -> Term:
-        return Term(self._recode("QuantizeLinear", name, encoding) if encoding else name, encoding)
+    def _encoded(self, name: str, encoding: QnnEncoding | None) -> OnnxTensor:
+        return OnnxTensor(
+            self._recode("QuantizeLinear", name, encoding) if encoding else name, encoding
+        )
 
-    def _recode(self, kind: str, name: str, encoding: Encoding) -> str:
-        operands = [Term(name), self.constant(encoding.scales), self.constant(encoding.zero_point)]
+    def _recode(self, kind: str, name: str, encoding: QnnEncoding) -> str:
+        operands = [
+            OnnxTensor(name),
+            self.constant(encoding.scales),
+            self.constant(encoding.zero_point),
+        ]
         return self.apply(kind, operands, None, axis=encoding.axis).name
 
     def finish(self) -> bytes:

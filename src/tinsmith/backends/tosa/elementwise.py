@@ -1,4 +1,4 @@
-"""Elementwise operators in TOSA."""
+"""Spells the elementwise operators in TOSA, rescales and tables included."""
 
 import math
 

@@ -1,4 +1,8 @@
-"""The Ethos-U targets: each region is TOSA, which Vela turns into a command stream."""
+"""Implements the Ethos-U targets. Vela turns each region's TOSA into a command stream.
+
+The TOSA is first adjusted for Vela's known faults, and the stream is then checked against the
+region.
+"""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -38,6 +42,8 @@ _SLOW_ADDS = (
 
 @dataclass(frozen=True)
 class EthosRegion(TosaRegion):
+    """A region with its command stream. Calls still run its TOSA on the reference model."""
+
     system: vela.VelaSystem
     compiled: vela.VelaOutput
 
@@ -65,7 +71,7 @@ class EthosRegion(TosaRegion):
         return next((n.origin for n in nodes if n.origin.module == module), Origin(module))
 
     def within(self, ram_bytes: int) -> "EthosRegion":
-        """Scheduled for speed in this much RAM, which it may exceed. With 0, for the least RAM."""
+        """Schedules it for speed in this much RAM, which it may exceed. 0 asks for the least."""
         if self.footprint.arena_bytes <= ram_bytes:
             return self
         # Where there is a fast scratch, it alone is the SRAM that Vela is steered by.

@@ -55,4 +55,5 @@ def _rescale(w: TosaWriter, node: Node[Rescale], x: TosaTensor) -> TosaTensor:
     return w.add("MUL", steps, factor, constant(0, TosaType.INT8))
 
 
-U55_SPELLINGS: Spellings = {**SPELLINGS, QuantizedAdd: _add, AnchoredAdd: _add, Rescale: _rescale}
+_OWN: Spellings = {QuantizedAdd: _add, AnchoredAdd: _add, Rescale: _rescale}
+U55_SPELLINGS = {**SPELLINGS, **_OWN}

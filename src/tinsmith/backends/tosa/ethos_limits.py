@@ -1,7 +1,7 @@
-"""The TOSA that an Ethos-U does not run.
+"""Refuses the valid TOSA that an Ethos-U does not run.
 
 The limits are those of Vela's report, less those that Vela works around by splitting an operator.
-Where Vela compiles what its report excludes, the report wins, but for the 16-bit table.
+Where Vela compiles what its report excludes, the report wins, except for the 16-bit table.
 """
 
 from tinsmith.backends.tosa.model import TosaOperator, TosaType, expect
@@ -29,6 +29,7 @@ def check(operator: TosaOperator, family: EthosFamily) -> None:
 
 
 def _lack_of_u55(operator: TosaOperator) -> str | None:
+    """Names the feature that the operator needs and a U55 lacks, if there is one."""
     name, x, result = operator.name, operator.tensors[0], operator.result
     match name:
         case _ if TosaType.BOOL in (x.element, result.element):

@@ -1,4 +1,4 @@
-"""Writes a `.tosa` file with Arm's serializer."""
+"""Writes a `TosaModel` as a `.tosa` file, with Arm's serializer in a child process."""
 
 import functools
 import re
@@ -23,7 +23,7 @@ def serialize(model: TosaModel) -> bytes:
 
 
 def module_of(tensor_name: str) -> str:
-    """The module that makes a tensor of the file. Vendors' reports name only tensors."""
+    """Returns the module that makes a tensor of the file. Vendors' reports name only tensors."""
     return tensor_name.rpartition("/")[0]
 
 
@@ -34,10 +34,10 @@ def _prefix(module: str) -> str:
 def _serialize(model: TosaModel) -> bytes:
     from tosa_tools import tosa_serializer
 
-    return _Serializer(tosa_serializer).write(model)
+    return _FlatbufferWriter(tosa_serializer).write(model)
 
 
-class _Serializer:
+class _FlatbufferWriter:
     def __init__(self, library: Any) -> None:
         self._library = library
         self._file = library.TosaSerializer(

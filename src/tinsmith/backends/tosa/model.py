@@ -1,4 +1,4 @@
-"""A TOSA graph as plain data, so that it can be made and judged without Arm's tools."""
+"""Describes a TOSA graph as plain data, so that it can be made and judged without Arm's tools."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from tinsmith.ir import Array, DType, Shape
 
 
 class NotTakenError(UnsupportedError):
-    """Why a node has no form in TOSA, or none that a device runs."""
+    """A node has no form in TOSA, or none that a device runs. The message says why."""
 
 
 def expect(condition: object, otherwise: str) -> None:
@@ -74,7 +74,7 @@ class TosaOperator:
     operands: tuple[Operand, ...]
     result: TosaTensor
     attributes: Mapping[str, Attribute]
-    """By the names that Arm's serializer gives them."""
+    """The keys are the names that Arm's serializer uses."""
     module: str
 
     @property
@@ -98,7 +98,7 @@ class TosaModel:
         return sum(tensor.nbytes for tensor in tensors if tensor.data is not None)
 
     def peak_bytes(self) -> int:
-        """The most that tensors hold at once, if every operator stores its result."""
+        """Returns the most that tensors hold at once, if every operator stores its result."""
         live = set(self.outputs)
         peak = 0
         for operator in reversed(self.operators):
@@ -114,7 +114,7 @@ def constant(values: ArrayLike, element: TosaType) -> TosaTensor:
 
 
 class TosaWriter:
-    """Collects operators. Its shorthands add nothing where there is nothing to do."""
+    """Collects operators. Its methods for single operators add nothing if they would do nothing."""
 
     def __init__(self) -> None:
         self._operators: list[TosaOperator] = []
@@ -122,7 +122,7 @@ class TosaWriter:
         self._reshaped: dict[TosaTensor, TosaTensor] = {}
 
     def finish(self, outputs: Sequence[TosaTensor]) -> tuple[TosaOperator, ...]:
-        """The operators that the outputs depend on."""
+        """Returns the operators that the outputs depend on."""
         needed, kept = set(outputs), []
         for operator in reversed(self._operators):
             if operator.result in needed:
@@ -138,7 +138,7 @@ class TosaWriter:
         element: TosaType | None = None,
         **attributes: Attribute,
     ) -> TosaTensor:
-        """Unless stated, the result has the first operand's shape and element."""
+        """Adds an operator. Unless stated, its result has the first operand's shape and type."""
         first = operands[0]
         assert isinstance(first, TosaTensor)
         result = TosaTensor(
@@ -148,7 +148,7 @@ class TosaWriter:
         return result
 
     def reshape(self, x: TosaTensor, shape: Sequence[int]) -> TosaTensor:
-        """A scalar becomes a vector of one, which every consumer of TOSA takes."""
+        """Reshapes a tensor. A scalar becomes a vector of one, which all of TOSA's tools take."""
         shape = tuple(shape) or (1,)
         source = x if shape == x.shape else self._reshaped.get(x, x)
         if shape == source.shape:

@@ -1,4 +1,4 @@
-"""Moving, indexing and reducing in TOSA."""
+"""Spells in TOSA the operators that move, pick or reduce elements."""
 
 import math
 
@@ -42,8 +42,8 @@ def _concat(w: TosaWriter, node: Node[Concat], *parts: TosaTensor) -> TosaTensor
     return w.add("CONCAT", *parts, shape=shape, axis=axis)
 
 
-def _around(shape: Shape, axis: int) -> tuple[int, int, int]:
-    """The elements before an axis, along it and after it."""
+def _split_at(shape: Shape, axis: int) -> tuple[int, int, int]:
+    """Counts the elements before an axis, along it and after it."""
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
@@ -70,7 +70,7 @@ def _index_rows(w: TosaWriter, indices: TosaTensor, rows: int) -> TosaTensor:
 @spells(Take)
 def _take(w: TosaWriter, node: Node[Take], x: TosaTensor, indices: TosaTensor) -> TosaTensor:
     expect(not node.op.wrap, "TOSA's indices do not count from the end")
-    outer, extent, inner = _around(x.shape, node.op.axis)
+    outer, extent, inner = _split_at(x.shape, node.op.axis)
     operands = w.reshape(x, (outer, extent, inner)), _index_rows(w, indices, outer)
     return w.add("GATHER", *operands, shape=(outer, indices.size, inner))
 
@@ -83,7 +83,7 @@ def _put(
     expect(node.op.combine is Combine.REPLACE, "TOSA's SCATTER only replaces")
     distinct = 1 if indices.data is None else len(np.unique(indices.data))
     expect(distinct == indices.size, "the indices may repeat, which TOSA's SCATTER forbids")
-    outer, extent, inner = _around(x.shape, node.op.axis)
+    outer, extent, inner = _split_at(x.shape, node.op.axis)
     return w.add(
         "SCATTER",
         w.reshape(x, (outer, extent, inner)),
@@ -95,7 +95,7 @@ def _put(
 @spells(Gather)
 def _gather(w: TosaWriter, node: Node[Gather], x: TosaTensor, indices: TosaTensor) -> TosaTensor:
     expect(indices.element is TosaType.INT32, "TOSA's indices are int32")
-    outer, extent, inner = _around(x.shape, node.op.axis)
+    outer, extent, inner = _split_at(x.shape, node.op.axis)
     count = indices.shape[node.op.axis]
 
     def swapped(tensor: TosaTensor, *shape: int) -> TosaTensor:
@@ -114,7 +114,7 @@ def _reduce(w: TosaWriter, node: Node[Reduce], x: TosaTensor) -> TosaTensor:
     shape = x.shape
     for axis in reversed(node.op.axes):
         if len(shape) > MOST_AXES:
-            x = _reduce_axis(w, reduction, w.reshape(x, _around(shape, axis)), 1)
+            x = _reduce_axis(w, reduction, w.reshape(x, _split_at(shape, axis)), 1)
         else:
             x = _reduce_axis(w, reduction, x, axis)
         shape = replace_extent(shape, axis, 1)
@@ -137,7 +137,7 @@ def _reduce_axis(w: TosaWriter, reduction: Reduction, x: TosaTensor, axis: int) 
 def _arg_reduce(w: TosaWriter, node: Node[ArgReduce], x: TosaTensor) -> TosaTensor:
     expect(node.op.largest, "TOSA has no argmin")
     expect(node.op.index_dtype is DType.INT32, "TOSA's indices are int32")
-    outer, extent, inner = _around(x.shape, node.op.axis)
+    outer, extent, inner = _split_at(x.shape, node.op.axis)
     kept = (outer,) if inner == 1 else (outer, inner)
     return w.add(
         "ARGMAX",

@@ -1,4 +1,4 @@
-"""What TOSA 1.0 defines: its integer and float profiles, with 16-bit integers, at level 8K."""
+"""Checks an operator against TOSA 1.0's integer and float profiles, with int16, at level 8K."""
 
 from tinsmith.backends.tosa.model import TosaOperator, TosaType, expect
 

@@ -1,4 +1,4 @@
-"""The `tosa` target: each region is a flatbuffer, which runs on Arm's reference model."""
+"""Implements the target `tosa`, whose regions are files that run on Arm's reference model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from tinsmith.toolchain.tools import Tool
 
 @dataclass(frozen=True)
 class TosaFile:
-    """A region in TOSA."""
+    """A region, with its TOSA as data and as the bytes of a file."""
 
     region: Graph
     model: TosaModel
@@ -31,13 +31,15 @@ class TosaFile:
 
     @staticmethod
     def trivial() -> "TosaFile":
-        """The sum of two int32, to tell whether a tool works at all."""
+        """Returns the sum of two int32, which tells whether a tool works at all."""
         b, x = Builder(), Value(TensorType(DType.INT32, (1,)))
         return TosaFile.of(b.finish([x], [c.add(b, x, x)]))
 
 
 @dataclass(frozen=True)
 class TosaRegion:
+    """A compiled region that runs on the reference model."""
+
     file: TosaFile
 
     @cached_property
@@ -60,7 +62,7 @@ class TosaRegion:
         return tosa.run(self.file.flatbuffer, inputs)
 
     def measure(self, inputs: Sequence[Array]) -> Measurement:
-        """Nothing: a reference's speed says nothing of a device's."""
+        """Measures nothing, since a reference model's speed says nothing of a device's."""
         return Measurement()
 
     def export(self, name: str) -> Mapping[str, bytes]:

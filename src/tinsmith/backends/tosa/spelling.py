@@ -1,4 +1,4 @@
-"""How each operator of the IR is written in TOSA. The families register their own."""
+"""Holds the table of spellings: for each operator of the IR, the function that writes its TOSA."""
 
 from collections.abc import Callable, Mapping
 from typing import TypeAlias

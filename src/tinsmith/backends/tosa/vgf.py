@@ -1,4 +1,4 @@
-"""The `vgf` target: TOSA, converted for Vulkan's machine learning extensions."""
+"""Implements the target `vgf`, which converts TOSA for Vulkan's machine learning extensions."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from tinsmith.toolchain import tools, vgf
 
 @functools.cache
 def driver() -> tools.Tool:
-    """Only a run tells whether the Vulkan driver has what the emulation layer needs."""
+    """Finds out whether the Vulkan driver suits the emulation layer, which only a run tells."""
     try:
         vgf.run(vgf.convert(TosaFile.trivial().flatbuffer), [np.ones(1, np.int32)])
         works = True

@@ -1,4 +1,4 @@
-"""Sums of products, pooling and resizing in TOSA, whose windows have two or three axes."""
+"""Spells sums of products, pooling and resizing in TOSA, whose windows have two or three axes."""
 
 import math
 from dataclasses import replace
@@ -29,13 +29,13 @@ def _planar_window(window: Window) -> Window:
     )
 
 
-def _fitted(
+def _trimmed(
     w: TosaWriter, x: TosaTensor, window: Window, result: Shape, fill: float
 ) -> tuple[TosaTensor, Window]:
-    """TOSA wants the last window to end exactly where the padded input does.
+    """Returns the input and the window, trimmed so that the last window ends where the input does.
 
-    So this takes what no window uses off the padding, and then off the input. An axis with a window
-    that sees only padding is padded outright.
+    TOSA requires that. What no window uses comes off the padding first, and then off the input. An
+    axis with a window that sees only padding gets a PAD of its own.
     """
     outright, kept, padding = [], [], []
     axes = zip(x.shape[1:-1], result[1:-1], window.stride, window.span, window.padding, strict=True)
@@ -95,7 +95,9 @@ def _conv(
 ) -> TosaTensor:
     shape, groups = _planar(node.output.shape), node.op.groups
     x, weight = w.reshape(x, _planar(x.shape)), w.reshape(weight, _planar(weight.shape))
-    x, window = _fitted(w, x, _planar_window(node.op.window), shape, node.inputs[0].type.zero_point)
+    x, window = _trimmed(
+        w, x, _planar_window(node.op.window), shape, node.inputs[0].type.zero_point
+    )
     name = f"CONV{window.rank}D"
     if groups > 1:
         is_depthwise = groups == x.shape[-1] and window.rank == 2
@@ -166,7 +168,7 @@ def _max_pool(w: TosaWriter, node: Node[MaxPool], x: TosaTensor) -> TosaTensor:
     shape, dtype = _planar(node.output.shape), node.output.dtype
     lowest = -math.inf if dtype.is_float else dtype.limits[0]
     window = _pool_window(node.op.window)
-    x, window = _fitted(w, w.reshape(x, _planar(x.shape)), window, shape, lowest)
+    x, window = _trimmed(w, w.reshape(x, _planar(x.shape)), window, shape, lowest)
     return w.add(
         "MAX_POOL2D",
         x,
@@ -184,7 +186,7 @@ def _average_pool(w: TosaWriter, node: Node[AveragePool], x: TosaTensor) -> Tosa
     window = _pool_window(op.window)
     is_plain = op.divisor is None and not any(map(any, op.counted))
     expect(is_plain, "TOSA's average divides by the number of taps on the input")
-    x, window = _fitted(w, w.reshape(x, _planar(x.shape)), window, shape, 0)
+    x, window = _trimmed(w, w.reshape(x, _planar(x.shape)), window, shape, 0)
     return w.add(
         "AVG_POOL2D",
         x,
@@ -199,7 +201,7 @@ def _average_pool(w: TosaWriter, node: Node[AveragePool], x: TosaTensor) -> Tosa
 
 @spells(Resize)
 def _resize(w: TosaWriter, node: Node[Resize], x: TosaTensor) -> TosaTensor:
-    """Only repeats: TOSA samples at exact fractions, and PyTorch at rounded floats."""
+    """Takes only repeats, as TOSA samples at exact fractions and PyTorch at rounded floats."""
     op = node.op
     factors = [new // old for new, old in zip(op.extents, x.shape[1:-1], strict=True)]
     repeats = op.interpolation is Interpolation.NEAREST and all(

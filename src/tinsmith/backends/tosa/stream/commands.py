@@ -28,7 +28,7 @@ def ensure(condition: object, otherwise: str) -> None:
         raise StreamError(otherwise)
 
 
-class Opcode(IntEnum):
+class NpuOpcode(IntEnum):
     STOP = 0x00
     CONVOLUTION = 0x02
     DEPTHWISE = 0x03
@@ -106,7 +106,7 @@ class Register(IntEnum):
 class NpuCommand:
     """One operation of the NPU."""
 
-    opcode: Opcode
+    opcode: NpuOpcode
     mode: int
     """Which pooling, elementwise function or resizing it is."""
     registers: Mapping[int, int]
@@ -147,11 +147,11 @@ def decode(stream: bytes) -> Iterator[NpuCommand]:
         if code >= _FIRST_REGISTER:
             registers[code] = parameter | (next(words, 0) << 16 if code & _HAS_PAYLOAD else 0)
             continue
-        ensure(code in list(Opcode), f"it holds the unknown operation {code:#x}")
-        if code == Opcode.STOP:
+        ensure(code in list(NpuOpcode), f"it holds the unknown operation {code:#x}")
+        if code == NpuOpcode.STOP:
             return
-        if code not in (Opcode.DMA_WAIT, Opcode.KERNEL_WAIT):
-            yield NpuCommand(Opcode(code), parameter, dict(registers))
+        if code not in (NpuOpcode.DMA_WAIT, NpuOpcode.KERNEL_WAIT):
+            yield NpuCommand(NpuOpcode(code), parameter, dict(registers))
     raise StreamError("it never stops")
 
 

@@ -15,7 +15,7 @@ from tinsmith.backends.tosa.stream.arithmetic import (
     PoolingMode,
     shift_right,
 )
-from tinsmith.backends.tosa.stream.commands import NpuCommand, Opcode, Register, decode, ensure
+from tinsmith.backends.tosa.stream.commands import NpuCommand, NpuOpcode, Register, decode, ensure
 from tinsmith.backends.tosa.stream.datapath import Datapath, wrapped
 from tinsmith.backends.tosa.stream.memory import IFM, IFM2, OFM, TABLES, FeatureMap
 from tinsmith.backends.tosa.stream.weights import WeightLayout, decode_weights
@@ -36,19 +36,19 @@ class Emulator(Datapath):
 
     def run(self, stream: bytes) -> None:
         operations = {
-            Opcode.CONVOLUTION: self._convolve,
-            Opcode.DEPTHWISE: self._convolve,
-            Opcode.POOL: self._pool,
-            Opcode.ELEMENTWISE: self._elementwise,
-            Opcode.RESIZE: self._resize,
-            Opcode.DMA: self._copy,
+            NpuOpcode.CONVOLUTION: self._convolve,
+            NpuOpcode.DEPTHWISE: self._convolve,
+            NpuOpcode.POOL: self._pool,
+            NpuOpcode.ELEMENTWISE: self._elementwise,
+            NpuOpcode.RESIZE: self._resize,
+            NpuOpcode.DMA: self._copy,
         }
         for command in decode(stream):
             operations[command.opcode](command)
 
     def _convolve(self, command: NpuCommand) -> None:
         window, (_, _, outputs) = NpuWindow.of(command), command.output_shape
-        is_depthwise = command.opcode is Opcode.DEPTHWISE
+        is_depthwise = command.opcode is NpuOpcode.DEPTHWISE
         depth = outputs if is_depthwise else command.extent(Register.IFM_DEPTH_M1)
         # float64 holds these sums exactly, and multiplies matrices far faster than int64 does.
         x = self.read(command, IFM, (*window.input_extents, depth)).astype(float)
@@ -76,7 +76,7 @@ class Emulator(Datapath):
             (command.output_shape[2], *window.size, depth),
             window.stride,
             window.dilation,
-            is_depthwise=command.opcode is Opcode.DEPTHWISE,
+            is_depthwise=command.opcode is NpuOpcode.DEPTHWISE,
             is_kernel_first=bool(command.bits(Register.KERNEL_STRIDE, 2, 1)),
             has_wide_inputs=IFM.dtype(command).itemsize == 2,
             block_depth=command.extent(Register.OFM_BLOCK_DEPTH_M1),
