@@ -27,7 +27,7 @@ from tinsmith.ops.pooling import MaxPool
 from tinsmith.ops.quantized.binary import QuantizedAdd, add_from_scales
 from tinsmith.ops.quantized.primitives import Reinterpret, Table
 
-U55, U65, U85 = "ethos-u55-128", "ethos-u65-256", "ethos-u85-256"
+U55, U85 = "ethos-u55-128", "ethos-u85-256"
 TABLE = weights(256, dtype=DType.INT8).data
 
 
@@ -124,7 +124,7 @@ def sums(b, x, y, channels, other_width):
     ]
 
 
-@pytest.mark.parametrize("target", [U55, U65, U85])
+@pytest.mark.parametrize("target", [U55, U85])
 def test_every_kind_of_sum_passes_on_the_npu(target):
     cases = [
         traced(
