@@ -6,7 +6,7 @@ set's table is asked for microkernels.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 from typing import Protocol
@@ -42,6 +42,8 @@ class Formats:
 
 FLOAT32 = Formats(Element.FLOAT32, Element.FLOAT32, Element.FLOAT32)
 FLOAT16 = Formats(Element.FLOAT16, Element.FLOAT16, Element.FLOAT32)
+HALF_WEIGHTS = Formats(Element.FLOAT32, Element.FLOAT16, Element.FLOAT32)
+"""For a float16 layer that has been lowered through float32."""
 INT8 = Formats(Element.INT8, Element.INT8, Element.INT32)
 A8W4 = Formats(Element.INT8, Element.INT8, Element.INT32, is_four_bit=True)
 A16W8 = Formats(Element.INT16, Element.INT8, Element.INT32)
@@ -139,9 +141,9 @@ class LayerSpec:
 
     @cached_property
     def formats(self) -> Formats:
-        if self.operation is Operation.MATMUL:
-            operands = self.x.element if self.sums.is_float else Element.INT16
-            return Formats(operands, operands, self.sums)
+        if self.right is not None:
+            floats = Formats(self.x.element, self.right.element, self.sums)
+            return floats if self.sums.is_float else replace(INT16, sums=self.sums)
         formats = Formats(self.x.element, Element.of(self.weights.dtype), self.sums)
         is_dense_int8 = self.operation is Operation.DENSE and formats == INT8
         return (

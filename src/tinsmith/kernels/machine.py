@@ -3,6 +3,8 @@
 import functools
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from tinsmith.kernels.expression import Expression
 from tinsmith.kernels.isa import TABLES
 from tinsmith.kernels.isa.derived import vector_helpers
@@ -12,8 +14,10 @@ from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.layer import Formats, Operation
 from tinsmith.kernels.library import SCALAR_HELPERS
 from tinsmith.kernels.microkernel import Microkernel
+from tinsmith.kernels.packing import fits_half
 from tinsmith.kernels.scalar import SCALAR
 from tinsmith.kernels.vector import VectorLanes
+from tinsmith.kernels.view import Array
 from tinsmith.targets.cpu import CpuTarget
 
 
@@ -25,6 +29,8 @@ class Machine:
     """Whether weights must be packed alike for any number of rows, to be shared."""
     float_winograd: bool = True
     """Whether float convolutions may use Winograd's method, which mixes neighbouring pixels."""
+    has_half_weights: bool = False
+    """Whether the graph had float16 constants, which lowering may have widened to float32."""
 
     @property
     def vectors(self) -> VectorUnit | None:
@@ -48,6 +54,12 @@ class Machine:
         table = TABLES[self.target.instruction_set]
         keys = dict.fromkeys([formats, replace(formats, is_four_bit=False)])
         return [choice for key in keys for choice in table.choices(operation, key)]
+
+    def stored(self, weights: Array) -> Array:
+        """Returns weights as float16 again if lowering has widened them, and else as they are."""
+        return (
+            weights.astype(np.float16) if self.has_half_weights and fits_half(weights) else weights
+        )
 
     def lanes_for(self, *expressions: Expression) -> Lanes:
         """Returns the vector lanes if they can compute these expressions, and otherwise scalars."""

@@ -69,3 +69,11 @@ def interleaved(header: Sequence[int], groups: int, parts: Sequence[Array]) -> A
     rows = [np.ascontiguousarray(part).reshape(groups, -1).view(np.uint8) for part in parts]
     words = np.concatenate(rows, 1).reshape(-1).view("<i4")
     return np.concatenate([np.array(header, "<i4"), words])
+
+
+def fits_half(weights: Array) -> bool:
+    """Says whether these are float32 weights that float16 holds exactly."""
+    if weights.dtype != np.float32:
+        return False
+    with np.errstate(over="ignore"):
+        return all(np.array_equal(part.astype(np.float16), part) for part in (weights[0], weights))

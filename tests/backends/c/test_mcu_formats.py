@@ -8,12 +8,13 @@ import pytest
 from tests.support.boards import each_of
 from tests.support.c_programs import Cases
 from tests.support.random_graphs import CODES, layer, traced, window
+from tests.support.random_graphs import weights as random_weights
 from tinsmith.backends.c import plan_graph
 from tinsmith.backends.c.plan import linked
 from tinsmith.backends.c.source import sources
 from tinsmith.ir import DType, Quantization, TensorType, Value, constant
 from tinsmith.ops import compose as c
-from tinsmith.ops.contraction import Conv, Linear, MatMul, sum_type
+from tinsmith.ops.contraction import Conv, ConvTranspose, Linear, MatMul, sum_type
 from tinsmith.ops.elementwise import Clamp, UnaryFunction
 from tinsmith.ops.pooling import MaxPool
 from tinsmith.ops.quantized.binary import QuantizedAdd
@@ -192,6 +193,22 @@ def test_narrow_weights_are_stored_narrow(target):
     x = Value(FLOAT16.with_shape((1, 8, 8, 64)))
     depthwise = traced(lambda b, x: layer(b, Conv(window(7, 7), 64), x, 64), x)
     assert plan_graph(depthwise, target).weights.size < 1.1 * 2 * 49 * 64
+
+
+@each_of(cpu.PORTABLE, cpu.X86_AVX2, cpu.CORTEX_M4, cpu.CORTEX_M55)
+def test_float16_weights_stay_narrow_where_their_layer_is_lowered_through_float32(target):
+    cases = Cases()
+    b, x = cases.b, fresh(cases, FLOAT16, 1, 3, 3, 32)
+    matrices = random_weights(2, 32, 32, dtype=DType.FLOAT16)
+    rows, columns = fresh(cases, FLOAT16, 2, 4, 32), fresh(cases, FLOAT16, 2, 32, 3)
+    cases.expect("grouped", layer(b, Conv(window(2, 2), 2), x, 32))
+    cases.expect("transposed", layer(b, ConvTranspose(window(2, 2, stride=2)), x, 16))
+    cases.expect("on the right", b.add(MatMul(), rows, matrices))
+    cases.expect(
+        "on the left", b.add(MatMul(), random_weights(1, 64, 32, dtype=DType.FLOAT16), columns)
+    )
+    assert plan_graph(cases.graph, target).weights.size < 1.1 * 2 * 4 * 2048
+    cases.check(target)
 
 
 @each_arm_core

@@ -27,7 +27,7 @@ from tinsmith.backends.c.plan import Plan, linked, place
 from tinsmith.backends.c.schedule import schedule, takes, width
 from tinsmith.backends.c.simulated import SimulatedExecutable
 from tinsmith.errors import UnsupportedError
-from tinsmith.ir import Graph, Origin
+from tinsmith.ir import DType, Graph, Origin
 from tinsmith.kernels.machine import Machine
 from tinsmith.passes import strips
 from tinsmith.passes.fuse import fuse
@@ -90,7 +90,8 @@ def plan_graph(
     """
     if prunes:
         graph = prune(graph, 4 if target.is_microcontroller else 16)
-    machine = Machine(target, threads, shares_weights, winograd)
+    has_half_weights = any(value.dtype is DType.FLOAT16 for value in graph.constants)
+    machine = Machine(target, threads, shares_weights, winograd, has_half_weights)
     bodies = control.selector(lambda body: plan_graph(body, target, winograd=winograd))
     selectors = (*selectors, *_selectors(machine), bodies)
     if target.is_microcontroller:

@@ -3,6 +3,7 @@
 This is the only way from a graph to the table of microkernels. Nothing here knows a target.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from tinsmith.arithmetic.rescale import sum_bounds
 from tinsmith.backends.c.layer import Layer
 from tinsmith.backends.c.stages import requantize_stage
 from tinsmith.backends.c.tensors import anything, dense_rows, element_of
-from tinsmith.ir import Array, DType
+from tinsmith.ir import Array, DType, Value
 from tinsmith.kernels import dispatch
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.epilogue import Epilogue, RoundToHalf
@@ -31,7 +32,8 @@ def kernels_of(layer: Layer[Any], description: LayerSpec) -> list[Kernel]:
 
 def weighted(layer: Layer[Conv | Linear]) -> LayerSpec:
     """Describes a layer with constant weights. Integer sums are int32 if those prove it enough."""
-    x, weights, bias = layer.node.inputs[0].type, layer.constant(1), layer.constant(2)
+    x, bias = layer.node.inputs[0].type, layer.constant(2)
+    weights = layer.machine.stored(layer.constant(1))
     if x.dtype is DType.FLOAT16:
         bias, rounded = bias.astype(np.float32), cast(Accumulator(Element.FLOAT32), Element.FLOAT16)
         epilogue = layer.staged_epilogue(rounded, first=RoundToHalf())
@@ -50,10 +52,17 @@ def weighted(layer: Layer[Conv | Linear]) -> LayerSpec:
 
 
 def matrix_product(layer: Layer[MatMul]) -> LayerSpec:
-    right = layer.node.inputs[1]
+    def operand(value: Value) -> View:
+        if value.data is None:
+            return layer.view(value, anything)
+        return View.constant(layer.machine.stored(value.data))
+
+    left, right = layer.node.inputs
     empty = np.zeros(0, layer.node.output.dtype.numpy)
-    operand = {"right": layer.view(right, anything), "right_zero_point": right.type.zero_point}
-    return _described(layer, Operation.MATMUL, empty, empty, layer.staged_epilogue(), **operand)
+    product = _described(layer, Operation.MATMUL, empty, empty, layer.staged_epilogue())
+    return replace(
+        product, x=operand(left), right=operand(right), right_zero_point=right.type.zero_point
+    )
 
 
 def max_pool(layer: Layer[MaxPool]) -> LayerSpec:

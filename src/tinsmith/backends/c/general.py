@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from tinsmith.backends.c.layer import Layer, selects
 from tinsmith.backends.c.tensors import anything
 from tinsmith.ir import DType, Node, Op
@@ -17,7 +15,6 @@ from tinsmith.kernels.general import (
 )
 from tinsmith.kernels.general.roi_align import RoiSampling, roi_align
 from tinsmith.kernels.kernel import Kernel
-from tinsmith.kernels.simd.dot import fits_half
 from tinsmith.kernels.view import View
 from tinsmith.ops.contraction import MatMul
 from tinsmith.ops.detection import MOST_BIN_SAMPLES, NonMaxSuppression, RoiAlign
@@ -108,9 +105,7 @@ def matmul(layer: Layer[MatMul]) -> Sequence[Kernel]:
 @selects(Recurrent, when=lambda node: _is_plain(node) and node.inputs[1].data is not None)
 def recur(layer: Layer[Recurrent]) -> Sequence[Kernel]:
     others = [layer.input(index) for index in range(2, len(layer.node.inputs))]
-    weights = layer.constant(1).T
-    stored = weights.astype(np.float16) if fits_half(weights) else weights
-    operands = [layer.input(0), View.constant(stored), *others]
+    operands = [layer.input(0), View.constant(layer.machine.stored(layer.constant(1).T)), *others]
     results = [layer.output(index) for index in range(len(layer.results))]
     return [recurrent.recurrent(layer.machine, layer.op.cell.value, operands, results)]
 

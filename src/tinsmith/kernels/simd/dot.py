@@ -14,7 +14,7 @@ from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.layer import Formats, LayerSpec, Operation
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.microkernel import DotInstruction
-from tinsmith.kernels.packing import nibbles
+from tinsmith.kernels.packing import fits_half, nibbles
 from tinsmith.kernels.view import Array
 
 _SCALAR_NIBBLES = DotInstruction("dot_nibbles", Element.INT8, 2)
@@ -134,11 +134,3 @@ def stored_element(lanes: Lanes, weights: Array) -> Element:
     """Returns float16 for float32 weights that lose nothing by it, if vectors will load them."""
     is_halved = lanes.count > 1 and fits_half(weights)
     return Element.FLOAT16 if is_halved else Element.of(weights.dtype)
-
-
-def fits_half(weights: Array) -> bool:
-    """Says whether these are float32 weights that float16 holds exactly."""
-    if weights.dtype != np.float32:
-        return False
-    with np.errstate(over="ignore"):
-        return all(np.array_equal(part.astype(np.float16), part) for part in (weights[0], weights))

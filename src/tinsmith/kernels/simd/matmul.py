@@ -85,7 +85,7 @@ def _product(
     *batches, rows, columns = output.shape
     depth = round_up(b.shape[-2], dot.depth)
     tile = RegisterTile.best(dot, rows, columns)
-    in_place = b.element is dot.weights is FLOAT and b.has_dense_rows
+    in_place = b.element.is_float and b.has_dense_rows
     panels = ceil_div(columns, tile.columns)
     k = KernelBuilder("matmul")
     left, right = k.reads(a, "a"), k.reads(b, "b")

@@ -165,7 +165,7 @@ def long_routine(
 def depthwise(layer: LayerSpec) -> WindowRoutine | None:
     """Takes four channels at a time, which must start on a word."""
     finish, walk = _finish(layer), WindowWalk.of(layer)
-    fits = walk.channels >= 4 and walk.taps <= MOST_UNROLLED_TAPS and has_whole_words(layer)
+    fits = walk.channels >= 4 and walk.taps <= MOST_UNROLLED_TAPS and _has_whole_words(layer)
     if not fits or not finish or finish.element is not Element.INT16:
         return None
     a = Assembly()
@@ -188,10 +188,10 @@ def depthwise(layer: LayerSpec) -> WindowRoutine | None:
     return WindowRoutine(a.routine(name, walk.parameters(True), summary), stream, finish.stages)
 
 
-def has_whole_words(layer: LayerSpec) -> bool:
-    """Says whether each pixel of a 16-bit input and output starts on a word, and fills its last."""
+def _has_whole_words(layer: LayerSpec) -> bool:
+    """Says whether each pixel of a 16-bit input starts on a word, and fills its last."""
     x = layer.x
-    distances = (x.offset, layer.output.offset, layer.channels, *x.strides[:-1])
+    distances = (x.offset, layer.channels, *x.strides[:-1])
     return all(distance % 2 == 0 for distance in distances)
 
 
