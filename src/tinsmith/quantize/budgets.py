@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tinsmith.ir import Graph, Node
-from tinsmith.quantize.conversion import Widened
+from tinsmith.quantize.conversion import Site, Widened
 from tinsmith.quantize.narrow import FlashBudget, narrow
+from tinsmith.quantize.precision import Precision
 from tinsmith.quantize.request import Request
 from tinsmith.quantize.samples import Progress, affordable, operations
 from tinsmith.quantize.scoring import OutputScore
@@ -47,9 +48,13 @@ class Budgets:
                 return {**widened, **narrowed}
 
     def _widened(self, min_sqnr_db: float, narrowed: Widened) -> Widened:
+        scored: dict[frozenset[tuple[Site, Precision]], Sequence[OutputScore]] = {}
+
         def score(widened: Widened) -> Sequence[OutputScore]:
-            self.progress("widening layers", len(widened), None)
-            return self.judge(self._converted({**widened, **narrowed}))
+            if (key := frozenset(widened.items())) not in scored:
+                self.progress("widening layers", len(scored), None)
+                scored[key] = self.judge(self._converted({**widened, **narrowed}))
+            return scored[key]
 
         graph = self.study.reference.graph
         trials = int(_SEARCH_OPERATIONS / (operations(graph) * max(self.sample_count, 1)))

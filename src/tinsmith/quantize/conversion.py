@@ -6,6 +6,7 @@ Every precision has a `Scheme`, which decides what each node becomes, and builds
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Protocol
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -21,6 +22,9 @@ Site = Node[Op] | Value
 
 Widened = Mapping[Site, Precision]
 """The places that a budget gives another precision: a wider one or, to save flash, a8w4."""
+
+_ENCODED: WeakKeyDictionary[Value, dict[TensorType, Value]] = WeakKeyDictionary()
+"""Each constant in other types. A search converts a graph many times, and an embedding is large."""
 
 
 @dataclass(frozen=True)
@@ -76,8 +80,11 @@ class Conversion(Builder):
         if x.type == type_:
             return x
         if x.data is not None:
-            with np.errstate(over="ignore"):
-                return constant(type_.encode(x.data), type_.dtype, type_.quantization)
+            forms = _ENCODED.setdefault(x, {})
+            if type_ not in forms:
+                with np.errstate(over="ignore"):
+                    forms[type_] = constant(type_.encode(x.data), type_.dtype, type_.quantization)
+            return forms[type_]
         if type_.quantization is None:
             return c.cast(
                 self, self.add(Dequantize(), x) if x.type.quantization else x, type_.dtype

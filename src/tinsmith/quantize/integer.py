@@ -233,7 +233,7 @@ class IntegerConversion(Conversion):
         units = np.array(sums.quantization.scales)
         offsets = np.rint((bias + weight.correction) / units).astype(np.int64)
         bounds = np.abs(sum_bounds(weight.codes.data, offsets, *step_limits(x.type))).max(0)
-        worst = np.argmax([unit / largest_scale(n) for unit, n in zip(units, bounds, strict=True)])
+        worst = np.argmax(units * np.maximum(bounds, 2**16))
         out, quantization = self._target(node, units[worst], bounds[worst])
         total = self.add(node.op, x, weight.codes, constant(offsets, sums.dtype, sums.quantization))
         scales = (units / quantization.scale).tolist()

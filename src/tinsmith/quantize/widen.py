@@ -26,8 +26,10 @@ _RELATIVE_COSTS = {Precision.INT8: 0.5, Precision.A16W8: 1.0, Precision.FLOAT32:
 _COST_OF_AN_ELEMENT = 4
 _CHEAP_SHARE = 0.15
 """Float is avoided, since an NPU may have none, unless 16 bits take more of the work than this."""
+_MARGIN = 0.8
+"""The search tries to stay 1 dB above the goal, for inputs that calibration did not see."""
 _AIM = 0.9
-"""The search aims at this share of the allowed noise, as its estimates are rough."""
+"""A guess aims this much lower again, as the estimates are rough."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,7 @@ class _Widening:
 
     @property
     def cost(self) -> float:
-        return sum(_work(site) * _RELATIVE_COSTS[rung] for site, rung in self.change.items())
+        return _cost(self.change)
 
 
 @dataclass(frozen=True)
@@ -69,63 +71,88 @@ def widen(graph: Graph, goal: Goal, noises: Mapping[NoiseSource, float], noise: 
         gains[tuple(source.change.items())] += estimate * 10 ** (goal.min_sqnr_db / 10)
     steps = [_Widening(dict(change), gain) for change, gain in gains.items()]
     steps.sort(key=lambda step: -step.gain / step.cost)
-    total = sum(step.gain for step in steps)
-    integer_steps = [step for step in steps if Precision.FLOAT32 not in step.change.values()]
-    allowed = _CHEAP_SHARE * sum(map(multiply_adds, graph.nodes))
-    in_integers = _search(goal, integer_steps, total, noise)
-    if in_integers is not None and _widened_work(in_integers) <= allowed:
-        return in_integers
-    with_floats = _search(goal, steps, total, noise)
-    if with_floats is not None and (in_integers is None or _widened_work(with_floats) <= allowed):
-        return with_floats
-    if in_integers is not None:
-        return in_integers
+    search = _Search(graph, goal, sum(step.gain for step in steps), noise)
+    search.run([step for step in steps if Precision.FLOAT32 not in step.change.values()])
+    if not any(search.is_cheap(trial.widened) for trial in search.passed):
+        search.run(steps)
+    if search.passed:
+        return min(search.passed, key=search.rank).widened
     best = worst_sqnr_db(goal.score(_merged(steps)))
-    reached = "no agreement" if best is None else f"{min(best, _FLOAT32_SQNR_DB):.1f} dB"
+    reached = "too little agreement" if best is None else f"{min(best, _FLOAT32_SQNR_DB):.1f} dB"
     raise BudgetError(
         f"min_sqnr_db={goal.min_sqnr_db:g} is out of reach: with every layer widened that may be, "
         f"the model gives {reached}.\n  Ask for less."
     )
 
 
-def _search(goal: Goal, steps: Sequence[_Widening], total: float, noise: float) -> Widened | None:
-    """Finds how many of the steps it takes, and then drops those that turn out to be needless.
-
-    Each trial scales the estimates to what it measured, and they then suggest the next count.
-    """
-    remaining = np.maximum(total - np.cumsum([0, *(step.gain for step in steps)]), 1e-9)
-    too_few, enough, left, trials = 0, len(steps) + 1, 0.0, goal.trials
-    count, misses = 0, 0
-    while enough - too_few > 1 and (enough > len(steps) or trials > goal.trials // 2):
-        # Far from the goal, noise does not add up as estimated, so the first guess ignores it.
-        correction = noise / remaining[count] if count or noise < 4 else 1.0
-        guess = int(np.argmax(np.append(remaining * correction * 2**misses <= _AIM, True)))
-        is_bracketed = enough <= len(steps) and not too_few < guess < enough
-        count = (
-            (too_few + enough) // 2 if is_bracketed else min(max(guess, too_few + 1), len(steps))
-        )
-        noise, trials = goal.noise(_merged(steps[:count])), trials - 1
-        if noise <= 1:
-            enough, left, misses = count, noise, 0
-        else:
-            too_few, misses = count, (misses + 0.5) * (enough > len(steps))
-    if enough > len(steps):
-        return None
-    return _merged(_pruned(goal, list(steps[:enough]), left, max(trials, 1)))
+@dataclass(frozen=True)
+class _Trial:
+    widened: Widened
+    noise: float
 
 
-def _pruned(goal: Goal, taken: list[_Widening], noise: float, trials: int) -> list[_Widening]:
-    """Drops the slight steps together, and then tries to do without each other, dearest first."""
-    slight = sorted(taken, key=lambda step: step.gain)
-    count = int(np.searchsorted(np.cumsum([step.gain for step in slight]), _AIM * (1 - noise)))
-    groups = [slight[:count]] * (count > 0)
-    groups += [[step] for step in sorted(taken, key=lambda step: -step.cost) if step.gain < 4]
-    for group in groups:
-        rest = [step for step in taken if step not in group]
-        if trials and _merged(rest) != _merged(taken):
-            trials -= 1
-            taken = rest if goal.noise(_merged(rest)) <= 1 else taken
-    return taken
+class _Search:
+    """Tries choices of steps on real runs, and keeps those that reach the goal."""
+
+    def __init__(self, graph: Graph, goal: Goal, estimate: float, noise: float) -> None:
+        self.passed: list[_Trial] = []
+        self._goal, self._estimate, self._first_noise = goal, estimate, noise
+        self._multiply_adds = sum(map(multiply_adds, graph.nodes))
+        self._trials_left = 0
+
+    def is_cheap(self, widened: Widened) -> bool:
+        layers = (site for site in widened if isinstance(site, Node))
+        return sum(map(multiply_adds, layers)) <= _CHEAP_SHARE * self._multiply_adds
+
+    def rank(self, trial: _Trial) -> tuple[bool, bool, bool, float]:
+        """Prefers few widened multiply-adds, then no float, then a margin, and then low cost."""
+        is_cheap = self.is_cheap(trial.widened)
+        has_floats = Precision.FLOAT32 in trial.widened.values()
+        return not is_cheap, has_floats, is_cheap and trial.noise > _MARGIN, _cost(trial.widened)
+
+    def run(self, steps: Sequence[_Widening]) -> None:
+        """Finds how many of the steps it takes, and then drops those that turn out needless.
+
+        Each trial scales the estimates to what it measured, and they then suggest the next count.
+        """
+        gains = np.cumsum([0, *(step.gain for step in steps)])
+        remaining = np.maximum(self._estimate - gains, 1e-9)
+        # Far from the goal, noise does not add up as estimated, so the first guess doubts it.
+        correction = float(np.clip(self._first_noise / remaining[0], 0.5, 2))
+        too_few, enough, left, self._trials_left = 0, len(steps) + 1, 0.0, self._goal.trials
+        while enough - too_few > 1:
+            is_bracketed = enough <= len(steps)
+            if is_bracketed and self._trials_left <= self._goal.trials // 2:
+                break
+            count = int(np.argmax(np.append(remaining * correction <= _AIM * _MARGIN, True)))
+            if is_bracketed and not too_few < count < enough:
+                count = (too_few + enough) // 2
+            count = min(max(count, too_few + 1), len(steps))
+            noise = self._tried(steps[:count])
+            too_few, enough, left = (
+                (too_few, count, noise) if noise <= _MARGIN else (count, enough, left)
+            )
+            # Once the trials are used up, each miss makes the next guess bolder.
+            correction = noise / remaining[count] * 2 ** max(1 - self._trials_left, 0)
+        if enough <= len(steps):
+            self._prune(list(steps[:enough]), left)
+
+    def _tried(self, steps: Sequence[_Widening]) -> float:
+        trial = _Trial(widened := _merged(steps), self._goal.noise(widened))
+        self._trials_left -= 1
+        self.passed += [trial] * (trial.noise <= 1)
+        return trial.noise
+
+    def _prune(self, taken: list[_Widening], noise: float) -> None:
+        """Drops the slight steps together, and then tries to do without each, dearest first."""
+        slight = sorted(taken, key=lambda step: step.gain)
+        count = int(np.searchsorted(np.cumsum([step.gain for step in slight]), _MARGIN - noise))
+        groups = [slight[:count]] * (count > 0)
+        groups += [[step] for step in sorted(taken, key=lambda step: -step.cost) if step.gain < 4]
+        for group in groups:
+            rest = [step for step in taken if step not in group]
+            if self._trials_left > 0 and _merged(rest) != _merged(taken):
+                taken = rest if self._tried(rest) <= _MARGIN else taken
 
 
 def _merged(steps: Iterable[_Widening]) -> Widened:
@@ -140,5 +167,5 @@ def _work(site: Site) -> int:
     return elements if isinstance(site, Value) else elements + multiply_adds(site)
 
 
-def _widened_work(widened: Widened) -> int:
-    return sum(multiply_adds(site) for site in widened if isinstance(site, Node))
+def _cost(widened: Widened) -> float:
+    return sum(_work(site) * _RELATIVE_COSTS[rung] for site, rung in widened.items())

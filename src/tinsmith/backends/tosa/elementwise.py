@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from tinsmith.arithmetic.tables import BYTE_KNOTS
 from tinsmith.backends.tosa.model import Keyword, TosaTensor, TosaType, TosaWriter, constant, expect
 from tinsmith.backends.tosa.spelling import element_of, spells
 from tinsmith.ir import DType, Node
@@ -72,6 +73,10 @@ def _binary(w: TosaWriter, node: Node[Binary], a: TosaTensor, b: TosaTensor) -> 
             return w.add(f"{function.name}IMUM", a, b, shape=shape, nan_mode=Keyword.PROPAGATE)
         case BinaryFunction.SHIFT_RIGHT:
             return w.add("ARITHMETIC_RIGHT_SHIFT", a, b, shape=shape, round=False)
+        case BinaryFunction.XOR if b.data is not None and b.data.size == 1:
+            # This gives a camera's bytes their sign. An Ethos-U55 has tables, and no XOR.
+            if a.element is TosaType.INT8:
+                return w.add("TABLE", a, constant(BYTE_KNOTS ^ b.data.item(), a.element))
     expect(function in _BINARY, f"TOSA has no {function.value} on {a.element}")
     return w.add(_named_for(_BINARY[function], a), a, b, shape=shape)
 

@@ -31,7 +31,8 @@ def _broadcast(w: TosaWriter, node: Node[Broadcast], x: TosaTensor) -> TosaTenso
 
 @spells(Pad)
 def _pad(w: TosaWriter, node: Node[Pad], x: TosaTensor) -> TosaTensor:
-    return w.pad(x, node.op.padding, node.op.value)
+    fill = np.array(node.op.value, node.output.dtype.numpy).view(x.element.dtype.numpy)
+    return w.pad(x, node.op.padding, fill.item())
 
 
 @spells(Concat)

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from tinsmith.backends.accelerator import Accelerator
 from tinsmith.backends.interface import Footprint, Measurement
 from tinsmith.backends.tosa.flatbuffer import serialize
@@ -54,7 +56,8 @@ class TosaRegion:
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         tensors = self.file.model.inputs
-        arrays = self._execute([x.reshape(t.shape) for x, t in zip(inputs, tensors, strict=True)])
+        signed = [x.view(np.int8) if x.dtype == np.uint8 else x for x in inputs]
+        arrays = self._execute([x.reshape(t.shape) for x, t in zip(signed, tensors, strict=True)])
         pairs = zip(arrays, self.file.region.outputs, strict=True)
         return [array.view(value.dtype.numpy).reshape(value.shape) for array, value in pairs]
 

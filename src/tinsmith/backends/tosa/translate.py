@@ -18,13 +18,14 @@ from tinsmith.backends.tosa.model import (
 from tinsmith.backends.tosa.spelling import SPELLINGS, Spellings, element_of
 from tinsmith.ir import Composite, DType, Graph, Node, Op, Shape, Value
 from tinsmith.ops.elementwise import Cast, Clamp
-from tinsmith.ops.movement import Reshape
+from tinsmith.ops.movement import Concat, Pad, Reshape, Slice, Transpose
 from tinsmith.ops.quantized.primitives import Reinterpret, Rescale, Table
 from tinsmith.passes.matching import is_whole
 
 # These take an operand in the shape that it was made in. So no reshape comes between a sum and its
 # rescale, where it would be invalid on 48 bits and would stop Vela from fusing them.
 _SHAPELESS = (Clamp, Reinterpret, Rescale, Reshape, Table)
+_BYTE_MOVERS = (Concat, Pad, Reshape, Slice, Transpose)
 
 
 def _cast_of_whole_numbers(w: TosaWriter, node: Node[Cast], x: TosaTensor) -> TosaTensor:
@@ -81,9 +82,10 @@ def _boundary_shape(value: Value) -> Shape:
 
 
 def _tensor(value: Value) -> TosaTensor:
-    element = element_of(value.dtype)
+    """TOSA has no uint8, so such a tensor is the same bits as int8, which may only be moved."""
+    element = element_of(DType.INT8 if value.dtype is DType.UINT8 else value.dtype)
     if value.data is not None:
-        return constant(value.data, element)
+        return constant(value.data.view(element.dtype.numpy), element)
     return TosaTensor(element, _boundary_shape(value))
 
 
@@ -102,6 +104,9 @@ def _write(
 def _write_node(
     w: TosaWriter, node: Node[Op], operands: Sequence[TosaTensor], spellings: Spellings
 ) -> list[TosaTensor]:
+    if any(value.dtype is DType.UINT8 for value in node.inputs):
+        only_moves = isinstance(node.op, _BYTE_MOVERS) or node.op == Cast(DType.INT8)
+        expect(only_moves, "TOSA has no uint8")
     spelling = spellings.get(type(node.op))
     if spelling is None and isinstance(node.op, Composite):
         return write_expansion(w, node.op, node, operands, spellings)
