@@ -72,12 +72,7 @@ def _best_gains(stream: Stream, channels: _Profiles, weight_bits: int) -> Array 
             noise += _layer_noise(node, channels[x], total, candidates, weight_bits)
         else:
             reach = np.square(np.asarray(node.inputs[1].data))
-            noise += (
-                float(__import__("os").environ.get("NW", 1))
-                * roundings[x]
-                @ reach
-                / (channels[x].variance @ reach)
-            )
+            noise += roundings[x] @ reach / (channels[x].variance @ reach)
     best = int(np.argmin(noise)) if np.isfinite(noise).all() else 0
     is_worth_it = noise[0] > max(_LEAST_NOISE * len(stream.readers), _LEAST_GAIN * noise[best])
     return candidates[best] if best and (is_worth_it or not stream.adds_work) else None
