@@ -28,8 +28,10 @@ _WHOLE_OPERATORS = (*activations.RULES, *norms.RULES, *attention.RULES, *signals
 def simplify(graph: Graph) -> Graph:
     # The phases are apart because each needs true counts of uses, and because folding `x + 3`
     # into a bias would hide a hard sigmoid.
-    graph = share(lay_out(share(graph), CLEANUP))
+    # Norms are sought twice: layout may pull their pieces apart, or bring their axis last.
+    graph = rewrite(share(graph), (*CLEANUP, *norms.RULES))
+    graph = share(lay_out(graph, CLEANUP))
     graph = change_bodies(graph, simplify)
     graph = rewrite(graph, (*CLEANUP, *_WHOLE_OPERATORS))
-    graph = rewrite(graph, (*CLEANUP, *weights.RULES))
+    graph = rewrite(graph, (*CLEANUP, *weights.RULES, attention.fold_scales))
     return share(lay_out(graph, CLEANUP))

@@ -5,10 +5,15 @@ import math
 
 from tinsmith.ir import Node, Op, Replacement, Rewriter, Value, rule
 from tinsmith.ops import compose as c
-from tinsmith.ops.elementwise import Binary, BinaryFunction, Clamp, UnaryFunction
+from tinsmith.ops.elementwise import Binary, BinaryFunction, Clamp, Unary, UnaryFunction
 from tinsmith.passes.matching import argument, either_way, is_about, number, product
 
 _TANH_SLOPE = math.sqrt(2 / math.pi)
+_GELUS = {
+    UnaryFunction.ERF: (UnaryFunction.GELU, {1: math.sqrt(0.5)}),
+    UnaryFunction.TANH: (UnaryFunction.GELU_TANH, {1: _TANH_SLOPE, 3: _TANH_SLOPE * 0.044715}),
+}
+"""For each odd function, the GELU that uses it, and the polynomial in `x` that it is applied to."""
 
 
 def _polynomial(value: Value, x: Value, depth: int = 6) -> dict[int, float] | None:
@@ -17,6 +22,9 @@ def _polynomial(value: Value, x: Value, depth: int = 6) -> dict[int, float] | No
         return {1: 1.0}
     if (found := number(value)) is not None:
         return {0: found}
+    if depth and (negated := argument(value, UnaryFunction.NEG)):
+        opposite = _polynomial(negated, x, depth - 1)
+        return opposite and {power: -p for power, p in opposite.items()}
     node = value.made_by(Binary)
     if not node or not depth:
         return None
@@ -26,6 +34,8 @@ def _polynomial(value: Value, x: Value, depth: int = 6) -> dict[int, float] | No
     match node.op.function:
         case BinaryFunction.ADD:
             terms = [*left.items(), *right.items()]
+        case BinaryFunction.SUB:
+            terms = [*left.items(), *((power, -p) for power, p in right.items())]
         case BinaryFunction.MUL:
             terms = [(i + j, p * q) for i, p in left.items() for j, q in right.items()]
         case BinaryFunction.DIV if right.keys() == {0} and right[0]:
@@ -50,16 +60,23 @@ def _gate(gate: Value, x: Value) -> tuple[UnaryFunction, float] | None:
         return UnaryFunction.HARDSWISH, 1
     if _shifted_relu6(gate) is x:
         return UnaryFunction.HARDSWISH, 1 / 6
-    for one, odd in either_way(gate, BinaryFunction.ADD):
-        if number(one) != 1:
-            continue
-        if _equals(argument(odd, UnaryFunction.ERF), x, {1: math.sqrt(0.5)}):
-            return UnaryFunction.GELU, 0.5
-        if _equals(
-            argument(odd, UnaryFunction.TANH), x, {1: _TANH_SLOPE, 3: _TANH_SLOPE * 0.044715}
-        ):
-            return UnaryFunction.GELU_TANH, 0.5
-    return None
+    odd = _only_function(gate)
+    line = _polynomial(gate, odd.output) if odd and odd.op.function in _GELUS else None
+    if odd is None or line is None or line.keys() != {0, 1} or not line[0]:
+        return None
+    # The gate is a multiple of 1 + f(p(x)), or of 1 - f(-p(x)), as where erfc was written.
+    function, inner = _GELUS[odd.op.function]
+    sign = math.copysign(1, line[1] / line[0])
+    signed = {power: sign * p for power, p in inner.items()}
+    is_gelu = is_about(line[1], sign * line[0]) and _equals(odd.inputs[0], x, signed)
+    return (function, 0.5 / line[0]) if is_gelu else None
+
+
+def _only_function(value: Value, depth: int = 3) -> Node[Unary] | None:
+    """Returns the function that the value is made from, by arithmetic with numbers."""
+    node = value.made_by(Binary) if depth else None
+    varying = [operand for operand in node.inputs if operand.data is None] if node else []
+    return _only_function(varying[0], depth - 1) if len(varying) == 1 else value.made_by(Unary)
 
 
 def _shifted_relu6(value: Value) -> Value | None:

@@ -7,11 +7,11 @@ import numpy as np
 from tinsmith.ir import DType, Node, Replacement, Rewriter, Value, rule
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import MatMul
-from tinsmith.ops.elementwise import BinaryFunction, Select
-from tinsmith.ops.movement import Broadcast, Reshape, replace_extent
+from tinsmith.ops.elementwise import BinaryFunction, Compare, Comparison, Select
+from tinsmith.ops.movement import Broadcast, Reshape, Slice, Transpose, replace_extent
 from tinsmith.ops.normalization import Attention, Softmax
 from tinsmith.ops.reduction import Reduction
-from tinsmith.passes.matching import either_way, product
+from tinsmith.passes.matching import either_way, number, product
 
 
 def _scaled_product(b: Rewriter, scores: Value) -> tuple[float, Node[MatMul]] | None:
@@ -45,11 +45,27 @@ def _has_no_blind_query(mask: Value) -> bool:
     return _is_finite(mask) if mask.data is None else bool(np.isfinite(mask.data.max(-1)).all())
 
 
+def _before_zeroing(b: Rewriter, weights: Value) -> Value | None:
+    """Returns `p` if the weights are `where(isnan(p), 0, p)`."""
+    select = weights.made_by(Select)
+    if not select or number(select.inputs[1]) != 0 or not b.has_one_use(weights):
+        return None
+    condition, _, kept = select.inputs
+    test = condition.made_by(Compare)
+    is_nan = test and test.op == Compare(Comparison.NOT_EQUAL) and test.inputs == (kept, kept)
+    return kept if is_nan else None
+
+
 @rule(MatMul)
 def attention(b: Rewriter, node: Node[MatMul]) -> Replacement:
-    """softmax(scale * (q @ k) + mask) @ v -> Attention(q, k.T, v, mask)."""
+    """softmax(scale * (q @ k) + mask) @ v -> Attention(q, k.T, v, mask).
+
+    PyTorch's exporters to ONNX set NaN weights to zero, to get zeros for a query with every key
+    masked. The whole operator gives those too but, as in PyTorch, passes on a NaN in `q` or `k`.
+    """
     weights, v = node.inputs
-    softmax = weights.made_by(Softmax)
+    zeroed = _before_zeroing(b, weights)
+    softmax = (zeroed or weights).made_by(Softmax)
     if not softmax or softmax.op != Softmax(v.rank - 1) or not b.has_one_use(weights):
         return None
     if v.rank > 4 or v.dtype is DType.FLOAT16 or not (found := _scores(b, softmax.inputs[0])):
@@ -65,11 +81,36 @@ def attention(b: Rewriter, node: Node[MatMul]) -> Replacement:
         return None
     parts = [c.with_rank(b, x, 4) for x in (q, c.move_axis(b, k, -1, -2), v, *masks)]
     result = b.add(Attention(scale), *parts)
-    if masks and not _has_no_blind_query(masks[0]):
+    if masks and not zeroed and not _has_no_blind_query(masks[0]):
         # A query with every key at -inf gives NaN when spelled out, and zeros when whole.
         best = c.reduce(b, Reduction.MAX, parts[3], [3])
         result = c.add(b, result, c.sub(b, best, best))
     return c.reshape(b, result, node.output.shape)
+
+
+def _unscaled(b: Rewriter, x: Value) -> tuple[float, Value]:
+    """Returns a positive number and a tensor whose product is `x`, which is cheaper to compute."""
+    node = x.producer
+    if node is None or not b.has_one_use(x):
+        return 1, x
+    if isinstance(node.op, Reshape | Transpose | Slice):
+        scale, source = _unscaled(b, node.inputs[0])
+        return scale, x if scale == 1 else b.add(node.op, source)
+    scale, factors = product(x, 1)
+    return (
+        (scale, factors[0]) if len(factors) == 1 and 0 < scale < math.inf and scale != 1 else (1, x)
+    )
+
+
+@rule(Attention)
+def fold_scales(b: Rewriter, node: Node[Attention]) -> Replacement:
+    """Attention(q * s, k * t, v) -> Attention(q, k, v), with its scale times s * t."""
+    if node.output.dtype is DType.FLOAT16:  # The scaling may be what keeps the scores in range.
+        return None
+    (q_scale, q), (k_scale, k) = (_unscaled(b, x) for x in node.inputs[:2])
+    if (q, k) == node.inputs[:2]:
+        return None
+    return b.add(Attention(node.op.scale * q_scale * k_scale), q, k, *node.inputs[2:])
 
 
 @rule(Attention)
