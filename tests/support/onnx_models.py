@@ -34,7 +34,9 @@ def exported(module, inputs, path, opset=17):
     import torch
 
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(module.eval(), inputs, path, dynamo=False, opset_version=opset)
+        torch.onnx.export(
+            module.eval(), inputs, path, dynamo=False, opset_version=opset, input_names=["x"]
+        )
     return path
 
 
@@ -44,9 +46,11 @@ def noise(*shape, seed=0):
 
 def in_onnx_runtime(model, inputs):
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
+    # Quantized layers keep their stated meaning, and do not saturate on a CPU without VNNI.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
     options.add_session_config_entry("session.x64quantprecision", "1")
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     session = onnxruntime.InferenceSession(source, options)

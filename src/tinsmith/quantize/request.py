@@ -1,6 +1,7 @@
 """Says which precision the user asks of each layer: the model's, or that of a module around it."""
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -39,8 +40,8 @@ class Request:
 def check_module_paths(paths: Iterable[str], graphs: Iterable[Graph]) -> None:
     """Raises `InputError` for a path that no operator comes from, and lists the nearest ones."""
     modules = dict.fromkeys(node.origin.module for graph in graphs for node in graph.nodes)
-    parts = (module.split(".") for module in modules if module)
-    known = dict.fromkeys(".".join(path[: n + 1]) for path in parts for n in range(len(path)))
+    ends = ((module, end) for module in modules for end in re.finditer(r"(?<=.)([./]|$)", module))
+    known = dict.fromkeys(module[: end.start()] for module, end in ends)
     for path in paths:
         if path not in known:
             endings = [other for other in known if other.endswith(f".{path}")]

@@ -122,7 +122,8 @@ class OnnxImporter:
             try:
                 results = self._node(b, node, scope)
             except RefusedNodesError as error:
-                refused += error.refused
+                # The node, or some of its subgraphs, may not have been looked at.
+                refused += [*error.refused, *self._without_rules([node], scope, set())]
             except UnsupportedError as error:
                 refused.append((error, scope.origin_of(node)))
             except NodeError:
@@ -130,16 +131,17 @@ class OnnxImporter:
             except (InputError, *MALFORMED) as error:
                 raise NodeError(f"{error}\n  in {scope.origin_of(node)}") from error
             scope.items.update(zip(node.output, results, strict=False))
-        if refused:
+        items = [scope.look_up(name) for name in outputs]
+        if refused or any(item is _REFUSED for item in items):
             raise RefusedNodesError(refused)
-        return [scope.look_up(name) for name in outputs]
+        return items
 
     def _node(self, b: BoundedBuilder, node: NodeProto, scope: Scope) -> Sequence[Any]:
         inputs = [scope.look_up(name) for name in node.input]
         while inputs and inputs[-1] is None:
             inputs.pop()
         if any(item is _REFUSED for item in inputs):
-            raise RefusedNodesError(list(self._without_rules([node], scope, set())))
+            raise RefusedNodesError([])
         for item in inputs:
             if isinstance(item, UnsupportedError):
                 raise item

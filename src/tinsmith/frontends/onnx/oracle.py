@@ -1,6 +1,6 @@
 """Runs the user's own file, to judge a compiled model by.
 
-ONNX Runtime runs it, with its graph optimizations off so that each node keeps its stated meaning.
+ONNX Runtime runs it, with graph optimizations off if it can, so that nodes keep their meaning.
 The reference evaluator of the `onnx` package takes over where ONNX Runtime cannot run the example,
 as for a new opset or a rare dtype, and where it is known to depart from the specification.
 """
@@ -19,13 +19,14 @@ from onnx import ModelProto, NodeProto, TensorProto
 from tinsmith.errors import InputError
 from tinsmith.frontends.model_file import printable
 from tinsmith.frontends.onnx.own_quantization import comparable
-from tinsmith.frontends.onnx.reader import parts_of
+from tinsmith.frontends.onnx.reader import nodes_of, parts_of
 from tinsmith.frontends.onnx.tensors import with_data
 from tinsmith.ir import Array, Value
 
 _RUNTIME = "ONNX Runtime"
 _REFERENCE = "ONNX's reference evaluator"
 _ONLY_FATAL_LOGS = 4
+_INTEGER_PRODUCTS = ("QLinear", "QGemm", "MatMulInteger", "DynamicQuantize")
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,7 @@ class OnnxOracle:
 
     @functools.cached_property
     def _runner(self) -> Any:
-        nodes = (part for part in parts_of(self.model) if isinstance(part, NodeProto))
-        makers = [_session, _evaluator][any(map(_runtime_departs, nodes)) :]
+        makers = [_session, _evaluator][any(map(_runtime_departs, nodes_of(self.model))) :]
         errors = []
         for make in makers:
             try:
@@ -126,11 +126,16 @@ def _copy(model: ModelProto) -> ModelProto:
 
 def _session(model: ModelProto, path: Path) -> Any:
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # On an x86 CPU without VNNI, integer products saturate unless an optimization converts them.
+    is_integer = any(node.op_type.startswith(_INTEGER_PRODUCTS) for node in nodes_of(model))
+    levels = onnxruntime.GraphOptimizationLevel
+    options.graph_optimization_level = (
+        levels.ORT_ENABLE_EXTENDED if is_integer else levels.ORT_DISABLE_ALL
+    )
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
     options.log_severity_level = _ONLY_FATAL_LOGS
     options.intra_op_num_threads = 1
-    # Otherwise its int8 products saturate on an x86 CPU without VNNI.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     folder = str(path.parent.absolute())
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
     return onnxruntime.InferenceSession(

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import GraphProto, ModelProto
 
 from tinsmith.frontends.codes import rounded_source
-from tinsmith.frontends.onnx.reader import parts_of
+from tinsmith.frontends.onnx.reader import nodes_of
 from tinsmith.frontends.onnx.tensors import held_value, stored_tensor
 from tinsmith.ir import Array, DType, Quantization, TensorType, Value
 from tinsmith.ops.quantized.primitives import Reinterpret
@@ -23,8 +23,7 @@ _ROUND_ACTIVATIONS = ("Quantize", "DynamicQuantize", "QLinear", "QGemm", "MatMul
 
 def rounds_activations(model: ModelProto) -> bool:
     """Returns whether running the file rounds to codes, where a near tie may go either way."""
-    nodes = (part for part in parts_of(model) if isinstance(part, NodeProto))
-    return any(node.op_type.startswith(_ROUND_ACTIVATIONS) for node in nodes)
+    return any(node.op_type.startswith(_ROUND_ACTIVATIONS) for node in nodes_of(model))
 
 
 def as_input_codes(type_: TensorType, name: str, graph: GraphProto, path: Path) -> TensorType:

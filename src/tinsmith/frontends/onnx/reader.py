@@ -91,6 +91,14 @@ def parts_of(message: Message) -> Iterator[Message]:
                 raise InputError("it is damaged, since one of its names is not UTF-8")
 
 
+def nodes_of(model: ModelProto) -> Iterator[NodeProto]:
+    """Yields the nodes of the main graph, of the functions and of all their subgraphs."""
+    pending = [node for holder in (model.graph, *model.functions) for node in holder.node]
+    while pending:
+        yield (node := pending.pop())
+        pending += [inner for graph in subgraphs_of(node) for inner in graph.node]
+
+
 def _count_nodes(
     nodes: Sequence[NodeProto],
     functions: Mapping[FunctionKey, FunctionProto],

@@ -19,6 +19,7 @@ from tinsmith.frontends.onnx.rules.quantization import (
     real,
     real_bias,
 )
+from tinsmith.frontends.onnx.rules.recurrent import recurrent_layer
 from tinsmith.ir import DType, Value, constant, require
 from tinsmith.ops import compose as c
 from tinsmith.ops.elementwise import UnaryFunction
@@ -107,6 +108,18 @@ def integer_matmul_to_float(
 def dynamic_matmul(b: NodeSite, x: Value, y: Value, y_scale: Value, *others: Value) -> Value:
     codes, scale, zero = b.apply("DynamicQuantizeLinear", x)
     return integer_matmul_to_float(b, codes, y, scale, y_scale, zero, *others)
+
+
+@onnx("DynamicQuantizeLSTM", MICROSOFT, attributes_of=recurrent_layer)
+def dynamic_lstm(b: NodeSite, x: Value, *inputs: Value, **settings: Any) -> Any:
+    """Imports an LSTM with quantized weights as a float one, on the numbers that they stand for."""
+
+    def weight(codes: Value, *parameters: Value) -> Value:
+        shaped = [c.reshape(b, p, (p.shape[0], 1, p.type.size // p.shape[0])) for p in parameters]
+        return c.move_axis(b, real(b, [codes, *shaped]), 1, 2)
+
+    weights = weight(inputs[0], *inputs[7:9]), weight(inputs[1], *inputs[9:11])
+    return b.apply("LSTM", x, *weights, *inputs[2:7], **settings)
 
 
 @onnx("MatMulNBits", MICROSOFT)

@@ -29,6 +29,7 @@ from tinsmith.ir import DType, Quantization, Value, constant, require
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Conv, Linear, Weighted
 from tinsmith.ops.elementwise import Clamp, Comparison, UnaryFunction
+from tinsmith.ops.indexing import Take
 from tinsmith.ops.movement import replace_extent
 from tinsmith.ops.quantized.primitives import Reinterpret
 from tinsmith.ops.reduction import Reduction
@@ -64,6 +65,11 @@ def _quantization(b: NodeSite, scale: Value, zero: Value) -> Quantization | None
     return Quantization((float(scales),), int(zeros))
 
 
+def _is_lookup(b: NodeSite, x: Value) -> bool:
+    take = x.made_by(Take)
+    return take is not None and b.known.array(take.inputs[0]) is not None
+
+
 @onnx("DequantizeLinear", any_item=True)
 @onnx("DequantizeLinear", MICROSOFT, any_item=True)
 def dequantize(
@@ -76,6 +82,7 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
+    """Imports `DequantizeLinear`. Codes that an embedding looks up are no quantized activation."""
     dtype, stored = dtype_of(output_dtype or element_type_of(scale)), b.folded(held_value(x))
     scale, zero = (
         _spread(b, held_value(parameter), stored, axis, block_size)
@@ -83,9 +90,11 @@ def dequantize(
     )
     scales, zeros = b.known.array(scale), b.known.array(zero)
     is_whole = stored.dtype.is_integer and zero.dtype.is_integer
+    is_lookup = b.operator == "DequantizeLinear" and _is_lookup(b, stored)
+    is_activation = is_whole and isinstance(x, Value) and not is_lookup
     if is_whole and stored.data is not None and scales is not None and zeros is not None:
         real = codes.real_values(stored.data, scales, zeros)
-    elif is_whole and isinstance(x, Value) and (quantization := _quantization(b, scale, zero)):
+    elif is_activation and (quantization := _quantization(b, scale, zero)):
         real = codes.dequantized(b, stored, quantization)
     else:
         exact = DType.INT64 if stored.dtype is DType.INT32 else DType.FLOAT32

@@ -21,11 +21,13 @@ from tinsmith.ops import compose as c
 from tinsmith.ops.elementwise import Clamp, UnaryFunction
 from tinsmith.ops.pooling import Interpolation, Resize
 
+_TIE = 1e-6
+"""A place this near to a half counts as that half, which float32 may have just missed."""
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5 - _TIE),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5 + _TIE),
 }
 
 

@@ -1,15 +1,17 @@
-"""Imports `DFT` and `STFT` as products with the matrix of their basis.
+"""Imports `DFT` and `STFT`.
 
 The last axis of a signal holds its parts: two if it is complex, and one if it is real.
 """
 
 import numpy as np
 
-from tinsmith.frontends.layers.products import linear
+from tinsmith.frontends.layers.movement import split, stack
+from tinsmith.frontends.layers.padding import padded
 from tinsmith.frontends.onnx.rule import NodeSite, axis_of, in_float32, onnx
 from tinsmith.frontends.onnx.tensors import require_size
 from tinsmith.ir import DType, Value, constant, require
 from tinsmith.ops import compose as c
+from tinsmith.ops import fourier
 from tinsmith.ops.indexing import Take
 
 
@@ -28,21 +30,22 @@ def fourier_transform(
     along = axis_of(default if axis is None else b.integer(axis), x.rank)
     require(along < x.rank - 1 and x.shape[-1] in (1, 2), "the last axis is not that of the parts")
     x = c.move_axis(b, x, along, -2)
-    (given, parts), to_real = x.shape[-2:], inverse and onesided
+    (*batch, given, parts), to_real = x.shape, inverse and onesided
     count = b.integer(length) if length else 2 * (given - 1) if to_real else given
-    half = count // 2 + 1
-    inputs = min(given, half if to_real else count)
-    outputs = half if onesided and not inverse else count
-    require_size([outputs, 2, inputs, parts])
-    turns = np.outer(np.arange(outputs), np.arange(inputs)) % count / count
-    basis = np.exp(2j * np.pi * turns) / count if inverse else np.exp(-2j * np.pi * turns)
-    if to_real:  # A bin stands for its mirror image too, unless it is its own.
-        basis = basis * np.where(2 * np.arange(inputs) % count, 2, 1)
-    by_part = np.stack([basis, 1j * basis][:parts], -1)
-    matrix = np.stack([by_part.real, by_part.imag][: 1 if to_real else 2], 1)
-    rows = c.reshape(b, c.narrow(b, x, x.rank - 2, 0, inputs), (*x.shape[:-2], inputs * parts))
-    result = linear(b, rows, constant(matrix.reshape(-1, inputs * parts), x.dtype))
-    return c.move_axis(b, c.reshape(b, result, (*x.shape[:-2], *matrix.shape[:2])), -2, along)
+    require(count >= 1, "the length is not positive")
+    require_size([*batch, count, 2], x.dtype.itemsize)
+    kept = count // 2 + 1 if to_real else count
+    x = padded(b, x, [*[(0, 0)] * len(batch), (0, kept - given), (0, 2 - parts)])
+    real, imaginary = (c.reshape(b, part, x.shape[:-1]) for part in split(b, x, x.rank - 1, [1, 1]))
+    if to_real:
+        results = [fourier.inverse_real_transform(b, (real, imaginary), count)]
+    elif onesided:
+        require(parts == 1, "a complex signal has no one-sided spectrum")
+        results = list(fourier.real_transform(b, real))
+    else:
+        results = list(fourier.transform(b, (real, imaginary), bool(inverse)))
+    result = stack(b, results, real.rank)
+    return c.move_axis(b, c.div(b, result, count) if inverse else result, -2, along)
 
 
 @onnx("STFT")
