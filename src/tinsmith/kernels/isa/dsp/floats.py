@@ -28,7 +28,8 @@ def product(layer: LayerSpec) -> ProductRoutine:
     for first, width in code.pieces("first", channels, packing.width):
         biases = [f"terms[{total(first, 2 + j)}]" for j in range(width)]
         sums = [[code.let("float", "sum", bias) for bias in biases] for _ in range(rows)]
-        for start, steps in code.pieces("d", depth, 2 if rows > 2 else 4):
+        # Unrolling a large tile makes the compiler copy its sums between registers.
+        for start, steps in code.pieces("d", depth, 1 if rows > 2 else 4):
             for step in range(steps):
                 weights = _weights(code, packing.element, step * width, width)
                 for i, row in enumerate(sums):
