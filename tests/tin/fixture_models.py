@@ -189,6 +189,32 @@ def streamed_spectrogram():
     return Net(run, window=torch.hann_window(40), **layers), {"forward": (1, 104)}
 
 
+@fixture("float32")
+def loops_and_detection():
+    from torch._higher_order_ops import scan, while_loop
+
+    from tests.support import vision
+
+    def run(m, x):
+        boxes, image = torch.cat([x[:, :2], x[:, :2] + 3], 1), x.view(1, 1, 4, 6)
+        kept = torch.ops.tinsmith.nms(boxes, x[:, 2], (x[:, 3] > 0).long(), 0.3)
+        crops = vision.roi_align(image, F.pad(boxes, (1, 0)), 1.0, 2, 2, 0, True)
+        offsets, settings = (
+            x[:2].view(1, 8, 1, 1).expand(1, 8, 3, 5),
+            (1, 1, 0, 0, 1, 1, 1, 1, False),
+        )
+        moved = vision.deform_conv2d(image, m.conv.weight, offsets, x, m.conv.bias, *settings)
+        square = x.T @ x + torch.eye(4)
+        sums = scan(lambda s, row: (m.layer(s).tanh() + row, s * 2), torch.zeros(4), x)
+        halved = while_loop(lambda y: y.norm() > 1, lambda y: (y / 2,), (x * 1,))[0]
+        either = torch.cond(x.sum() > 0, lambda: x[x > 0].mean(), lambda: x.amin(), ())
+        solved = torch.linalg.inv(square), torch.linalg.cholesky(square)
+        return F.pad(kept, (0, 6))[:6], crops, moved, *sums, halved, either, *solved
+
+    sys.modules.setdefault("torchvision.ops", vision)
+    return Net(run, layer=nn.Linear(4, 4), conv=nn.Conv2d(1, 2, 2)), {"forward": (6, 4)}
+
+
 def arrays_in(result):
     return [np.asarray(leaf) for leaf in torch.utils._pytree.tree_leaves(result)]
 

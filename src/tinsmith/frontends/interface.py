@@ -61,3 +61,5 @@ class Imported:
     is_quantized: bool = False
     warnings: tuple[str, ...] = ()
     """These say how the graph may differ from the model, in ways that no check can rule out."""
+    noise_db: float | None = None
+    """If the oracle computes in a narrower float than the graph, they agree to this SQNR only."""

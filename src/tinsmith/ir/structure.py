@@ -28,6 +28,8 @@ class Port:
     dtype: DType
     shape: Shape
     channels_last: bool = False
+    bfloat16: bool = False
+    """Whether the model has this float32 tensor in bfloat16, a type that NumPy lacks."""
 
     @property
     def permutation(self) -> tuple[int, ...]:

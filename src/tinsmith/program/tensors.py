@@ -24,4 +24,5 @@ class TensorCaller(Caller):
     def _as_tensors(self, arrays: Sequence[Array]) -> Sequence[Any]:
         from tinsmith.frontends.torch import to_tensor
 
-        return list(map(to_tensor, arrays))
+        pairs = zip(self.signature.outputs, map(to_tensor, arrays), strict=False)
+        return [tensor.bfloat16() if port.bfloat16 else tensor for port, tensor in pairs]

@@ -91,7 +91,7 @@ RECORDS = _by_name(
     StoredForm("Streaming", model.Streaming, "axis step window"),
     StoredForm("Signature", Signature, "arguments positional result written notes refuses_nan"),
     StoredForm("Group", structure.Group, "container keys children class_name"),
-    StoredForm("Port", structure.Port, "name dtype shape channels_last"),
+    StoredForm("Port", structure.Port, "name dtype shape channels_last bfloat16"),
     StoredForm("Fixed", structure.Fixed, "value"),
     StoredForm("Graph", records.GraphRecord, "inputs states constants origins nodes outputs"),
     StoredForm("TensorType", TensorType, "dtype shape quantization"),

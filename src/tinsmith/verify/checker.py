@@ -82,7 +82,7 @@ class Checker:
         if self.is_lossless:
             promised = self.executable.tolerance_db
             overall = self._differs_from_oracle(graph, steps, expected, actual, promised)
-            if overall is None:
+            if overall is None and source.imported.noise_db is None:
                 return self._outcome_of_match(source, expected, actual)
         fault = self._float_fault(source, steps, expected)
         fault = fault or self._target_fault(stage, steps, actual, expected)
@@ -126,7 +126,7 @@ class Checker:
         rounding can do to the imported graph is excused as well.
         """
         assert self.source is not None
-        found = None
+        found, least_sqnr_db = None, worst((least_sqnr_db, self.source.imported.noise_db))
         for excusing in dict.fromkeys((graph, self.source.imported.graph)):
             found = first_difference(excusing, steps, expected, actual, least_sqnr_db)
             if found is None:

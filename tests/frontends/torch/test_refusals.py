@@ -3,6 +3,7 @@ import re
 import pytest
 import torch
 from torch import nn, randn
+from torch.ao import quantization
 
 from tests.support.eager import Function
 from tinsmith import InputError, UnsupportedError
@@ -12,7 +13,7 @@ from tinsmith.frontends.torch import import_model
 class Filter(nn.Module):
     def forward(self, scores):
         keep = scores.gt(0.5).nonzero()
-        return keep.float().digamma()
+        return keep, keep.float().digamma(), keep.cummax(0).values
 
 
 class Head(nn.Module):
@@ -44,10 +45,16 @@ def test_everything_unsupported_is_listed_at_once():
         "aten.nonzero gives a shape that depends on the data, "
         "and memory is planned ahead of time.\n"
         "  in 0.filter (test_refusals.py:N): keep = scores.gt(0.5).nonzero()\n"
-        "  Use topk with a fixed k, or return the mask."
+        "  Reduce it or pad it to a fixed size before the model returns it"
     ) in message
     reasons = [line.split()[0] for line in message.splitlines() if not line.startswith(" ")]
-    assert reasons == ["aten.lgamma", "aten.rand_like", "aten.nonzero", "aten.digamma"]
+    assert reasons == [
+        "aten.lgamma",
+        "aten.rand_like",
+        "aten.digamma",
+        "aten.cummax",
+        "aten.nonzero",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -80,8 +87,7 @@ def test_training_mode_says_to_call_eval(layer):
 
 
 def test_dtypes_that_are_not_carried_come_with_advice():
-    assert "model.float()" in refusal(nn.Linear(2, 2).bfloat16(), randn(2).bfloat16())
-    assert "model.float()" in refusal(Function(lambda x: x.bfloat16().exp().float()), randn(2))
+    assert "model.float()" in refusal(Function(torch.clone), randn(2).to(torch.float8_e5m2))
     assert "view_as_real" in refusal(Function(torch.fft.rfft), randn(4))
     assert "view_as_real" in refusal(Function(lambda x: torch.fft.fft(x).tan().abs()), randn(4))
 
@@ -108,19 +114,61 @@ def test_bad_arguments(model, inputs, message):
 
 
 def test_an_operator_that_checks_its_own_result():
-    assert "aten.linalg_inv_ex is not" in refusal(Function(torch.linalg.inv), randn(2, 2))
+    assert "aten.linalg_lu_factor_ex is" in refusal(Function(torch.linalg.lu_factor), randn(2, 2))
 
 
 def test_weights_in_a_dtype_that_is_not_carried():
-    message = refusal(nn.Embedding(3, 2).bfloat16(), torch.tensor([1]))
+    message = refusal(nn.Embedding(3, 2).to(torch.float8_e5m2), torch.tensor([1]))
     assert "in the tensor weight\n  Call model.float()" in message
 
 
-def test_a_mask_that_is_a_state_depends_on_the_data():
+def test_a_branch_on_a_state_depends_on_the_data():
     def toggle(s, x):
-        return x[s.mask.logical_not_()].sum()
+        return x + 1 if s.flags.logical_not_().all() else x
 
-    assert "depends on the data" in refusal(Function(toggle, mask=randn(4) > 0), randn(4))
+    message = refusal(Function(toggle, flags=torch.zeros(2, dtype=torch.bool)), randn(4))
+    assert "depends on the data" in message
+    assert "(test_refusals.py:N): return x + 1 if" in message
+
+
+def test_a_size_with_no_bound_asks_for_one():
+    assert "torch._check" in refusal(
+        Function(lambda n: torch.ones(n.item()).sum()), torch.tensor(3)
+    )
+
+
+def quantized_by_torch_ao(qconfig, prepare, finish):
+    model = nn.Sequential(quantization.QuantStub(), nn.Linear(4, 4), quantization.DeQuantStub())
+    model.qconfig = qconfig
+    prepare(model, inplace=True)(randn(3, 4))
+    return finish(model).eval()
+
+
+def packed(m, x):
+    return m.lstm(nn.utils.rnn.pack_padded_sequence(x[..., None], [3, 2, 2, 1]))[1]
+
+
+CAUSES = {
+    "TorchScript": lambda: nn.Sequential(
+        nn.ReLU(), torch.jit.script(nn.Sequential(nn.Linear(4, 2)))
+    ),
+    "torch.ao": lambda: quantized_by_torch_ao(
+        quantization.default_qconfig, quantization.prepare, quantization.convert
+    ),
+    "FakeQuantize": lambda: quantized_by_torch_ao(
+        quantization.get_default_qat_qconfig(), quantization.prepare_qat, lambda model: model
+    ),
+    "PackedSequence": lambda: Function(packed, lstm=nn.LSTM(1, 2)),
+    "a mask": lambda: Function(lambda x: x[torch.arange(3) > 0, torch.tensor([0, 3])]),
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("cause", CAUSES)
+def test_what_export_cannot_trace_is_named_in_the_users_terms(cause):
+    message = refusal(CAUSES[cause](), randn(3, 4))
+    assert cause in message
+    assert "<string>" not in message
 
 
 def test_the_overload_is_named_where_others_are_supported():

@@ -14,11 +14,17 @@ def picked(b: Builder, x: Value, axis: int, places: Array) -> Value:
     return b.add(Take(axis), x, constant(places.clip(0, x.shape[axis] - 1), DType.INT32))
 
 
-def blended(b: Builder, x: Value, axis: int, places: Array, weights: Array) -> Value:
-    """Makes each output a weighted sum of places of an axis. Both tables are `[taps, outputs]`."""
+def blended(
+    b: Builder, x: Value, axis: int, places: Array, weights: Array, dtype: DType | None = None
+) -> Value:
+    """Makes each output a weighted sum of places of an axis. Both tables are `[taps, outputs]`.
+
+    The sum is in `dtype`, or else in that of `x`.
+    """
+    dtype = dtype or x.dtype
     weights = weights.reshape(*weights.shape, *(1,) * (x.rank - axis - 1))
     terms = [
-        c.mul(b, picked(b, x, axis, place), constant(weight, x.dtype))
+        c.mul(b, c.cast(b, picked(b, x, axis, place), dtype), constant(weight, dtype))
         for place, weight in zip(places, weights, strict=True)
     ]
     return functools.reduce(functools.partial(c.add, b), terms)

@@ -14,6 +14,7 @@ import torch
 from torch import Tag, Tensor, fx
 from torch.utils import _pytree as pytree
 
+from tinsmith.frontends.torch.assumptions import is_assumption
 from tinsmith.frontends.torch.rule import find_rule
 from tinsmith.frontends.torch.tensors import TORCH_DTYPES
 
@@ -36,6 +37,15 @@ def computed_ahead(graph: fx.Graph, stored: Mapping[str, Tensor]) -> fx.Graph:
     return graph
 
 
+def broken_assumptions(graph: fx.Graph, stored: Mapping[str, Tensor]) -> list[fx.Node]:
+    """Returns the assertions of `assumptions.py` that do not follow from the stored tensors."""
+    assumptions = list(filter(is_assumption, graph.nodes))
+    folder = _ConstantFolder(stored)
+    for node in graph.nodes if assumptions else ():
+        folder.note_if_fixed(node)
+    return [node for node in assumptions if not folder.is_true(node.all_input_nodes[0])]
+
+
 def needed(graph: fx.Graph) -> list[fx.Node]:
     """Returns the nodes that an output depends on, which leaves out export's own assertions."""
     found = {graph.output_node()}
@@ -53,15 +63,20 @@ class _ConstantFolder:
         self._fixed: set[fx.Node] = set()
         self._values: dict[fx.Node, Any] = {}
 
+    def note_if_fixed(self, node: fx.Node) -> None:
+        is_computed = node.op == "call_function" and self._fixed.issuperset(node.all_input_nodes)
+        if node.name in self._stored or (is_computed and _is_deterministic(node)):
+            self._fixed.add(node)
+
+    def is_true(self, node: fx.Node) -> bool:
+        return node in self._fixed and bool(self._value(node))
+
     def visit(self, node: fx.Node) -> None:
-        operands = node.all_input_nodes
-        if node.name in self._stored:
-            self._fixed.add(node)
-        elif node.op != "call_function":
+        self.note_if_fixed(node)
+        if node.op != "call_function":
             return
-        elif self._fixed.issuperset(operands) and _is_deterministic(node):
-            self._fixed.add(node)
-            if not all(map(_is_importable, (node, *operands))):
+        if node in self._fixed:
+            if not all(map(_is_importable, (node, *node.all_input_nodes))):
                 self._replace(node, self._value(node))
         else:
             if _masks(node) and self._fixed.issuperset(_masks(node)):

@@ -84,7 +84,7 @@ def _describe(value: Any, path: str, layout: Layout) -> Tree:
             type_ = type_of(value)
         except UnsupportedError as error:
             raise UnsupportedError(explain(str(error), f"the tensor {path}")) from None
-        return Port(path, type_.dtype, type_.shape, layout(value))
+        return Port(path, type_.dtype, type_.shape, layout(value), value.dtype is torch.bfloat16)
     if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
         raise UnsupportedError(
             f"{path} is a Python number that is only known at run time.\n"

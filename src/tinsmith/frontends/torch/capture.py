@@ -1,13 +1,12 @@
 """Turns a module or a `.pt2` file into an `ExportedProgram`.
 
-When `torch.export` fails, the error is restated with its cause and the user's source line.
+When `torch.export` fails, `diagnosis.py` restates the error in the user's terms.
 """
 
 import contextlib
 import inspect
 import io
 import logging
-import re
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -20,13 +19,14 @@ from torch import nn
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from tinsmith.errors import Error, InputError, UnsupportedError
+from tinsmith.errors import Error, InputError
 from tinsmith.frontends.refusals import explain
+from tinsmith.frontends.torch.assumptions import NUMBERS, TRUTHS, Answers
+from tinsmith.frontends.torch.diagnosis import is_data_dependent, summary, why_not_exported
 from tinsmith.frontends.torch.origin import origin_of_failure
 from tinsmith.frontends.torch.sandbox import sandboxed
+from tinsmith.frontends.torch.substitutes import substituted
 from tinsmith.frontends.torch.tensors import copied_like, to_tensor
-
-_UNREGISTERED = re.compile(r"Deserializing (transformers\.[\w.]+)\.\w+ in pytree")
 
 
 @dataclass(frozen=True)
@@ -66,12 +66,6 @@ def quietly() -> Iterator[None]:
         logging.disable(level)
 
 
-def summary(error: BaseException) -> str:
-    """Returns an exception's class and the first line of its message."""
-    lines = str(error).strip().splitlines()
-    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
-
-
 def load(path: Path) -> ExportedProgram:
     if not path.is_file():
         raise InputError(f"{path} is not a file")
@@ -97,43 +91,38 @@ def by_position(module: nn.Module, call: Call) -> Call:
 
 
 def export(module: nn.Module, call: Call) -> ExportedProgram:
-    try:
-        with quietly(), torch.no_grad(), sandboxed(module):
-            return torch.export.export(module, call.args, call.kwargs, strict=False)
-    except Error:
-        raise
-    except Exception as error:
-        _check_eagerly(module, call)
-        raise UnsupportedError(
-            explain(_why_not_exported(error), origin_of_failure(error, module))
-        ) from error
+    """Exports the module. If Python branches on a tensor, it tries again on recorded answers."""
+    for questions in (), TRUTHS, TRUTHS | NUMBERS:
+        try:
+            return _export(module, call, Answers(questions) if questions else None)
+        except Error:
+            raise
+        except Exception as error:
+            failure = error
+            if not is_data_dependent(error):
+                break
+    _check_eagerly(module, call)
+    raise why_not_exported(failure, module) from failure
+
+
+def _export(module: nn.Module, call: Call, answers: Answers | None) -> ExportedProgram:
+    if answers:
+        with answers:
+            _check_eagerly(module, call)
+        answers.is_replaying = True
+    replaying = answers or contextlib.nullcontext()
+    with quietly(), torch.no_grad(), sandboxed(module), substituted(module), replaying:
+        return torch.export.export(module, call.args, call.kwargs, strict=False)
 
 
 def _check_eagerly(module: nn.Module, call: Call) -> None:
+    own = Call.of(call.args, call.kwargs)  # The model may change its inputs in place.
     try:
         with quietly(), torch.no_grad(), sandboxed(module):
-            module(*call.args, **call.kwargs)
+            module(*own.args, **own.kwargs)
     except Exception as error:
         message = f"PyTorch itself fails on the example inputs ({summary(error)})"
         raise InputError(explain(message, origin_of_failure(error, module))) from error
-
-
-def _why_not_exported(error: Exception) -> str:
-    if "DataDependent" in type(error).__name__:
-        return (
-            "a branch, a loop or a shape depends on the data, and the graph is fixed ahead of"
-            " time.\nCompute both sides and choose with torch.where, or use torch.cond.\n"
-            "To write at a computed index, give the index one axis."
-        )
-    if found := re.search(r"Found <class '[\w.]*?(\w*Cache)'> in output", str(error)):
-        return (
-            f"the model returns a {found[1]}, and a compiled model returns only tensors.\n"
-            "Pass use_cache=False, or keep a StaticCache in a module around the model."
-        )
-    return (
-        f"torch.export cannot capture the model ({summary(error)})\n"
-        "Take and return only tensors, in tuples, lists or dicts, and keep state in buffers."
-    )
 
 
 def dynamic_axes(program: ExportedProgram) -> list[tuple[int, int]]:

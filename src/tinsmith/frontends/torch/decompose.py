@@ -17,7 +17,9 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ExportGraphSignature, InputKind
 
 from tinsmith.errors import UnsupportedError
-from tinsmith.frontends.torch.capture import quietly, summary
+from tinsmith.frontends.torch import control_flow
+from tinsmith.frontends.torch.capture import quietly
+from tinsmith.frontends.torch.diagnosis import summary
 from tinsmith.frontends.torch.rule import find_rule
 
 # A composite operator may return its own input without saying so. These never do.
@@ -82,10 +84,12 @@ def _calls(module: fx.GraphModule) -> Iterator[fx.Node]:
 def imports_as_it_is(node: fx.Node) -> bool:
     target = node.target
     if not isinstance(target, OpOverload):
-        return target in (operator.getitem, torch.ops.higher_order.cond)
+        is_number = isinstance(node.meta.get("val"), torch.SymInt | torch.SymBool | torch.SymFloat)
+        return is_number or target is operator.getitem or bool(control_flow.find_rule(target))
     if target._schema.is_mutable:
         return find_rule(target) is not None and _is_private(node.args[0])
-    return find_rule(target) is not None or not target._schema.returns
+    is_size = target in (torch.ops.aten.sym_size.int, torch.ops.aten.sym_numel.default)
+    return is_size or find_rule(target) is not None or not target._schema.returns
 
 
 def _is_private(node: Any) -> bool:

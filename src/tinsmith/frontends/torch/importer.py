@@ -1,4 +1,4 @@
-"""Translates an exported program into a graph: its inputs, weights, state and branches.
+"""Translates an exported program into a graph: its inputs, weights, state and control flow.
 
 This module walks the program's nodes in order. `operators.py` translates each call.
 """
@@ -13,18 +13,23 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
+from torch.utils import _pytree as pytree
 
 from tinsmith.errors import UnsupportedError
 from tinsmith.frontends.layers.movement import to_channels_first
 from tinsmith.frontends.refusals import Refusals
-from tinsmith.frontends.torch.ahead import computed_ahead, needed
+from tinsmith.frontends.torch import control_flow
+from tinsmith.frontends.torch.ahead import broken_assumptions, computed_ahead, needed
 from tinsmith.frontends.torch.operators import Unknown, empty, import_call, stand_in
 from tinsmith.frontends.torch.origin import origin_of
+from tinsmith.frontends.torch.refusals import data_dependent_branch, data_dependent_shape
 from tinsmith.frontends.torch.rule import Complex
+from tinsmith.frontends.torch.symbols import Symbols, expression_of
 from tinsmith.frontends.torch.tensors import memory_of, to_array, type_of
-from tinsmith.ir import Builder, DType, Graph, Origin, State, TensorType, Value
+from tinsmith.ir import Builder, Graph, Origin, State, TensorType, Value
 from tinsmith.ir.structure import Port
 from tinsmith.ops import compose as c
+from tinsmith.ops.bounded import BoundedBuilder
 
 _STATE_UPDATES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
@@ -62,14 +67,18 @@ def translate(
     """
     importer = _Importer(program, ports, shared)
     described = program.graph_signature
-    graph = computed_ahead(program.graph, importer.unchanging(described.input_specs))
+    unchanging = importer.unchanging(described.input_specs)
+    for node in broken_assumptions(program.graph, unchanging):
+        importer.refusals.add(data_dependent_branch(), origin_of(node))
+    graph = computed_ahead(program.graph, unchanging)
     placeholders = graph.find_nodes(op="placeholder")
     used = set(needed(graph))
     sources = [
         importer.source(spec, node, node in used)
         for spec, node in zip(described.input_specs, placeholders, strict=True)
     ]
-    values = importer.run(program.graph_module, graph, sources)
+    values = importer.run(importer.builder, importer.symbols, program.graph_module, graph, sources)
+    importer.settle_results(graph, values)
     importer.refusals.raise_if_any()
 
     stored = dict(zip((spec.target for spec in described.input_specs), sources, strict=True))
@@ -96,7 +105,8 @@ class _Importer:
     def __init__(
         self, program: ExportedProgram, ports: Sequence[Port], shared: Mapping[str, torch.Tensor]
     ) -> None:
-        self.builder = Builder()
+        self.builder = BoundedBuilder()
+        self.symbols = Symbols()
         self.refusals = Refusals()
         self.inputs: list[Value] = []
         self.states = {name: Value(type_of(tensor)) for name, tensor in shared.items()}
@@ -128,8 +138,14 @@ class _Importer:
         return c.broadcast(self.builder, c.cast(self.builder, value, state.dtype), state.shape)
 
     def run(
-        self, module: fx.GraphModule, graph: fx.Graph, sources: Sequence[Any]
+        self,
+        b: BoundedBuilder,
+        symbols: Symbols,
+        module: fx.GraphModule,
+        graph: fx.Graph,
+        sources: Sequence[Any],
     ) -> dict[fx.Node, Any]:
+        """Imports the model's graph, or a body, and returns what each of its nodes became."""
         values = dict(zip(graph.find_nodes(op="placeholder"), sources, strict=True))
 
         def operand(node: fx.Node, x: Any) -> Any:
@@ -145,7 +161,7 @@ class _Importer:
             elif node.op == "output":
                 values[node] = args[0]
             elif node.op == "call_function":
-                values[node] = self._call(node, args, kwargs)
+                values[node] = self._call(b, symbols, node, args, kwargs)
         return values
 
     def _input(self, port: Port) -> Value:
@@ -170,34 +186,47 @@ class _Importer:
             self._constants[key] = Value(type_of(tensor), to_array(tensor))
         return self._constants[key]
 
-    def _call(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
+    def _call(
+        self, b: BoundedBuilder, symbols: Symbols, node: fx.Node, args: Any, kwargs: Any
+    ) -> Any:
         if node.target is operator.getitem:
             return args[0] if isinstance(args[0], Unknown) else args[0][args[1]]
         if node.target is torch.ops.higher_order.with_effects and not args[1]._schema.returns:
             return Unknown()  # A check or a print, which gives nothing but its place in the order.
         try:
-            if node.target is torch.ops.higher_order.cond:
-                return self._choose(node, *args)
-            return import_call(self.builder, node, args, kwargs)
+            if rule := control_flow.find_rule(node.target):
+                if any(isinstance(x, Unknown) for x in pytree.tree_leaves(args)):
+                    return stand_in(node)
+                b.origin = origin_of(node)
+                return list(rule(b, functools.partial(self._body, symbols), *args))
+            return import_call(b, symbols, node, args, kwargs)
         except UnsupportedError as error:
             self.refusals.add(error, origin_of(node))
             return stand_in(node)
 
-    def _choose(self, node: fx.Node, condition: Any, *branches_and_operands: Any) -> list[Value]:
-        """Both branches of a `torch.cond` run, and the condition picks among their results."""
-        *branches, operands = branches_and_operands
-        results = [
-            self.run(side, side.graph, operands)[side.graph.output_node()] for side in branches
-        ]
-        pairs = list(zip(*results, strict=True))
-        if not isinstance(condition, Value) or not all(
-            isinstance(x, Value) and isinstance(y, Value) and x.type == y.type for x, y in pairs
-        ):
+    def _body(
+        self, symbols: Symbols, b: BoundedBuilder, module: fx.GraphModule, sources: Sequence[Any]
+    ) -> list[Value]:
+        origin, graph = b.origin, module.graph
+        given = self.run(b, symbols.nested(), module, graph, sources)[graph.output_node()]
+        results, b.origin = pytree.tree_leaves(given), origin
+        if any(isinstance(result, Unknown | Complex) for result in results):
             raise UnsupportedError(
-                "torch.cond is not supported with these branches.\n"
-                "Make both give tensors of the same fixed shapes."
+                "a branch or a loop gives a result that is not supported.\n"
+                "Give real tensors of fixed shapes."
             )
-        b = self.builder
-        b.origin = origin_of(node)
-        condition = c.reshape(b, c.cast(b, condition, DType.BOOL), ())
-        return [c.select(b, condition, *pair) for pair in pairs]
+        return list(map(control_flow.as_value, results))
+
+    def settle_results(self, graph: fx.Graph, values: Mapping[fx.Node, Any]) -> None:
+        """Refuses each result whose size varies, and notes the shape of one that proved fixed."""
+        for node in graph.output_node().all_input_nodes:
+            value, example = values[node], node.meta.get("val")
+            if not isinstance(value, Value) or not isinstance(example, torch.Tensor):
+                continue
+            extents = list(map(expression_of, example.shape))
+            if self.builder.is_bounded(value):
+                symbols = (s for n in extents if not isinstance(n, int) for s in n.free_symbols)
+                cause = self.symbols.bindings[max(symbols, key=str)]
+                self.refusals.add(data_dependent_shape(cause.operator), cause.origin)
+            elif not all(isinstance(extent, int) for extent in example.shape):
+                node.meta["val"] = torch.empty(value.shape, dtype=example.dtype, device="meta")

@@ -13,7 +13,8 @@ from torch import nn
 from torch.export import ExportedProgram
 
 from tinsmith.errors import InputError
-from tinsmith.frontends.torch.capture import quietly, summary
+from tinsmith.frontends.torch.capture import quietly
+from tinsmith.frontends.torch.diagnosis import summary
 
 
 def load_tensors(path: Path) -> Any:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
@@ -26,11 +27,14 @@ from tinsmith.frontends.torch.eager import Eager
 from tinsmith.frontends.torch.importer import translate
 from tinsmith.frontends.torch.oracle import TRACING, EagerOracle
 from tinsmith.frontends.torch.sandbox import sandboxed
-from tinsmith.frontends.torch.tensors import to_array
+from tinsmith.frontends.torch.tensors import tensors_in, to_array
 from tinsmith.ir import verify
 from tinsmith.ir.signature import Signature
 
 TorchModel: TypeAlias = nn.Module | ExportedProgram | str | os.PathLike[str]
+
+_BFLOAT16_SQNR_DB = 20.0
+"""One rounding to bfloat16 leaves about 55 dB, and a deep model adds up hundreds of them."""
 
 
 @dataclass(frozen=True)
@@ -137,11 +141,24 @@ def _import(eager: Eager, name: str, entry: _Captured, states: Mapping[str, Tens
         notes.append(f"Python numbers that a call changes are fixed: {listed(entry.frozen)}")
     if name != "forward" and not eager.has_method(name):
         notes.append(f"the model has no method {name}, so this calls forward")
+    if has_bfloat16 := _computes_in_bfloat16(program):
+        notes.append("bfloat16 is computed in float32, so results differ by PyTorch's own rounding")
     signature = replace(with_result(signature, program, translation.source), notes=tuple(notes))
     graph = translation.finish(signature.outputs)
     verify(graph)
     oracle = EagerOracle(eager, name, program, signature, translation.values)
-    return Imported(graph, signature, arrays, oracle, warnings=entry.warnings)
+    noise_db = _BFLOAT16_SQNR_DB if has_bfloat16 else None
+    return Imported(graph, signature, arrays, oracle, warnings=entry.warnings, noise_db=noise_db)
+
+
+def _computes_in_bfloat16(program: ExportedProgram) -> bool:
+    """Returns whether anything that depends on an input is a bfloat16. Constants are exact."""
+    variable = {n for n in program.graph.nodes if n.name in program.graph_signature.user_inputs}
+    for node in program.graph.nodes:
+        if not variable.isdisjoint(node.all_input_nodes):
+            variable.add(node)
+    examples = tensors_in([node.meta.get("val") for node in variable])
+    return any(example.dtype is torch.bfloat16 for example in examples)
 
 
 def _example(

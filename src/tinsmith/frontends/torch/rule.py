@@ -15,8 +15,11 @@ import torch
 from torch import fx
 from torch._ops import OpOverload
 
-from tinsmith.ir import Builder, DType, Origin, TensorType, Value, constant
+from tinsmith.frontends.torch.origin import origin_of
+from tinsmith.frontends.torch.symbols import Symbols
+from tinsmith.ir import Builder, DType, TensorType, Value, constant
 from tinsmith.ops import compose as c
+from tinsmith.ops.bounded import BoundedBuilder
 from tinsmith.ops.custom import ATTACHED
 
 TILE_KERNEL = "attached tile kernel"
@@ -36,6 +39,12 @@ _NUMBER_OPERATORS: dict[object, OpOverload] = {
     operator.floordiv: torch.ops.aten.floor_divide.default,
     operator.mod: torch.ops.aten.remainder.Tensor,
     operator.neg: torch.ops.aten.neg.default,
+    operator.and_: torch.ops.aten.bitwise_and.Tensor,
+    operator.or_: torch.ops.aten.bitwise_or.Tensor,
+    torch.sym_not: torch.ops.aten.logical_not.default,
+    torch.sym_float: torch.ops.aten.alias.default,
+    torch.sym_min: torch.ops.aten.minimum.default,
+    torch.sym_max: torch.ops.aten.maximum.default,
     **{
         getattr(operator, name): getattr(torch.ops.aten, name).Tensor
         for name in ("add", "sub", "mul", "eq", "ne", "lt", "le", "gt", "ge")
@@ -83,11 +92,17 @@ def find_rule(target: object, table: Mapping[str, ImportRule] = RULES) -> Import
     return next((table[key] for key in keys if key in table), None)
 
 
-class Site(Builder):
-    """A builder for one call of a PyTorch operator, which knows the types that it must give."""
+class Site(BoundedBuilder):
+    """A builder for one call of a PyTorch operator, which knows the types that it must give.
 
-    def __init__(self, node: fx.Node, results: Sequence[TensorType], origin: Origin) -> None:
-        super().__init__(origin)
+    Where a size depends on the data, a type has its bound.
+    """
+
+    def __init__(
+        self, node: fx.Node, results: Sequence[TensorType], outer: BoundedBuilder, symbols: Symbols
+    ) -> None:
+        super().__init__(origin_of(node), like=outer)
+        self.symbols = symbols
         self.node = node
         self.target: OpOverload = operator_of(node)
         self.results = tuple(results)

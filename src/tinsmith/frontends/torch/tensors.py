@@ -11,7 +11,8 @@ from tinsmith.errors import InputError, UnsupportedError
 from tinsmith.ir import Array, DType, TensorType
 
 TORCH_DTYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.value) for dtype in DType}
-_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
+_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()} | {torch.bfloat16: DType.FLOAT32}
+"""Float32 holds every bfloat16 exactly, and no target is faster in the narrower type."""
 
 
 def dtype_of(dtype: torch.dtype) -> DType:
@@ -26,9 +27,13 @@ def dtype_of(dtype: torch.dtype) -> DType:
     raise UnsupportedError(f"{dtype} tensors are not supported.\n{advice}")
 
 
-def type_of(tensor: torch.Tensor) -> TensorType:
+def require_dense(tensor: torch.Tensor) -> None:
     if tensor.layout is not torch.strided:
         raise UnsupportedError(f"{tensor.layout} tensors are not supported.\nCall to_dense().")
+
+
+def type_of(tensor: torch.Tensor) -> TensorType:
+    require_dense(tensor)
     return TensorType(dtype_of(tensor.dtype), tuple(map(int, tensor.shape)))
 
 
@@ -52,21 +57,21 @@ def is_channels_last(tensor: torch.Tensor) -> bool:
 
 
 def copied_like(values: torch.Tensor, example: torch.Tensor) -> torch.Tensor:
-    """Returns a copy with the example's strides and offset, which `view` and `as_strided` see."""
+    """Returns a copy with the example's dtype, and its strides and offset, which views can see."""
     hollow = torch.empty_strided(example.shape, example.stride(), device="meta")
     strides, offset = torch.empty_like(hollow).stride(), int(example.storage_offset())
-    storage = values.new_empty(offset + values.numel())
+    storage = values.new_empty(offset + values.numel(), dtype=example.dtype)
     return storage.as_strided(values.shape, strides, offset).copy_(values).detach()
 
 
 def to_array(value: Any) -> Array:
-    """Returns a tensor or an array as an array."""
+    """Returns a tensor or an array as an array. A bfloat16 tensor is copied as float32."""
     if not isinstance(value, torch.Tensor):
         return np.asarray(value)
     if value.dtype not in _DTYPES or value.layout is not torch.strided or value.is_meta:
         came = "a meta tensor" if value.is_meta else f"{value.dtype} ({value.layout})"
         raise InputError(f"expected a dense tensor of a type that NumPy has, but got {came}")
-    return value.numpy(force=True)
+    return (value.float() if value.dtype is torch.bfloat16 else value).numpy(force=True)
 
 
 def to_tensor(array: Array) -> torch.Tensor:

@@ -23,13 +23,13 @@ _REDUCTIONS = {
 }
 
 
-def _axes(x: Value, dims: Dims) -> list[int]:
+def reduced_axes(x: Value, dims: Dims) -> list[int]:
     listed = [dims] if isinstance(dims, int) else dims or range(x.rank)
     return [dim % x.rank for dim in listed] if x.rank else []
 
 
 def _reduced(b: Site, reduction: Reduction, x: Value, dims: Dims) -> Value:
-    return layers.reduced(b, reduction, x, _axes(x, dims))
+    return layers.reduced(b, reduction, x, reduced_axes(x, dims))
 
 
 @aten("sum mean prod amax amin max.default min.default")
@@ -63,7 +63,9 @@ def variance_or_deviation(
     if not x.type.size:
         return [b.full(result.shape, math.nan) for result in b.results]
     x, _ = along(b, b.wide(x), 0)
-    variance, mean = layers.moments(b, x, _axes(x, dims), 1 if correction is None else correction)
+    variance, mean = layers.moments(
+        b, x, reduced_axes(x, dims), 1 if correction is None else correction
+    )
     if b.operator.startswith("std"):
         variance = c.unary(b, UnaryFunction.SQRT, variance)
     return [variance, mean][: len(b.results)]
@@ -71,7 +73,7 @@ def variance_or_deviation(
 
 @aten("linalg_vector_norm")
 def vector_norm(b: Site, x: Value, order: float, dims: Dims, _keepdim: bool = False) -> Value:
-    return layers.vector_norm(b, b.wide(x), order, _axes(x, dims))
+    return layers.vector_norm(b, b.wide(x), order, reduced_axes(x, dims))
 
 
 @aten("cumsum cumprod")

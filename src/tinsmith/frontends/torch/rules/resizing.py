@@ -3,24 +3,30 @@
 Where the user gave a scale factor, that places the samples, and not the ratio of the sizes.
 """
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from tinsmith.errors import UnsupportedError
 from tinsmith.frontends.layers.movement import to_channels_first, to_channels_last
-from tinsmith.frontends.layers.resizing import blended, cubic_filter, triangle_filter
+from tinsmith.frontends.layers.resizing import blended
 from tinsmith.frontends.torch.rule import Site, aten
+from tinsmith.frontends.torch.rules.byte_resizing import (
+    antialiased_taps,
+    plain_taps,
+    resampled_bytes,
+)
 from tinsmith.frontends.torch.tensors import is_channels_last
-from tinsmith.ir import Value
+from tinsmith.ir import DType, Value
 from tinsmith.ops.pooling import Interpolation, Resize
 from tinsmith.ops.sampling import CUBIC_WEIGHTS, Blend, GridSample, Outside
 
 Scales = float | Sequence[float] | None
 
 
-def _steps(b: Site, x: Value, scales: Sequence[Scales], corners: bool = False) -> list[float]:
+def _steps(
+    b: Site, x: Value, scales: Sequence[Scales], corners: bool = False, rounding: type = np.float32
+) -> list[float]:
     """Returns how far apart the samples of each axis lie. Scales come in a list, or one by one."""
     listed = scales[0] if isinstance(scales[0], Sequence) else scales
     steps = []
@@ -30,7 +36,7 @@ def _steps(b: Site, x: Value, scales: Sequence[Scales], corners: bool = False) -
             step = (inputs - 1) / (outputs - 1) if outputs > 1 else 0
         else:
             step = 1 / scale if isinstance(scale, float | int) and scale > 0 else inputs / outputs
-        steps.append(float(np.float32(step)))
+        steps.append(float(rounding(step)))
     return steps
 
 
@@ -61,6 +67,8 @@ def _ignores_scale_factor(b: Site, x: Value) -> bool:
 
 @aten("upsample_linear1d upsample_bilinear2d upsample_trilinear3d")
 def linear(b: Site, x: Value, _size: object, corners: bool, *scales: Scales) -> Value:
+    if x.dtype is DType.UINT8:
+        return _resized_bytes(b, x, scales, corners)
     # PyTorch copies an axis that keeps its extent, whatever the scale factor.
     axes = zip(_steps(b, x, scales, corners), x.shape[2:], b.result.shape[2:], strict=True)
     steps = [1.0 if inputs == outputs else step for step, inputs, outputs in axes]
@@ -77,6 +85,8 @@ def _floats(b: Site, x: Value) -> Value:
 
 @aten("upsample_bicubic2d")
 def cubic(b: Site, x: Value, _size: object, corners: bool, *scales: Scales) -> Value:
+    if x.dtype is DType.UINT8:
+        return _resized_bytes(b, x, scales, corners)
     x, half = _floats(b, x), np.float32(0 if corners else 0.5)
     for axis, step in enumerate(_steps(b, x, scales, corners), 2):
         centres = (np.arange(b.result.shape[axis], dtype=np.float32) + half) * np.float32(
@@ -91,17 +101,24 @@ def cubic(b: Site, x: Value, _size: object, corners: bool, *scales: Scales) -> V
 @aten("_upsample_bilinear2d_aa _upsample_bicubic2d_aa")
 def antialiased(b: Site, x: Value, _size: object, corners: bool, *scales: Scales) -> Value:
     """Imports a resize whose filter widens with the step, and is renormalized at the edges."""
+    if x.dtype is DType.UINT8:
+        return _resized_bytes(b, x, scales, corners)
     x = _floats(b, x)
-    profile, radius = (cubic_filter, 2) if "cubic" in b.operator else (triangle_filter, 1)
     for axis, step in enumerate(_steps(b, x, scales, corners), 2):
-        if b.result.shape[axis] == x.shape[axis]:
-            continue
-        width = max(step, 1)
-        centres = (np.arange(b.result.shape[axis]) + 0.5) * step
-        first = np.maximum(np.floor(centres - radius * width + 0.5), 0)
-        places = first + np.arange(math.ceil(2 * radius * width) + 1)[:, None]
-        weights = profile(np.abs(places + 0.5 - centres) / width) * (places < x.shape[axis])
-        x = blended(b, x, axis, places, weights / weights.sum(0))
+        inputs, outputs = x.shape[axis], b.result.shape[axis]
+        if inputs != outputs:
+            x = blended(b, x, axis, *antialiased_taps(inputs, outputs, step, "cubic" in b.operator))
+    return x
+
+
+def _resized_bytes(b: Site, x: Value, scales: Sequence[Scales], corners: bool) -> Value:
+    steps, cubic = _steps(b, x, scales, corners, np.float64), "cubic" in b.operator
+    for axis in reversed(range(2, x.rank)):
+        settings = x.shape[axis], b.result.shape[axis], steps[axis - 2], cubic
+        if x.shape[axis] != b.result.shape[axis]:
+            is_antialiased = b.operator.endswith("_aa")
+            taps = antialiased_taps(*settings) if is_antialiased else plain_taps(*settings, corners)
+            x = resampled_bytes(b, x, axis, *taps)
     return x
 
 
