@@ -52,6 +52,14 @@ def test_the_sqnr_is_that_of_the_program_with_its_state_carried(rate, precision,
     assert program.report.sqnr_db == pytest.approx(real, abs=0.1)
 
 
+def test_min_sqnr_db_holds_with_the_state_carried():
+    torch.manual_seed(0)
+    data = list(torch.randn(300, 1, 5) + 1)
+    program = int8(Average(0.003), data, min_sqnr_db=42)
+    assert sqnr_db(in_order(Average(0.003), data), in_order(program, data)) >= 42
+    assert program.report.warning is None
+
+
 def near_ties(count):
     """One step of int8 is far larger than the gaps that decide the winner."""
     torch.manual_seed(0)

@@ -126,7 +126,7 @@ def spreads(graph: Graph, steps: Steps, least_sqnr_db: float | None) -> Iterator
     spreads_to_all = least_sqnr_db is None and has_codes(graph)
     # Seed 0 has no noise, which would part the ties that it is there to swap.
     first = 0 if any(isinstance(node.op, TopK) for node in graph.nodes) else 1
-    last = _NOISES_WITH_DECISIONS if any(map(_decides, graph.nodes)) else _NOISES
+    last = _NOISES_WITH_DECISIONS if any(map(decides, graph.nodes)) else _NOISES
     for seed, sign in itertools.product(range(first, last + 1), (1, -1)):
         try:
             trial = _real_outputs(_noisy(graph, seed, sign, least_sqnr_db), steps)[-1]
@@ -157,7 +157,7 @@ def _noisy(graph: Graph, seed: int, sign: int, least_sqnr_db: float | None) -> G
 
     def disturbed(b: Builder, node: Node[Op], operands: list[Value]) -> list[Value]:
         op = node.op
-        if seed and _decides(node):
+        if seed and decides(node):
             operands = list(map(blurred, operands))
         if isinstance(op, TopK) and not operands[0].type.quantization:
             op = _ShuffledTopK(op, seed, sign < 0)
@@ -174,7 +174,7 @@ def _noisy(graph: Graph, seed: int, sign: int, least_sqnr_db: float | None) -> G
     return b.finish_like(graph, new)
 
 
-def _decides(node: Node[Op]) -> bool:
+def decides(node: Node[Op]) -> bool:
     """Says whether the node's result can jump as a real input moves, which no SQNR covers."""
     match node.op:
         case Cast(dtype):

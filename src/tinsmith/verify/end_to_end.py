@@ -20,6 +20,7 @@ from tinsmith.quantize.prequantized import own_precision
 from tinsmith.quantize.samples import affordable
 from tinsmith.quantize.scoring import OutputScore, Scorer, worst_sqnr_db
 from tinsmith.tin.model import Model, Recipe
+from tinsmith.verify.excess import find_excess, is_worth_explaining
 from tinsmith.verify.recorder import CallRecorder
 from tinsmith.verify.source import FloatSource, real_outputs, repeated, valid_probes
 from tinsmith.verify.turns import InTurn, chained
@@ -27,6 +28,8 @@ from tinsmith.verify.verdict import with_distances, with_scores, with_warnings
 
 _INTERPRETED_OPERATIONS = 3e10
 _NATIVE_OPERATIONS = 3e11
+_DITHERED_OPERATIONS = 5e9
+_FIRST_CALLS, _EXPLAINED_CALLS, _DITHERED_TRIALS = 4, 9, 6
 _MOST_NODE_RUNS = 500_000
 _MOST_BYTES = 256 << 20
 _LEAST_CALLS = 2
@@ -83,6 +86,8 @@ class EndToEnd:
                 self._scored(model, list(itertools.islice(scores, len(model.graph.outputs))), each)
                 for model, each in zip(models, executables, strict=True)
             ]
+        if models[0].accuracy.checked_on and not self._comes_quantized:
+            models = [with_warnings(models[0], self._excess_warnings(models)), *models[1:]]
         starts = itertools.accumulate((len(model.graph.inputs) for model in models), initial=0)
         return [
             with_warnings(model, (*source.imported.warnings, *self._data_warnings(model, start)))
@@ -95,11 +100,8 @@ class EndToEnd:
         """Runs the target if that is this CPU, and else the interpreter, which it must equal."""
         if not isinstance(executables[0], NativeExecutable):
             return self.judge(graphs)
-        graph, target, least = (
-            chained(graphs),
-            InTurn(executables, graphs),
-            self._recipe.min_sqnr_db,
-        )
+        graph, target = chained(graphs), InTurn(executables, graphs)
+        least = self._recipe.min_sqnr_db
         if least is None:
             return self._scores(graph, target, self._answers(self._recorder.kept()))
         scores = self._scores(graph, target, self._few_answers)
@@ -118,9 +120,35 @@ class EndToEnd:
         model = with_distances(model, scores, self._sources[0])
         return with_scores(model, scores, self._sources[0].imported.oracle.name)
 
+    def _excess_warnings(self, models: Sequence[Model]) -> Iterator[str]:
+        """Warns of an output that looks accurate enough, and yet loses more than rounding would."""
+        figures = (figure for model in models for figure in model.accuracy.output_sqnr_db)
+        if self._recipe.is_float32 or not any(map(is_worth_explaining, figures)):
+            return
+        # A state that builds up may stall below one step, which is no fault, so few calls are used.
+        most = _FIRST_CALLS if self._graph.states else _EXPLAINED_CALLS
+        runs = self._affordable_calls(_DITHERED_OPERATIONS) - 1
+        answers = self._few_answers[: min(most, runs)]
+        if not answers or any(starts_afresh for *_, starts_afresh in answers):
+            return
+        steps, expected, _ = zip(*answers, strict=True)
+        graph = chained([model.graph for model in models])
+        names = [port.name for model in models for port in model.signature.outputs]
+        if excess := find_excess(graph, steps, expected, min(runs // len(steps), _DITHERED_TRIALS)):
+            name = names[excess.output]
+            yield (
+                f"The output {name} keeps {excess.sqnr_db:.1f} dB, where rounding alone would leave"
+                f" {excess.explained_db:.1f} dB.\n  Either ranges clip the calibration data, or"
+                " this is a bug in Tinsmith. The report names the layers that lose most."
+            )
+
+    @property
+    def _comes_quantized(self) -> bool:
+        return self._sources[0].imported.is_quantized or own_precision(self._graph) is not None
+
     def _data_warnings(self, model: Model, first_input: int) -> Iterator[str]:
         recorder, precision = self._recorder, self._recipe.precision
-        if self._recipe.is_float32 or own_precision(self._graph):
+        if self._recipe.is_float32 or self._comes_quantized:
             return
         if flaw := recorder.flaw:
             yield f"{flaw}, so neither the ranges nor the SQNR hold for real inputs.\n{_ADVICE}"
