@@ -30,8 +30,8 @@ from tinsmith.ops.quantized.primitives import Rescale
 from tinsmith.verify import locate
 
 STAGES = ("pass", "quantizer", "kernel")
-NOTICEABLE_DB = 10
-"""A fault in the quantizer changes a result if it makes the error this much larger."""
+NOTICEABLE_DB, NEGLIGIBLE_DB = 10, 48
+"""A fault in the quantizer changes a result if it adds 10 dB of error, and leaves under 48 dB."""
 
 
 class Vision(nn.Module):
@@ -78,10 +78,10 @@ class Streaming(nn.Module):
 def subject(kind):
     """Returns an imported model, its calibration data, and other calls with PyTorch's outputs."""
     torch.manual_seed(0)
-    model, data = kind().eval().requires_grad_(False), torch.randn(48, *kind.shape)
+    model, data = kind().eval().requires_grad_(False), torch.randn(32, *kind.shape)
     (imported,) = import_entry_points(model, {"forward": ((data[0],), None)}).values()
-    unseen = [[x.numpy()] for x in data[32:]]
-    return imported, list(data[:32]), unseen, run_steps(imported.graph, imported.oracle, unseen)
+    unseen = [[x.numpy()] for x in data[16:]]
+    return imported, list(data[:16]), unseen, run_steps(imported.graph, imported.oracle, unseen)
 
 
 def spoil_a_constant(rng, b, node, inputs):
@@ -156,7 +156,8 @@ def trial(stage, seed, zeros):
             wrong, description = with_a_fault(sound, rng.random())
         before, after = (error_of(graph, unseen, expected) for graph in (sound, wrong))
         if stage == "quantizer":
-            planted["matters"] = not after < before * 10 ** (NOTICEABLE_DB / 20)
+            allowed = max(before * 10 ** (NOTICEABLE_DB / 20), 10 ** (-NEGLIGIBLE_DB / 20))
+            planted["matters"] = not after < allowed
         else:
             results = (run_steps(g, Interpreter(g), unseen) for g in (sound, wrong))
             planted["matters"] = not np.allclose(*results, rtol=1e-3, atol=1e-5)

@@ -90,11 +90,11 @@ def test_clear_decisions_get_no_warning():
 
 def test_an_output_is_reported_by_its_worst_part():
     def detect(x):
-        # The scores are drowned inside the model, where no scale for the output can help.
-        return torch.cat([x[:, :4] * 300, (x[:, 4:] + x[:, :1] * 99).tanh() / 99 + x[:, 4:]], 1)
+        # The scores lose more inside the model, where no scale for the output can help.
+        return torch.cat([x[:, :4] * 300, (x[:, 4:] + x[:, :1] * 9).sin().abs()], 1)
 
     torch.manual_seed(0)
-    data = list(torch.rand(12, 1, 6, 10) * torch.tensor([1, 1, 1, 1, 1, 1.0])[:, None])
+    data = list(torch.rand(12, 1, 6, 10))
     program = int8(Function(detect), data)
     expected, actual = in_order(detect, data), in_order(program, data)
     parts = [sqnr_db(expected[:, :, part], actual[:, :, part]) for part in np.s_[:4, 4:]]
