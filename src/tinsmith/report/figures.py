@@ -16,7 +16,7 @@ from tinsmith.ir.structure import Port
 from tinsmith.quantize.report import LayerReport
 from tinsmith.quantize.scoring import LEAST_GOOD_SQNR_DB
 from tinsmith.tin.model import Accuracy, Model, worst
-from tinsmith.verify.code_distance import are_all_near
+from tinsmith.verify.code_distance import furthest, is_unusually_far
 from tinsmith.verify.comparison import sqnr_db
 from tinsmith.verify.losses import Loss, losses
 
@@ -110,9 +110,7 @@ class Figures:
             worst_part=_worst_part(accuracy),
             disagreements=accuracy.disagreements,
             doubts=(*accuracy.warnings, *_example_doubts(model)),
-            distance_codes=max(
-                (x for x in accuracy.output_distance_codes if x is not None), default=None
-            ),
+            distance_codes=furthest(accuracy.output_distance_codes),
             output_distance_codes=accuracy.output_distance_codes,
         )
 
@@ -136,8 +134,9 @@ class Figures:
 
     @property
     def is_inaccurate(self) -> bool:
-        is_poor = self.sqnr_db is not None and self.sqnr_db < LEAST_GOOD_SQNR_DB
-        return is_poor and not are_all_near(self.output_distance_codes)
+        if self.sqnr_db is not None and self.output_distance_codes:
+            return is_unusually_far(self.sqnr_db, self.output_distance_codes)
+        return self.sqnr_db is not None and self.sqnr_db < LEAST_GOOD_SQNR_DB
 
     @property
     def warning(self) -> str | None:
@@ -181,6 +180,8 @@ def _example_doubts(model: Model) -> list[str]:
     """Warns if a real example fares badly, though the calibration data fares well."""
     figure, usual = model.accuracy.example_sqnr_db, worst(model.accuracy.output_sqnr_db)
     if figure is None or usual is None or is_placeholder(model.example):
+        return []
+    if model.accuracy.output_distance_codes:  # A quantized file's ranges are its own.
         return []
     if model.graph.states:
         # The first outputs of a state that builds up are faint, so the inputs' codes must tell.

@@ -18,8 +18,10 @@ from tinsmith.quantize.scoring import OutputScore
 from tinsmith.verify.findings import Fault, Stage
 from tinsmith.verify.locate import Culprit
 
-GREATEST_GOOD_DISTANCE = 3.0
+_NEAR_CODES = 3.0
 """An output that is this near is right, even if it is so faint that its SQNR is poor."""
+_LEAST_USUAL_DB = 10.0
+"""A final softmax can magnify rounding to below 20 dB, as it does between LiteRT's own kernels."""
 
 _LAYER_CODES = 2.0
 _CODED_LAYER_DB = 30.0
@@ -39,7 +41,15 @@ def distances(graph: Graph, scores: Sequence[OutputScore]) -> tuple[float | None
 
 
 def are_all_near(found: Sequence[float | None]) -> bool:
-    return bool(found) and all(x is not None and x <= GREATEST_GOOD_DISTANCE for x in found)
+    return bool(found) and all(x is not None and x <= _NEAR_CODES for x in found)
+
+
+def furthest(found: Sequence[float | None]) -> float | None:
+    return max((distance for distance in found if distance is not None), default=None)
+
+
+def is_unusually_far(sqnr_db: float, found: Sequence[float | None]) -> bool:
+    return sqnr_db < _LEAST_USUAL_DB and not are_all_near(found)
 
 
 def import_fault(imported: Imported, steps: Steps, outputs: Steps) -> Fault | None:

@@ -86,6 +86,11 @@ class EndToEnd:
                 self._scored(model, list(itertools.islice(scores, len(model.graph.outputs))), each)
                 for model, each in zip(models, executables, strict=True)
             ]
+        elif not models[0].accuracy.checked_on:  # A quantized file's distances stay unknown.
+            models = [
+                with_distances(model, [OutputScore()] * len(model.graph.outputs), source)
+                for model, source in zip(models, self._sources, strict=True)
+            ]
         if models[0].accuracy.checked_on and not self._comes_quantized:
             models = [with_warnings(models[0], self._excess_warnings(models)), *models[1:]]
         starts = itertools.accumulate((len(model.graph.inputs) for model in models), initial=0)

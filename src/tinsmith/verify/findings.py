@@ -87,6 +87,7 @@ class Check:
     """Holds the result for one set of inputs.
 
     `sqnr_db` is that of the worst float output, and `agreement` that of the worst other one.
+    `distance_codes` is a quantized file's from its own runtime.
     """
 
     inputs: str
@@ -94,10 +95,12 @@ class Check:
     fault: Fault | None
     saturated: tuple[Saturation, ...] = ()
     agreement: float | None = None
+    distance_codes: float | None = None
 
     def __str__(self) -> str:
         figure = "" if self.sqnr_db is None else f", {self.sqnr_db:.1f} dB"
         figure += "" if self.agreement is None else f", {self.agreement:.1%} agreement"
+        figure += "" if self.distance_codes is None else f", {self.distance_codes:.2f} codes RMS"
         lines = [f"{self.inputs}: {'FAILED' if self.fault else 'ok'}{figure}"]
         lines += [f"  {entry}" for entry in self.saturated]
         return "\n".join([*lines, f"  {self.fault}"] if self.fault else lines)

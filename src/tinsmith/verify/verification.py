@@ -21,7 +21,7 @@ from tinsmith.quantize.scoring import LEAST_GOOD_SQNR_DB, OutputScore, worst_sqn
 from tinsmith.streaming import streamed, whole_example
 from tinsmith.tin.model import Model, worst
 from tinsmith.verify.checker import Checker
-from tinsmith.verify.code_distance import are_all_near, distances
+from tinsmith.verify.code_distance import are_all_near, distances, furthest
 from tinsmith.verify.drift import steepest_fall
 from tinsmith.verify.findings import Check, Fault, Stage, Verification
 from tinsmith.verify.losses import losses
@@ -112,7 +112,9 @@ def _check_data(
     if fault is None and outcome.scores and not checker.is_lossless:
         fault = _quantization_fault(checker, steps, outcome.scores, is_example=samples is None)
     agreement = worst(score.agreement_rate for score in outcome.scores)
-    return Check(label, outcome.sqnr_db, fault, saturated, agreement)
+    is_quantized = checker.source is not None and checker.source.imported.is_quantized
+    distance = furthest(distances(model.graph, outcome.scores)) if is_quantized else None
+    return Check(label, outcome.sqnr_db, fault, saturated, agreement, distance)
 
 
 def _quantization_fault(
@@ -132,9 +134,10 @@ def _quantization_fault(
         detail = f"the SQNR has fallen from {before:.1f} to {figure:.1f} dB"
         if fault := _change(checker, detail):
             return fault
-    is_near = checker.source.imported.is_quantized and are_all_near(distances(model.graph, scores))
-    if is_near and model.recipe.min_sqnr_db is None:
-        return None
+    if checker.source.imported.is_quantized and model.recipe.min_sqnr_db is None:
+        # Its layers have passed one by one, so a distance is only the file's own magnification.
+        is_near = are_all_near(distances(model.graph, scores))
+        return None if is_near else _change(checker, "the outputs are far from the file's")
     pairs = list(zip(model.signature.outputs, scores, strict=True))
     parts = [name_of_part(*pair) for pair in pairs if pair[1].part and pair[1].sqnr_db == figure]
     disagreements: Sequence[str] = [
