@@ -10,13 +10,14 @@ import numpy as np
 
 from tinsmith.kernels.code import Index, ceil_div, offset, times, total, unflatten
 from tinsmith.kernels.element import Element
-from tinsmith.kernels.expression import Expression, Load, TableEntry
+from tinsmith.kernels.expression import Apply, Expression, Literal, Load, TableEntry
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.scalar import SCALAR
 from tinsmith.kernels.vector import VectorLanes
 from tinsmith.kernels.view import View
+from tinsmith.targets.cpu import InstructionSet
 
 _LONGEST_ROW = 4096
 """A longer row is cut into items, so that threads can share it."""
@@ -36,7 +37,13 @@ def elementwise(machine: Machine, output: View, expression: Expression) -> Kerne
     lanes = machine.lanes_for(expression)
     if not is_contiguous or 2 * length < lanes.count:
         lanes = SCALAR
-    if (
+    has_unaligned_words = machine.target.instruction_set in (
+        InstructionSet.DSP,
+        InstructionSet.HELIUM,
+    )
+    if is_contiguous and has_unaligned_words and length % 4 == 0 and _flips_signs(expression):
+        _flip_signs_by_words(k, target, expression.views[0])
+    elif (
         isinstance(expression, Load)
         and (axis := _square_axis(machine, target, expression.view)) >= 0
     ):
@@ -126,6 +133,33 @@ def _assign_run(
     for i, width in k.pieces("i", length, lanes.count):
         places = {view: total(at, times(i, view.strides[-1])) for view, at in starts.items()}
         lanes.assign(k, output, expression, places.__getitem__, width)
+
+
+def _flips_signs(expression: Expression) -> bool:
+    """Says whether it only flips the top bit of a run of bytes, as turns pixels into int8 codes."""
+    *loads, last = (part for part in expression.walk() if not _is_byte_cast(part))
+    is_xor = isinstance(last, Apply) and last.function == "xor" and len(loads) == 2
+    is_xor = is_xor and expression.element is Element.INT8
+    if not (is_xor and isinstance(loads[0], Load) and isinstance(loads[1], Literal)):
+        return False
+    return loads[0].element.size == loads[0].view.strides[-1] == 1 and loads[1].value == -128
+
+
+def _is_byte_cast(part: Expression) -> bool:
+    return isinstance(part, Apply) and part.function == "cast" and part.element is Element.INT8
+
+
+def _flip_signs_by_words(k: KernelBuilder, output: View, x: View) -> None:
+    with k.items(output.size // output.shape[-1]) as row:
+        y_row = total(k.writes(output), offset(row, output.axes[:-1]))
+        x_row = total(k.reads(x), offset(row, x.axes[:-1]))
+        word = k.name("word")
+        k.line(f"uint32_t {word};")
+        for start, length in k.pieces("i", output.shape[-1], 16):
+            for place in (total(start, step) for step in range(0, length, 4)):
+                k.line(f"memcpy(&{word}, {total(x_row, place)}, 4);")
+                k.line(f"{word} ^= 0x80808080u;")
+                k.line(f"memcpy({total(y_row, place)}, &{word}, 4);")
 
 
 def _reads_bytes(lookup: TableEntry) -> bool:

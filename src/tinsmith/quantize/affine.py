@@ -233,15 +233,20 @@ class _Folding(Builder):
         return (self.add(op, base, constant(folded, base.dtype), constant(bias, base.dtype)),)
 
     def _bordered(self, x: Value, op: Conv, fill: Array) -> Value:
-        """Pads an image as the convolution would, but with its own value in each channel."""
+        """Pads an image as the convolution would, but with its own value in each channel.
+
+        Width and channels are one axis meanwhile, since an NPU would store 3 channels as 16.
+        """
+        shape, rows = x.shape, c.reshape(self, x, (*x.shape[:-2], x.shape[-2] * x.shape[-1]))
         for axis in reversed(range(1, x.rank - 1)):
+            borders = [replace_extent(shape, axis, n) for n in op.window.padding[axis - 1]]
             before, after = (
-                [constant(np.broadcast_to(fill, replace_extent(x.shape, axis, n)), x.dtype)]
-                * (n > 0)
-                for n in op.window.padding[axis - 1]
+                [constant(np.broadcast_to(fill, s).reshape(*s[:-2], -1), x.dtype)] if all(s) else []
+                for s in borders
             )
-            x = c.concat(self, [*before, x, *after], axis)
-        return x
+            rows = c.concat(self, [*before, rows, *after], axis)
+            shape = replace_extent(shape, axis, shape[axis] + sum(op.window.padding[axis - 1]))
+        return c.reshape(self, rows, shape)
 
 
 def _feeds_a_layer(graph: Graph, value: Value) -> bool:

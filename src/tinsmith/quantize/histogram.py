@@ -15,6 +15,12 @@ _OUTER_EDGES = ((np.arange(_BINS, dtype=np.uint32) + 1 << _DROPPED_BITS) - 1).vi
 
 _TAIL_POINTS = np.arange(0.5, 8)
 _TAIL_ELEMENTS = 4
+_MOST_KEPT_VALUES = 4096
+_LEAST_GAPS, _MOST_GAPS = 8, 64
+_OPEN_TAIL_GROWTH = 0.7
+"""In a normal tail, the gap after the n-th largest value goes about as n to minus this power."""
+_LEAST_EVIDENCE = 2.0
+"""Data counts as bounded if that is more likely than an open tail by this many nats."""
 _STRETCHES = np.arange(0.0, 8, 1.5)
 _BANDWIDTH = 2.0
 _CANDIDATES = np.geomspace(2.0**-6, 1, 193)
@@ -47,6 +53,7 @@ class Histogram:
         # For the arrays' least and greatest values: their count, sum and sum of squares.
         self._extremes = np.zeros((3, 2))
         self._size = 1
+        self._few: Array | None = np.zeros(0, np.float32)
 
     def add(self, array: Array) -> None:
         values = np.ravel(array, "K").astype(np.float32, copy=False)
@@ -60,6 +67,8 @@ class Histogram:
             self._extremes += extremes ** np.arange(3)[:, None]
             self._counts += np.bincount(values.view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
             self._counts[:: _BINS // 2] = 0
+            is_few = self._few is not None and self._few.size + values.size <= _MOST_KEPT_VALUES
+            self._few = np.append(self._few, values) if is_few else None
 
     def weighted_points(self) -> tuple[Array, Array]:
         """Returns values and how often they occur, with a guess at the tails that no sample
@@ -76,10 +85,14 @@ class Histogram:
         points, counts = points[order], self._counts[bins][order]
         below = _mean_excess(points, counts) * (self.low < 0)
         above = _mean_excess(points[::-1], counts[::-1]) * (self.high > 0)
+        variation = self._variation()
+        if self._few is not None and (gaps := _gaps_at_hard_edges(self._few)):
+            below, above = gaps[0] * (self.low < 0), gaps[1] * (self.high > 0)
+            variation = np.zeros(2)
         tails = (self.low - below * _TAIL_POINTS, self.high + above * _TAIL_POINTS)
         odds = np.exp(-_TAIL_POINTS)
         points, weights = np.concatenate([points, *tails]), np.concatenate([counts, odds, odds])
-        growth = self._variation()[(points > 0).astype(int)]
+        growth = variation[(points > 0).astype(int)]
         stretched = points * (1 + growth * _STRETCHES[:, None])
         return stretched.ravel(), np.outer(np.exp(-_STRETCHES), weights).ravel()
 
@@ -120,6 +133,26 @@ class Lattice:
         spare = max(255 * scale - span, 0)
         start = levels[0] - scale * int(min(max(levels[0] - low, 0), spare) / scale)
         return float(start), float(start + 255 * scale)
+
+
+def _gaps_at_hard_edges(values: Array) -> tuple[float, float] | None:
+    """Returns the typical gap between the outermost values at each end, if the data is bounded.
+
+    Towards a bound the gaps stay even, and in an open tail they grow. This compares how likely
+    the gaps are under each. An end at 0, where a ReLU or a magnitude stops, counts for neither.
+    """
+    ordered = np.sort(values[values != 0]).astype(np.float64)
+    count = min(len(ordered) // 3, _MOST_GAPS)
+    if count < _LEAST_GAPS:
+        return None
+    growth = np.arange(1, count + 1) ** _OPEN_TAIL_GROWTH
+    gaps = np.array([np.diff(ordered[: count + 1]), -np.diff(ordered[::-1][: count + 1])])
+    gaps += _LEAST_SCALE
+    evidence = count * np.log((gaps * growth).mean(1) / gaps.mean(1)) - np.log(growth).sum()
+    counted = evidence[[ordered[0] < 0, ordered[-1] > 0]]
+    is_bounded = counted.sum() > _LEAST_EVIDENCE and counted.min() > -1
+    low, high = (gaps.mean(1) / 2).tolist()
+    return (low, high) if is_bounded else None
 
 
 def _mean_excess(points: Array, counts: Array) -> float:

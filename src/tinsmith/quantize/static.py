@@ -35,6 +35,7 @@ from tinsmith.quantize.precision import Precision
 from tinsmith.quantize.ranges import Ranges
 from tinsmith.quantize.request import PINNED, Request
 from tinsmith.quantize.rounding import RoundedWeight, best_scales, round_weight
+from tinsmith.quantize.spectra import spectrogram_nodes
 
 _OVERFLOW = "its sums could overflow"
 _NARROWED = "narrowed to fit max_flash_bytes"
@@ -49,6 +50,7 @@ class StaticScheme:
         self._moments = statistics.moments
         self._scales: dict[tuple[Value, int], Array] = {}
         self._weights: dict[tuple[Value, int, bytes], RoundedWeight] = {}
+        self._spectrograms = spectrogram_nodes(graph)
         self.coded_sources = {value for value in graph.sources if self._takes_codes(value)}
         self.float_reasons = float_reasons(graph, self.coded_sources, self._refusal)
         self.wide_reasons = {
@@ -68,6 +70,8 @@ class StaticScheme:
             return PINNED
         if reason := refusal(node):
             return reason
+        if node in self._spectrograms and not self.request.is_pinned(node):
+            return "a spectrum spans too many bits before its logarithm"
         computed = () if carried(node) else node.inputs
         floats = [value for value in (*computed, *node.outputs) if value.dtype.is_float]
         if isinstance(node.op, InputScales | OutputScales):

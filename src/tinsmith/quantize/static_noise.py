@@ -12,8 +12,17 @@ import numpy as np
 from tinsmith.ir import Array, DType, Node, Op, TensorType, Value, evaluate
 from tinsmith.ops.contraction import Weighted
 from tinsmith.ops.normalization import LayerNorm, RmsNorm
+from tinsmith.quantize import curves
 from tinsmith.quantize.conversion import Site
-from tinsmith.quantize.forms import Gains, InputScales, OutputScales, carried, is_layer, is_lookup
+from tinsmith.quantize.forms import (
+    Curve,
+    Gains,
+    InputScales,
+    OutputScales,
+    carried,
+    is_layer,
+    is_lookup,
+)
 from tinsmith.quantize.gradients import Arrays
 from tinsmith.quantize.precision import Precision
 from tinsmith.quantize.sensitivity import NoiseSource
@@ -55,7 +64,8 @@ def narrowing_noise(scheme: StaticScheme) -> Iterator[NoiseSource]:
 def _rounded_operands(scheme: StaticScheme, node: Node[Op]) -> list[Value]:
     has_parameters = isinstance(node.op, Weighted | LayerNorm | RmsNorm | Gains)
     is_norm = isinstance(node.op, LayerNorm | RmsNorm)
-    if is_lookup(node) or (is_norm and node.inputs[0].made_by(Gains)):
+    only_relabels = isinstance(node.op, Curve) and curves.gain(node.op)
+    if is_lookup(node) or only_relabels or (is_norm and node.inputs[0].made_by(Gains)):
         return []
     operands = dict.fromkeys(node.inputs[:1] if has_parameters else node.inputs)
     floats = [value for value in operands if value.dtype.is_float and value.type.size]
