@@ -22,7 +22,7 @@ def saturation(model: Model, steps: Steps) -> tuple[Saturation, ...]:
     """Returns the inputs that saturate, and then the first few layers that do."""
     found = []
     for index, value in enumerate(model.graph.inputs):
-        if value.type.quantization:
+        if value.type.quantization and model.signature.inputs[index].dtype.is_float:
             shares = [_outside(value.type, inputs[index]) for inputs in steps]
             found += _noticed(f"the input {model.signature.inputs[index].name}", shares)
     # A layer that ends in ReLU6 rests at its limit by design, as the example then shows.

@@ -24,6 +24,8 @@ MOST_ELEMENTS = 2**30
 """The limit on one tensor."""
 _LARGEST_RANK = 16
 _LONGEST_NAME = 2**16
+_LEAST_ACTIVATION_SCALE, _LARGEST_SCALE = 2.0**-60, 2.0**30
+"""Within these limits, products and ratios of scales fit float32."""
 _PACKED_BITS = {"INT4": 4, "INT2": 2}
 READ_ERRORS = (struct.error, ArithmeticError, LookupError, TypeError, ValueError)
 """What an accessor raises when an offset leaves the file, and what this module's checks raise."""
@@ -184,6 +186,8 @@ class _Reader:
         # The converter gives a scale of 0 to a constant of zeros. Elsewhere it means no scale.
         if scales is not None and data is None and not scales.any():
             scales = zeros = None
+        if scales is not None and data is None:
+            _check(scales.min() >= _LEAST_ACTIVATION_SCALE, f"{name} has a scale of nearly 0")
         if scales is not None and len(shape) == 1 and quantization.QuantizedDimension():
             self._has_old_bias_axes = True
         variable = bool(table.IsVariable())
@@ -227,7 +231,8 @@ def _scales(table: Any, name: str, shape: Shape, dtype: DType) -> tuple[Array | 
     scales, zeros = _vector(table.ScaleAsNumpy()), _vector(table.ZeroPointAsNumpy())
     if not scales.size:
         return None, None
-    _check(np.isfinite(scales).all() and scales.min() >= 0, f"{name} has a scale that is no size")
+    is_size = 0 <= scales.min() <= scales.max() <= _LARGEST_SCALE
+    _check(is_size, f"{name} has a scale that is negative or huge")
     low, high = dtype.limits
     _check(len(zeros) in (0, 1, len(scales)), f"{name} has more or fewer zero points than scales")
     _check(((low <= zeros) & (zeros <= high)).all(), f"{name} has a zero point outside its type")
