@@ -67,7 +67,8 @@ def skip_layer(folder, module):
 @pytest.fixture(scope="module")
 def firmware(tmp_path_factory):
     folder = tmp_path_factory.mktemp("board")
-    program = tinsmith.compile(classifier(), (pictures(1),), "cortex-m4", "int8", pictures(8))
+    zeros = torch.zeros(1, 3, 8, 8)
+    program = tinsmith.compile(classifier(), (zeros,), "cortex-m4", "int8", pictures(8))
     program.export(folder, "net")
     return program, run_export(folder, on_board=True)
 

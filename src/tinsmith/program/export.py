@@ -14,8 +14,8 @@ from pathlib import Path
 from tinsmith import files
 from tinsmith.backends.interface import ExportedEntry, ExportOptions
 from tinsmith.errors import InputError
-from tinsmith.ir.runs import encoded
 from tinsmith.program.entry_points import EntryPoint
+from tinsmith.verify.board import self_test_inputs
 
 _LANDMARKS = {
     "README.md": b"A model that Tinsmith compiled",
@@ -35,7 +35,7 @@ def contents(
             entry.model.name if len(entries) > 1 else "",
             entry.executable,
             entry.model.signature,
-            encoded(entry.model.graph, entry.model.example),
+            self_test_inputs(entry.model),
         )
         for entry in entries
     ]

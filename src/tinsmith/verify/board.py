@@ -5,6 +5,7 @@ layer's digest is compared with the board's. Integers must be identical. Floats,
 computed from them, need only be near, since compilers round differently.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -22,14 +23,31 @@ from tinsmith.backends.interface import Executable
 from tinsmith.data.board_log import BoardRun
 from tinsmith.errors import InputError
 from tinsmith.ir import Array, DType, Graph, Interpreter, Node, Op, Value
+from tinsmith.ir.probes import is_placeholder, probe
 from tinsmith.ir.runs import computed_values, encoded, has_codes
 from tinsmith.ops.nested import Nested
 from tinsmith.tin.model import Model
 from tinsmith.verify.findings import Check, Fault, Stage, Verification
 from tinsmith.verify.locate import Culprit
+from tinsmith.verify.source import accepts, interpreted
 
 _FLOAT32_TOLERANCE, _COARSE_TOLERANCE = 2.0**-10, 2.0**-5
 """A sketch may be off by this share of its tensor's norm. Halves and codes get the coarse one."""
+
+
+def self_test_inputs(model: Model) -> list[Array]:
+    """Returns the inputs that an export's self-test stores, as the graph holds them.
+
+    They are the example, unless that is a placeholder: on zeros, a broken build may well pass.
+    """
+    graph = model.graph
+    example = encoded(graph, model.example)
+    if not is_placeholder(model.example):
+        return example
+    # Made up from the codes, a quantized input covers its whole range.
+    candidates = (probe(example, 0, cautious) for cautious in (False, True))
+    reference = functools.partial(interpreted, graph)
+    return next((x for x in candidates if accepts(reference, [x], allows_nan=False)), example)
 
 
 def verify_board(
@@ -39,7 +57,7 @@ def verify_board(
     plans = [each.exported_plan for each in executables if isinstance(each, ExportsC)]
     if not plans:
         raise InputError(f"An export for {models[0].recipe.target} has no self-test to log.")
-    samples = [encoded(model.graph, model.example) for model in models]
+    samples = list(map(self_test_inputs, models))
     if run.identity != log_identity(plans, samples):
         raise InputError(
             "This log comes from another export: its layers, weights or stored input differ.\n"

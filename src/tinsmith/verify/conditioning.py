@@ -27,6 +27,7 @@ from tinsmith.ir import (
     constant,
 )
 from tinsmith.ir.runs import Steps, has_codes, is_real, run_steps
+from tinsmith.ops.control import ControlFlow, all_nodes
 from tinsmith.ops.detection import NonMaxSuppression
 from tinsmith.ops.elementwise import Binary, BinaryFunction, Cast, Compare, Unary, UnaryFunction
 from tinsmith.ops.normalization import Softmax
@@ -116,24 +117,31 @@ class _ShuffledTopK(Op):
         return own, np.where(tied, indices.take(others, axis), indices.take(places, axis))
 
 
-def spreads(graph: Graph, steps: Steps, least_sqnr_db: float | None) -> Iterator[list[Array]]:
-    """Yields, after each trial, how far each element of the last step's outputs has moved so far.
+def spreads(graph: Graph, steps: Steps, least_sqnr_db: float | None) -> Iterator[Steps]:
+    """Yields, after each trial, how far each element of each step's outputs has moved so far.
 
     With `least_sqnr_db`, that much noise also goes into every decision between two numbers.
     """
-    plain = _real_outputs(graph, steps)[-1]
-    moved: list[Array] = [np.zeros(array.shape) for array in plain]
+    plain = _real_outputs(graph, steps)
+    moved: Steps = [[np.zeros(array.shape) for array in outputs] for outputs in plain]
     spreads_to_all = least_sqnr_db is None and has_codes(graph)
     # Seed 0 has no noise, which would part the ties that it is there to swap.
-    first = 0 if any(isinstance(node.op, TopK) for node in graph.nodes) else 1
-    last = _NOISES_WITH_DECISIONS if any(map(decides, graph.nodes)) else _NOISES
+    first = 0 if any(isinstance(node.op, TopK) for node in all_nodes(graph)) else 1
+    last = _NOISES_WITH_DECISIONS if any(map(decides, all_nodes(graph))) else _NOISES
     for seed, sign in itertools.product(range(first, last + 1), (1, -1)):
         try:
-            trial = _real_outputs(_noisy(graph, seed, sign, least_sqnr_db), steps)[-1]
+            trial = _real_outputs(_noisy(graph, seed, sign, least_sqnr_db), steps)
         except InputError:  # The noise pushed a computed index off its axis.
             continue
-        moved = list(map(np.maximum, moved, map(_distance, plain, trial)))
-        yield list(map(_spread_to_all, moved, graph.outputs)) if spreads_to_all else moved
+        moved = [
+            list(map(np.maximum, so_far, map(_distance, before, after)))
+            for so_far, before, after in zip(moved, plain, trial, strict=True)
+        ]
+        yield (
+            [list(map(_spread_to_all, x, graph.outputs)) for x in moved]
+            if spreads_to_all
+            else moved
+        )
 
 
 def _noisy(graph: Graph, seed: int, sign: int, least_sqnr_db: float | None) -> Graph:
@@ -161,13 +169,14 @@ def _noisy(graph: Graph, seed: int, sign: int, least_sqnr_db: float | None) -> G
             operands = list(map(blurred, operands))
         if isinstance(op, TopK) and not operands[0].type.quantization:
             op = _ShuffledTopK(op, seed, sign < 0)
+        if isinstance(op, ControlFlow):
+            op = op.with_bodies(lambda body: _noisy(body, seed, sign, least_sqnr_db))
         results = b.add_multiple(op, *operands)
         if isinstance(op, Softmax) and op.log:
             return [rounded(results[0], constant(np.ones((), results[0].dtype.numpy)))]
-        return [
-            rounded(value, *operands[: isinstance(op, Unary) and op in _CANCELLING])
-            for value in results
-        ]
+        if isinstance(op, Unary) and op in _CANCELLING:
+            return [rounded(results[0], operands[0])]
+        return list(map(rounded, results))
 
     new.update((value, rounded(value)) for value in graph.sources)
     b.copy(graph.nodes, new, disturbed)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tinsmith.ir import Array, DType, Graph, TensorType
-from tinsmith.ir.runs import Steps, computed_values, leading_to
+from tinsmith.ir.runs import Steps, computed_values
 from tinsmith.verify.comparison import Tolerance, difference
 from tinsmith.verify.conditioning import spreads
 
@@ -47,17 +47,21 @@ def first_difference(
     exact = tolerance_of(graph)
 
     @functools.cache
-    def moved(step: int, least: float | None) -> Sequence[Iterator[list[Array]]]:
-        """Returns an iterator for each output, all over the same trials."""
-        trials = spreads(graph, leading_to(step, graph, steps), least)
-        return itertools.tee(trials, len(graph.outputs))
+    def trials(first: int, least: float | None) -> Iterator[Steps]:
+        """Runs one step, or all if they share state. Every reader goes over the same trials."""
+        together = steps if graph.states else steps[first : first + 1]
+        return itertools.tee(spreads(graph, together, least), 1)[0]
+
+    def moved(step: int, least: float | None) -> Iterator[Sequence[Array]]:
+        first = 0 if graph.states else step
+        return (trial[step - first] for trial in itertools.tee(trials(first, least))[1])
 
     for step, outputs in enumerate(zip(expected, actual, strict=True)):
         for index, (value, right, given) in enumerate(zip(graph.outputs, *outputs, strict=True)):
             least = least_sqnr_db[index] if isinstance(least_sqnr_db, Sequence) else least_sqnr_db
             tolerance = replace(exact, sqnr_db=least)
             if detail := _difference(value.type, right, given, tolerance, None):
-                for spread in moved(step, least)[index]:
+                for spread in moved(step, least):
                     detail = _difference(value.type, right, given, tolerance, spread[index])
                     if detail is None:
                         break
