@@ -96,12 +96,24 @@ class TextModel:
         return AutoModel.from_pretrained(self.source).eval()
 
 
+@dataclass(frozen=True)
+class VisionTransformer(ImageModel):
+    """A Transformers image encoder as it loads by default."""
+
+    def module(self, samples: Samples) -> "torch.nn.Module":
+        from transformers import AutoModel
+
+        return AutoModel.from_pretrained(self.source).eval()
+
+
 Model = ImageModel | TextModel
 
 RESNET18 = ImageModel("resnet18", "resnet18.a1_in1k", pretrained=True)
 MOBILENET_V2 = ImageModel("mobilenet-v2", "mobilenetv2_100", pretrained=False)
 MOBILENET_V3 = ImageModel("mobilenet-v3-small", "mobilenetv3_small_100", pretrained=False)
 MINILM = TextModel("minilm", "sentence-transformers/all-MiniLM-L6-v2")
+DISTILBERT = TextModel("distilbert", "distilbert/distilbert-base-uncased")
+DINOV2 = VisionTransformer("dinov2-small", "facebook/dinov2-small", pretrained=True)
 
 TUNED: tuple[Model, ...] = (RESNET18, MOBILENET_V2, MOBILENET_V3, MINILM)
 UNTUNED: tuple[Model, ...] = (

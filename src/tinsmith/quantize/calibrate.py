@@ -13,6 +13,9 @@ from tinsmith.quantize.histogram import Histogram, Lattice
 from tinsmith.quantize.rounding import InputMoments
 from tinsmith.quantize.samples import Progress, Reservoir, Sample, run
 
+_CALLS_ALIKE = 16
+"""This many calls of a stream count as one, since rounding would overfit calls so alike."""
+
 
 class CalibrationStatistics:
     """Holds a histogram of each value that a range depends on, and each weight's input moments."""
@@ -41,7 +44,10 @@ class CalibrationStatistics:
         weight = node.inputs[1]
         groups = node.op.groups if isinstance(node.op, Conv) else 1
         if weight not in self.moments:
-            self.moments[weight] = InputMoments(groups, weight.type.size // weight.shape[0])
+            redundancy = _CALLS_ALIKE if self.graph.states else 1
+            self.moments[weight] = InputMoments(
+                groups, weight.type.size // weight.shape[0], redundancy
+            )
         if self.moments[weight].groups == groups:
             self.moments[weight].add(node, x)
 

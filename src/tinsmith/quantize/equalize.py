@@ -12,6 +12,7 @@ import numpy as np
 
 from tinsmith.ir import Array, Builder, Graph, Node, Op, Value, rebuilt
 from tinsmith.ops.contraction import Weighted
+from tinsmith.ops.elementwise import Binary
 from tinsmith.quantize.channels import ChannelProfile, grouped_weight, profile
 from tinsmith.quantize.forms import carried
 from tinsmith.quantize.rounding import code_limits
@@ -51,13 +52,10 @@ def equalize(
 
 def _best_gains(stream: Stream, channels: _Profiles, weight_bits: int) -> Array | None:
     peaks = {value: _likely_peaks(value, channels) for value in stream.stored}
-    widths = [peak / peak.max() for value, peak in peaks.items() if channels[value].has_enough_rows]
-    if not widths or not stream.readers:
+    known = np.array([peak for value, peak in peaks.items() if channels[value].has_enough_rows])
+    if not known.size or not stream.readers:
         return None
-    caution = _CAUTION / 16 if stream.adds_work else _CAUTION
-    width = np.max(widths, 0)
-    width = np.maximum(width, caution * np.median(width[width > 0]))
-    candidates = np.array([width**-strength for strength in _STRENGTHS])
+    candidates = _candidates(known, stream.adds_work)
     # The variance that rounding a tensor adds to each channel, for each candidate.
     roundings = {
         value: ((candidates * peak).max(1, keepdims=True) / 255 / candidates) ** 2
@@ -72,10 +70,23 @@ def _best_gains(stream: Stream, channels: _Profiles, weight_bits: int) -> Array 
             noise += _layer_noise(node, channels[x], total, candidates, weight_bits)
         else:
             reach = np.square(np.asarray(node.inputs[1].data))
-            noise += roundings[x] @ reach / (channels[x].variance @ reach)
+            summands = x.producer.inputs if x.made_by(Binary) and x.producer else ()
+            own = np.sum([roundings[value] for value in (x, *summands) if value in roundings], 0)
+            noise += own @ reach / (channels[x].variance @ reach)
     best = int(np.argmin(noise)) if np.isfinite(noise).all() else 0
     is_worth_it = noise[0] > max(_LEAST_NOISE * len(stream.readers), _LEAST_GAIN * noise[best])
     return candidates[best] if best and (is_worth_it or not stream.adds_work) else None
+
+
+def _candidates(peaks: Array, has_outliers: bool) -> Array:
+    """Returns rows of gains to try, from each tensor's peaks. The first changes nothing."""
+    shares = peaks / peaks.max(1, keepdims=True)
+    widths, caution = [shares.max(0)], _CAUTION
+    if has_outliers:
+        # One even tensor, such as a small branch of a residual sum, must not hide the outliers.
+        widths, caution = [*widths, shares.mean(0), peaks.max(0) / peaks.max()], _CAUTION / 16
+    widths = [np.maximum(width, caution * np.median(width[width > 0])) for width in widths]
+    return np.array([width**-strength for width in widths for strength in _STRENGTHS])
 
 
 def _likely_peaks(value: Value, channels: _Profiles) -> Array:

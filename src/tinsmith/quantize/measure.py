@@ -14,7 +14,7 @@ from tinsmith.quantize.curves import EVERYTHING, Interval
 from tinsmith.quantize.forms import Gains, op_names
 from tinsmith.quantize.graphs import between
 from tinsmith.quantize.report import LayerReport, Quantized
-from tinsmith.quantize.samples import Progress, Sample, run
+from tinsmith.quantize.samples import Progress, Sample, multiply_adds, run
 from tinsmith.quantize.scoring import OutputScore, Scorer
 
 
@@ -106,7 +106,9 @@ class _LayerProbe:
     def report(self) -> LayerReport:
         node, precision, note = self.layer.node, self.layer.precision, self.layer.note
         figures = self._accumulated.sqnr_db, self._local.sqnr_db
-        return LayerReport(node.origin, op_names(node), precision.value, *figures, note)
+        return LayerReport(
+            node.origin, op_names(node), precision.value, *figures, note, multiply_adds(node)
+        )
 
 
 class SampleJudge:

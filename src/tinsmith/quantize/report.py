@@ -22,6 +22,7 @@ class LayerReport:
     sqnr_db: float | None = None
     local_sqnr_db: float | None = None
     note: str = ""
+    multiply_adds: int = 0
 
 
 @dataclass(frozen=True)

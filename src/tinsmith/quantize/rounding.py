@@ -29,7 +29,9 @@ class InputMoments:
     A row is `[groups, inputs]`, its inputs by channel and then by tap.
     """
 
-    def __init__(self, groups: int, depth: int) -> None:
+    def __init__(self, groups: int, depth: int, redundancy: int = 1) -> None:
+        """`redundancy` is how many rows tell as much as one independent row does."""
+        self._redundancy = redundancy
         size = math.ceil(depth / math.ceil(depth / _LARGEST_BLOCK))
         self.groups = groups
         self.blocks = [slice(start, min(start + size, depth)) for start in range(0, depth, size)]
@@ -81,7 +83,7 @@ class InputMoments:
             return np.broadcast_to(np.eye(size), covariance.shape)
         variances = np.maximum(covariance.diagonal(0, 1, 2), 0)
         typical = (variances + 0.01 * mean**2).mean(1, keepdims=True)
-        doubt = _SHRINKAGE * size / self._count * (variances + typical) / 2
+        doubt = _SHRINKAGE * size * self._redundancy / self._count * (variances + typical) / 2
         covariance[:, range(size), range(size)] += doubt + _DAMPING * typical + (typical == 0)
         return np.asarray(covariance)
 

@@ -107,7 +107,9 @@ RECORDS = _by_name(
         "output_sqnr_db layers example_sqnr_db checked_on output_agreement worst_parts"
         " disagreements warnings output_distance_codes",
     ),
-    StoredForm("Layer", LayerReport, "origin ops precision sqnr_db local_sqnr_db note"),
+    StoredForm(
+        "Layer", LayerReport, "origin ops precision sqnr_db local_sqnr_db note multiply_adds"
+    ),
     StoredForm("Fingerprint", model.Fingerprint, "module checksum"),
 )
 
