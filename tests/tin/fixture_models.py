@@ -131,6 +131,16 @@ def sequences_and_sampling():
     return Net(run, norm=nn.GroupNorm(2, 4), cells=nn.ModuleList(cells)), {"forward": (6, 1, 4)}
 
 
+@fixture("int8")
+def integer_cells():
+    def run(m, x):
+        return m.gru(m.lstm(x)[0])[0]
+
+    return Net(run, lstm=nn.LSTM(4, 3, bidirectional=True), gru=nn.GRU(6, 5)), {
+        "forward": (6, 2, 4)
+    }
+
+
 @fixture("float32", "int8")
 def simulated_quantization():
     """The float32 file was written with the quantizer bypassed, so that it keeps FakeQuantize."""

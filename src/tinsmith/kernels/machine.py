@@ -46,6 +46,10 @@ class Machine:
         vector = vector_helpers(self.vectors) if self.vectors else ()
         return (*SCALAR_HELPERS, *vector, *TABLES[self.target.instruction_set].all_helpers)
 
+    def offers(self, function: str) -> bool:
+        """Says whether the instruction set's table has a C function of this name."""
+        return any(h.name == function for h in TABLES[self.target.instruction_set].all_helpers)
+
     def microkernels(self, operation: Operation, formats: Formats) -> list[Microkernel]:
         """Returns the instruction set's choices for such a layer, with the best first.
 

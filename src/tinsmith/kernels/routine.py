@@ -7,6 +7,7 @@ its constants, so layers of one shape share their code.
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -87,3 +88,20 @@ class WindowWalk:
     def __str__(self) -> str:
         prefix = "" if self.element is Element.INT8 else f"{self.element.value}_"
         return f"{prefix}{self.taps}x{self.channels}_by_{self.step}"
+
+
+class CellTerms(NamedTuple):
+    """The constants of an integer LSTM's or GRU's step, in the order in which a routine finds them.
+
+    They are the operator's `CellScales`. Each shift is to the left, and so negative.
+    """
+
+    width: int
+    for_given: int
+    for_fed: int
+    sigmoid_shift: int
+    tanh_shift: int
+    hidden_one: int
+    memory_one: int
+    for_memory: int
+    memory_shift: int

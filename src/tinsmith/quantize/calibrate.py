@@ -6,9 +6,12 @@ The statistics have a fixed size, so memory does not grow with the number of sam
 from collections import defaultdict
 from collections.abc import Iterable
 
+import numpy as np
+
 from tinsmith.ir import Array, Graph, Node, Op, Value
 from tinsmith.ops.contraction import Conv, Linear
-from tinsmith.quantize.forms import carried, refusal
+from tinsmith.quantize import recurrent
+from tinsmith.quantize.forms import carried, is_gated, refusal
 from tinsmith.quantize.histogram import Histogram, Lattice
 from tinsmith.quantize.rounding import InputMoments
 from tinsmith.quantize.samples import Progress, Reservoir, Sample, run
@@ -26,6 +29,9 @@ class CalibrationStatistics:
         self.lattices = {value: Lattice() for value in graph.inputs if value.dtype.is_float}
         self.moments: dict[Value, InputMoments] = {}
         self.kept = Reservoir(graph)
+        self.state_peaks: dict[Value, float] = {}
+        """For each result of an LSTM or a GRU, the magnitude that its state needs in the loop."""
+        self._cell_operands: dict[Value, Array] = {}
 
     def observe(self, value: Value, array: Array) -> None:
         if not value.dtype.is_float:
@@ -39,6 +45,18 @@ class CalibrationStatistics:
         for node in users:
             if isinstance(node.op, Conv | Linear) and refusal(node) is None:
                 self._add_moments(node, array)
+            if is_gated(node):
+                self._cell_operands[value] = array
+        if (layer := value.producer) and is_gated(layer) and value is layer.outputs[0]:
+            self._add_loop(layer, array)
+
+    def _add_loop(self, node: Node[Op], history: Array) -> None:
+        operands = [self._cell_operands[v] if v.data is None else v.data for v in node.inputs]
+        self._add_moments(node, recurrent.earlier_hidden_states(operands, history))
+        with np.errstate(all="ignore"):
+            peaks = np.nan_to_num(recurrent.state_peaks(operands, history), nan=1)
+        for result, peak in zip(node.outputs, peaks.tolist(), strict=True):
+            self.state_peaks[result] = max(self.state_peaks.get(result, 0), peak)
 
     def _add_moments(self, node: Node[Op], x: Array) -> None:
         weight = node.inputs[1]

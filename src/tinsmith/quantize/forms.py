@@ -20,6 +20,7 @@ from tinsmith.ops.pooling import AveragePool, Interpolation, MaxPool, Resize
 from tinsmith.ops.quantized.normalization import LONGEST_NORM, LONGEST_SOFTMAX
 from tinsmith.ops.quantized.primitives import Dequantize, Quantize
 from tinsmith.ops.quantized.simulated import FakeQuantize
+from tinsmith.ops.recurrent import Cell, Recurrent
 from tinsmith.ops.reduction import ArgReduce, Reduce, Reduction, TopK
 
 MOVEMENT = (Reshape, Transpose, Broadcast, Slice, Concat, Pad)
@@ -172,6 +173,12 @@ def is_layer(node: Node[Op]) -> bool:
     return computes or is_lookup(node)
 
 
+def is_gated(node: Node[Op]) -> bool:
+    """Tells whether the node is an LSTM or a GRU with constant weights, and so can be integer."""
+    is_cell = isinstance(node.op, Recurrent) and node.op.cell in (Cell.LSTM, Cell.GRU)
+    return is_cell and all(value.data is not None for value in node.inputs[1:3])
+
+
 def has_parameters(node: Node[Op]) -> bool:
     """Tells whether the node is worth quantizing for its constants, whatever its input is."""
     return isinstance(node.op, Weighted) or is_lookup(node)
@@ -196,6 +203,8 @@ def refusal(node: Node[Op]) -> str | None:
         case AveragePool() | Reduce(Reduction.SUM | Reduction.MEAN) | TopK() | ArgReduce():
             return None
         case Binary(BinaryFunction.ADD | BinaryFunction.SUB | BinaryFunction.MUL):
+            return None
+        case Recurrent() if is_gated(node):
             return None
         case MaskFloor():
             return "it makes an attention mask"

@@ -6,6 +6,7 @@ quantized both use it.
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -43,8 +44,9 @@ from tinsmith.ops.quantized.primitives import (
     step_limits,
 )
 from tinsmith.ops.quantized.simulated import FakeQuantize
+from tinsmith.ops.recurrent import Recurrent
 from tinsmith.ops.reduction import Reduce, Reduction
-from tinsmith.quantize import curves
+from tinsmith.quantize import curves, recurrent
 from tinsmith.quantize.conversion import Conversion, Converted
 from tinsmith.quantize.forms import (
     Curve,
@@ -133,6 +135,11 @@ class IntegerConversion(Conversion):
         match node.op:
             case Weighted():
                 result = self._weighted(node, x)
+            case Recurrent():
+                firsts = map(recurrent.folded, node.inputs[3:])
+                pairs = zip(firsts, map(self._plan.result_type, node.outputs), strict=True)
+                states = [self.operand(*pair) for pair in pairs]
+                return recurrent.on_codes(self, node, x, states, partial(self._plan.weight, node))
             case MatMul():
                 result = self._matmul(node, x, self._codes(node, 1))
             case Binary(BinaryFunction.MUL):

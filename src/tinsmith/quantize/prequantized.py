@@ -38,7 +38,7 @@ from tinsmith.ops.reduction import ArgReduce, TopK
 from tinsmith.quantize import integer
 from tinsmith.quantize.conversion import WIDENED, Converted, Widened
 from tinsmith.quantize.curves import Interval, gather_curves
-from tinsmith.quantize.forms import carried, is_lookup, refusal
+from tinsmith.quantize.forms import carried, is_gated, is_lookup, refusal
 from tinsmith.quantize.histogram import spanning
 from tinsmith.quantize.overflow import could_overflow
 from tinsmith.quantize.own_codes import own_byte_type, own_weight_scales, word_scales
@@ -121,7 +121,7 @@ class PrequantizedScheme:
         if is_lookup(node) and node.output in self._coming:
             return None
         varying = [value for value in carried(node) or node.inputs if value.data is None]
-        if not (varying and all(value in self._held for value in varying)):
+        if is_gated(node) or not (varying and all(value in self._held for value in varying)):
             return "the model does not quantize it"
         if reason := refusal(node):
             return reason

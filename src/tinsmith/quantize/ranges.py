@@ -15,9 +15,10 @@ from tinsmith.ops.elementwise import Clamp
 from tinsmith.ops.movement import Reshape, Slice, Transpose
 from tinsmith.ops.normalization import Softmax
 from tinsmith.ops.pooling import MaxPool
+from tinsmith.quantize import recurrent
 from tinsmith.quantize.calibrate import CalibrationStatistics
 from tinsmith.quantize.curves import EVERYTHING, Interval, active_interval
-from tinsmith.quantize.forms import Curve, Floor, Pixels, carried
+from tinsmith.quantize.forms import Curve, Floor, Pixels, carried, is_gated
 from tinsmith.quantize.graphs import connected
 from tinsmith.quantize.histogram import best_range, fits_codes, spanning
 
@@ -32,6 +33,7 @@ class Ranges:
         self._graph = graph
         self._histograms = statistics.histograms
         self._lattices = statistics.lattices
+        self._state_peaks = statistics.state_peaks
         self.ends = self._find_ends()
         """For each value, where its elements are finally computed with or handed out."""
         self._groups = connected(self._shared())
@@ -68,6 +70,9 @@ class Ranges:
             if state.update.data is None:
                 yield state.value, state.update
         for node in self._graph.nodes:
+            if is_gated(node):  # A loop's states keep their types.
+                pairs = zip(node.inputs[3:], node.outputs, strict=True)
+                yield from (pair for pair in pairs if pair[0].data is None)
             operands = carried(node)
             for value in operands:
                 if value.data is None and (len(operands) == 1 or self._may_join(value, node)):
@@ -103,16 +108,28 @@ class Ranges:
         if isinstance(user.op, Curve) and self.fits_codes(value):
             seen = self._histograms[value]
             return active_interval(user.op, (seen.low, seen.high), _FLATNESS[dtype])
+        if is_gated(user) and value is user.inputs[0]:
+            return -self.saturating_share(user), self.saturating_share(user)
         if value not in carried(user):
             return EVERYTHING
         low, high = np.clip(needed[user.output], *_bounds(user))
         return float(low), float(high)
 
+    def saturating_share(self, layer: Node[Op]) -> float:
+        """Returns the magnitude beyond which the input of an LSTM's or a GRU's gates is flat."""
+        return recurrent.saturating_share(layer, self._state_peaks[layer.outputs[0]])
+
     def element_type(self, value: Value, dtype: DType) -> TensorType:
         """Returns the value's quantized type, if it is to have this dtype."""
         members = self.group(value)
         if (members[0], dtype) not in self._types:
-            self._types[members[0], dtype] = spanning(*self._range(members, dtype), dtype)
+            low, high = self._range(members, dtype)
+            peaks = [self._state_peaks[value] for value in members if value in self._state_peaks]
+            self._types[members[0], dtype] = (
+                recurrent.state_type(max(-low, high, *peaks))
+                if peaks and dtype is DType.INT16
+                else spanning(low, high, dtype)
+            )
         return self._types[members[0], dtype]
 
     def _range(self, members: tuple[Value, ...], dtype: DType) -> Interval:

@@ -14,7 +14,7 @@ from tinsmith.ops.elementwise import BinaryFunction
 from tinsmith.ops.normalization import LayerNorm, RmsNorm
 from tinsmith.ops.pooling import Resize
 from tinsmith.ops.reduction import TopK
-from tinsmith.quantize import integer
+from tinsmith.quantize import integer, recurrent
 from tinsmith.quantize.calibrate import CalibrationStatistics
 from tinsmith.quantize.conversion import WIDENED, Converted, Widened, float_reasons
 from tinsmith.quantize.forms import (
@@ -26,6 +26,7 @@ from tinsmith.quantize.forms import (
     OutputScales,
     carried,
     is_binary,
+    is_gated,
     is_layer,
     refusal,
 )
@@ -56,7 +57,7 @@ class StaticScheme:
         self.wide_reasons = {
             node: reason
             for node in graph.nodes
-            if node not in self.float_reasons and (reason := _needs_16_bits(node))
+            if node not in self.float_reasons and (reason := _needs_16_bits(graph, node))
         }
 
     def decide(self, widened: Widened) -> "StaticDecisions":
@@ -81,6 +82,8 @@ class StaticScheme:
         ends = self.ranges.ends.get(node.outputs[0], ())
         if any(isinstance(user.op, MaskFloor) for end in ends for user in self.graph.users[end]):
             return "it makes an attention mask"
+        if is_gated(node) and not self.ranges.saturating_share(node) < recurrent.LARGEST_SUM:
+            return "its gates' sums are too large for 16 bits"
         overflows = all(could_overflow(node, dtype) for dtype in (DType.INT8, DType.INT16))
         return _OVERFLOW if overflows else None
 
@@ -116,7 +119,9 @@ def takes_4_bit_weights(node: Node[Op]) -> bool:
     return isinstance(node.op, Weighted) and not (is_grouped and node.inputs[1].shape[-1] == 1)
 
 
-def _needs_16_bits(node: Node[Op]) -> str | None:
+def _needs_16_bits(graph: Graph, node: Node[Op]) -> str | None:
+    if is_gated(node) or recurrent.joins_two_layers(graph, node):
+        return "recurrent state needs 16 bits"
     if is_layer(node) and any(value.made_by(Floor) for value in node.inputs):
         return "masked scores need 16 bits"
     return "its sums could overflow 32 bits" if could_overflow(node, DType.INT8) else None
@@ -148,7 +153,8 @@ class StaticDecisions:
             else:
                 ends = scheme.ranges.ends
                 handed_out = [v for v in node.outputs if not results.isdisjoint(ends.get(v, ()))]
-                self._mark(self._wide, *node.inputs, *handed_out)
+                is_loop = is_gated(node) and precision.is_static
+                self._mark(self._wide, *node.inputs, *(node.outputs if is_loop else handed_out))
 
     def _mark(self, groups: set[Value], *values: Value) -> None:
         groups.update(self.scheme.ranges.group(value)[0] for value in values)

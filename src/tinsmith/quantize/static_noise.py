@@ -20,6 +20,7 @@ from tinsmith.quantize.forms import (
     InputScales,
     OutputScales,
     carried,
+    is_gated,
     is_layer,
     is_lookup,
 )
@@ -40,6 +41,8 @@ def widening_noise(scheme: StaticScheme) -> Iterator[NoiseSource]:
             is_narrow = (scheme.request.of(reader) if is_float else precision).reads_bytes
             for value in _rounded_operands(scheme, node):
                 yield from _roundings(scheme, node, reader, value, is_narrow)
+        if precision.is_static and is_gated(node):
+            yield _loop_noise(scheme, node)
         if precision.is_static and isinstance(node.op, Weighted):
             if precision is Precision.A8W4:
                 yield _weight_noise(scheme, node, 4, {node: Precision.INT8})
@@ -70,7 +73,7 @@ def _rounded_operands(scheme: StaticScheme, node: Node[Op]) -> list[Value]:
     operands = dict.fromkeys(node.inputs[:1] if has_parameters else node.inputs)
     floats = [value for value in operands if value.dtype.is_float and value.type.size]
     if node not in scheme.float_reasons:
-        return floats
+        return [value for value in floats if value.data is None or not is_gated(node)]
     return [value for value in floats if value.data is None and _makers(scheme, value)]
 
 
@@ -126,3 +129,18 @@ def _weight_noise(
         return evaluate(node, [exact[x] if x.data is None else x.data, *errors])[0]
 
     return NoiseSource(node, node.output, error, change)
+
+
+def _loop_noise(scheme: StaticScheme, node: Node[Op]) -> NoiseSource:
+    """Returns the rounding of an LSTM's or a GRU's weight, whose error is not linear in it."""
+
+    def error(exact: Arrays) -> Array:
+        x, _, bias, *states = (exact[v] if v.data is None else v.data for v in node.inputs)
+        rounded = scheme.weight(node.inputs[1], 8, np.zeros(1))
+        assert rounded.codes.data is not None
+        weight = rounded.codes.type.decode(rounded.codes.data)
+        corrected = (bias + rounded.correction).astype(bias.dtype)
+        return np.asarray(evaluate(node, [x, weight, corrected, *states])[0] - exact[history])
+
+    history = node.outputs[0]
+    return NoiseSource(node, history, error, {node: Precision.FLOAT32})

@@ -35,6 +35,7 @@ from tinsmith.ops import (
 from tinsmith.ops.quantized import binary, dynamic, primitives, simulated
 from tinsmith.ops.quantized import normalization as quantized_normalization
 from tinsmith.ops.quantized import pooling as quantized_pooling
+from tinsmith.ops.quantized import recurrent as quantized_recurrent
 from tinsmith.ops.window import Window
 from tinsmith.quantize.report import LayerReport
 from tinsmith.tin import model, records
@@ -168,6 +169,7 @@ OPERATORS = _by_name(
     StoredForm("DynamicLinear", dynamic.DynamicLinear),
     StoredForm("QuantizedAdd", binary.QuantizedAdd, "multipliers shift dtype quantization"),
     StoredForm("AnchoredAdd", binary.AnchoredAdd, "multipliers rescale"),
+    StoredForm("QuantizedCell", quantized_recurrent.QuantizedCell, "cell"),
     StoredForm("QuantizedMultiply", binary.QuantizedMultiply, "rescale"),
     StoredForm("QuantizedAveragePool", quantized_pooling.QuantizedAveragePool, "window rescale"),
     StoredForm("QuantizedResize", quantized_pooling.QuantizedResize, "extents step centered"),

@@ -80,7 +80,8 @@ def test_sixteen_bit_layers_give_the_interpreters_bits(target):
     for channels in (2, 11, 16):
         x = fresh(cases, INT16, 1, 5, 4, channels)
         cases.expect(("max", channels), b.add(MaxPool(PADDED), x))
-        mean = Rescale.by([1 / 9], INT16)
+        mean, quarter = (Rescale.by([1 / count], INT16) for count in (9, 4))
+        cases.expect(("quarter", channels), b.add(QuantizedAveragePool(window(2, 2), quarter), x))
         cases.expect(("mean", channels), b.add(QuantizedAveragePool(PADDED, mean), x))
     # Sums on both sides of 32 bits, from codes and weights at their limits.
     for depth, bias in ((516, 0), (517, 0), (1030, 5 << 33)):
@@ -91,7 +92,13 @@ def test_sixteen_bit_layers_give_the_interpreters_bits(target):
     weights = cases.random.integers(-20, 20, (6, 9))
     for kind, scale, result in [
         *[(INT16, 0.2499, INT16), (INT16, 0.6, INT16), (INT16, 2**-33, INT16)],
-        *[(INT16, 1e-4, INT8), (INT8, 0.2, INT16), (INT8, 0.9, INT8)],
+        *[
+            (INT16, 1e-4, INT8),
+            (INT8, 0.2, INT16),
+            (INT8, 0.9, INT8),
+            (INT8, 7.3, INT16),
+            (INT16, 300, INT16),
+        ],
     ]:
         y = integer_layer(b, Linear(), fresh(cases, kind, 5, 9), weights, scale, result, 77)
         cases.expect((kind, scale), y)

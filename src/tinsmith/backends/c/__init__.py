@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tinsmith.backends.c import (
+    cells,
     control,
     custom,
     general,
@@ -127,6 +128,7 @@ def _selectors(machine: Machine) -> tuple[Selector, ...]:
         *halves,
         *signals.SELECTORS,
         *products.SELECTORS,
+        *cells.SELECTORS,
         *pooling.SELECTORS,
         *normalization.SELECTORS,
         *general.SELECTORS,

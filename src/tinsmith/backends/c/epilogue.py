@@ -133,7 +133,7 @@ class Translator:
                 return self.rescaled(self._steps(inputs[0]), op, bound)
             case Table():
                 assert inputs[1].data is not None
-                return _looked_up(self.of(inputs[0]), inputs[1].data)
+                return looked_up(self.of(inputs[0]), inputs[1].data)
             case QuantizedMultiply():
                 bound = step_bound(inputs[0].type) * step_bound(inputs[1].type)
                 return self.rescaled(apply("mul", *map(self._steps, inputs)), op.rescale, bound)
@@ -177,7 +177,7 @@ def _saturated(x: Expression, element: Element) -> Expression:
     return x if element is Element.INT32 else apply("saturate", x, to=element)
 
 
-def _looked_up(x: Expression, table: Array) -> Expression:
+def looked_up(x: Expression, table: Array) -> Expression:
     """Returns a table's entry for an int8 code, or interpolates between two for an int16 one."""
     if x.element is Element.INT8:
         return TableEntry(Element.INT8, table, 128, operands=(x,))

@@ -19,10 +19,11 @@ _LARGEST_SHIFT = 62
 
 @dataclass(frozen=True, eq=False)
 class IntegerFinish:
-    """`clamp(round((sum + bias) * multiplier >> 32, shift) + zero_point, low, high)`.
+    """`clamp(round((sum + bias << lift) * multiplier >> 32, shift) + zero_point, low, high)`.
 
     Here `round` is a shift by one bit or more that rounds ties upwards. The high multiply before
-    it truncates, so the two together round once, as `Requantize` does.
+    it truncates, so the two together round once, as `Requantize` does. That takes scales below a
+    quarter, so the sums of a layer with a larger one are first lifted.
     """
 
     biases: Array
@@ -33,26 +34,30 @@ class IntegerFinish:
     low: int
     high: int
     stages: int
+    lift: int
 
     @staticmethod
     def of(layer: LayerSpec) -> "IntegerFinish | None":
-        """Returns None unless the sums become int8 or int16 codes, by scales below a quarter."""
+        """Returns None unless the sums become int8 or int16 codes, and have room for the lift."""
         first, second, *_ = (*layer.epilogue.stages, None, None)
         if not isinstance(first, Requantize) or first.element.size > 2:
             return None
         unused_bits = 31 - np.frexp(first.multipliers)[1]
-        moved = np.minimum(unused_bits, _LARGEST_SHIFT - first.shifts)
+        lift = max(33 - int((first.shifts + unused_bits).min()), 0)
+        if lift and _largest_sum(layer) << lift >= 2**31:
+            return None
+        moved = np.minimum(unused_bits, _LARGEST_SHIFT - lift - first.shifts)
+        if moved.min() < 0:
+            return None
         multipliers, shifts = (
             np.broadcast_to(terms, layer.channels)
-            for terms in (first.multipliers << moved, first.shifts + moved - 32)
+            for terms in (first.multipliers << moved, first.shifts + moved + lift - 32)
         )
-        if shifts.min() < 1:
-            return None
         limits, stages = first.element.limits, 1
         if isinstance(second, Clip):
             limits, stages = np.clip(limits, second.low, second.high).astype(int).tolist(), 2
         terms = (layer.bias, multipliers, shifts, first.zero_point, first.element)
-        return IntegerFinish(*terms, *limits, stages)
+        return IntegerFinish(*terms, *limits, stages, lift)
 
     def without_clamp(self) -> "IntegerFinish":
         """Returns a finish that only saturates, and leaves the clamp to the loop nest."""
@@ -66,6 +71,19 @@ class IntegerFinish:
             for terms in (self.biases, self.multipliers, self.shifts)
         )
         return replace(self, biases=biases, multipliers=multipliers, shifts=shifts)
+
+    def __str__(self) -> str:
+        """Returns a part of a routine's name that tells apart finishes with different code."""
+        return f"to_{self.element.value}{f'_lifted_{self.lift}' * bool(self.lift)}"
+
+
+def _largest_sum(layer: LayerSpec) -> int:
+    """Returns a bound on the magnitude of the layer's sums, with their biases."""
+    step = 255 if layer.x.element is Element.INT8 else 2**15
+    if layer.right is not None:
+        return layer.x.shape[-1] * step * step
+    magnitudes = np.abs(layer.filters.astype(np.int64)).sum(1)
+    return int((np.abs(layer.bias.astype(np.int64)) + step * magnitudes).max())
 
 
 @dataclass(frozen=True)

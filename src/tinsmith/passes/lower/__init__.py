@@ -49,6 +49,7 @@ RULES = (
     *windows.RULES,
     *pieces.RULES,
     *products.RULES,
+    general.unroll_cells,
     general.expand,
     run_both_branches,
     *bounded.RULES,

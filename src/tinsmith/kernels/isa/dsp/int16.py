@@ -216,6 +216,8 @@ def _requantize(
     a: Assembly, finish: IntegerFinish, total: str, multiplier: str, rounding: str, shift: str
 ) -> None:
     bits = 8 * finish.element.size
+    if finish.lift:
+        a(f"lsl {total}, {total}, #{finish.lift}")
     a(f"smmla {total}, {total}, {multiplier}, {rounding}", f"asr {total}, {total}, {shift}")
     a(
         f"usat {total}, #{bits - 1}, {total}"
@@ -225,7 +227,7 @@ def _requantize(
 
 
 def _ending(finish: IntegerFinish) -> str:
-    return f"to_{finish.element.value}{'_relu' * (finish.low == 0)}"
+    return f"{finish}{'_relu' * (finish.low == 0)}"
 
 
 def _paired(weights: Array) -> Array:

@@ -3,6 +3,7 @@
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.isa.dsp import DSP
 from tinsmith.kernels.isa.helium import floats, halves, int8, int16, pooling
+from tinsmith.kernels.isa.helium.cells import CELL_FUNCTIONS
 from tinsmith.kernels.isa.helium.row_functions import ROW_FUNCTIONS
 from tinsmith.kernels.isa.helium.strided import STRIDED
 from tinsmith.kernels.isa.table import InstructionSetTable
@@ -53,7 +54,7 @@ HELIUM = InstructionSetTable(
         (Operation.MAX_POOL, compared(Element.INT8)): (WindowGenerator(pooling.maximum),),
         (Operation.MAX_POOL, compared(Element.INT16)): (WindowGenerator(pooling.maximum),),
     },
-    helpers=ROW_FUNCTIONS,
+    helpers=(*ROW_FUNCTIONS, *CELL_FUNCTIONS),
     base=DSP,
     strided=STRIDED,
 )

@@ -55,14 +55,14 @@ def product(layer: LayerSpec) -> ProductRoutine | None:
         a("ldm sp, {r3, r4, r6, r8, r10}")
         for vectors in [("q0", "q1")] if rows == 2 else [("q0",), ("q1",)]:
             a("vldrw.32 q2, [r3], #16", *(f"vadd.i32 {v}, {v}, q2" for v in vectors))
-            _scale(a, vectors, spare="q2")
+            _scale(a, finish, vectors, spare="q2")
         _narrow_and_clamp(a, "q0", "q1", "r4", "r6", "r8")
         store, advance = "vstrb.32" if size == 1 else "vstrh.32", width * size
         a("str r3, [sp]", f"{store} q0, [r5], #{advance}")
         a("vrev32.16 q0, q0", f"{store} q0, [r7], #{advance}", "cmp r5, r10")
     a("add sp, #20", "pop {r4-r11, pc}")
     parameters = packing.parameters(finish.element, Element.INT16, Element.INT32, False)
-    name = f"vector_multiply_int16_by_{packing}_{rows}_rows_to_{finish.element.value}"
+    name = f"vector_multiply_int16_by_{packing}_{rows}_rows_{finish}"
     terms = interleaved(_header(finish), channels // 4, _terms(finish.picked(np.arange(channels))))
     return ProductRoutine(
         a.routine(name, parameters, f"{rows} by {width} sums at a time."),
@@ -103,8 +103,8 @@ def depthwise(layer: LayerSpec) -> WindowRoutine | None:
             a(f"vldrh.16 q0, [{pointer}]", "vldrb.s16 q1, [r3], #8")
             a("vmullb.s16 q2, q0, q1", "vadd.i32 q3, q3, q2")
             a("vmullt.s16 q2, q0, q1", "vadd.i32 q4, q4, q2")
-        _scale(a, ["q3"], spare="q2")
-        _scale(a, ["q4"], spare="q2")
+        _scale(a, finish, ["q3"], spare="q2")
+        _scale(a, finish, ["q4"], spare="q2")
         a("ldr r4, [sp]", "ldm r4, {r4-r6}")
         _narrow_and_clamp(a, "q3", "q4", "r4", "r5", "r6")
         a("vstrh.16 q3, [r0], #16")
@@ -113,7 +113,9 @@ def depthwise(layer: LayerSpec) -> WindowRoutine | None:
     biases, *scales = _terms(finish.picked(channels.reshape(-1, 4, 2).swapaxes(1, 2).ravel()))
     by_vector = np.stack([terms.reshape(-1, 4) for terms in scales], 1)
     stream = interleaved(_header(finish), len(weights), [biases, weights, by_vector])
-    routine = a.routine(f"vector_depthwise_{walk}", walk.parameters(True), "Eight at a time.")
+    routine = a.routine(
+        f"vector_depthwise_{walk}_{finish}", walk.parameters(True), "Eight at a time."
+    )
     return WindowRoutine(routine, stream, finish.stages)
 
 
@@ -133,8 +135,10 @@ def _terms(finish: IntegerFinish) -> list[Array]:
     ]
 
 
-def _scale(a: Assembly, vectors: Sequence[str], spare: str) -> None:
+def _scale(a: Assembly, finish: IntegerFinish, vectors: Sequence[str], spare: str) -> None:
     """Scales vectors of sums by the multipliers, and then the shifts, that r3 points to."""
+    if finish.lift:
+        a(*(f"vshl.i32 {v}, {v}, #{finish.lift}" for v in vectors))
     for instruction in ("vqdmulh.s32", "vrshl.s32"):
         a(f"vldrw.32 {spare}, [r3], #16", *(f"{instruction} {v}, {v}, {spare}" for v in vectors))
 
