@@ -8,6 +8,7 @@ instructions, which are not cycles. CMSIS's counts are recorded figures, and are
 """
 
 import argparse
+import functools
 import statistics
 import warnings
 from collections.abc import Callable, Sequence
@@ -25,6 +26,15 @@ class Spectrum(nn.Module):
         return torch.view_as_real(torch.fft.rfft(x))
 
 
+class LastState(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.layer = kind(40, 64, batch_first=True)
+
+    def forward(self, x):
+        return self.layer(x)[0][:, -1]
+
+
 class Product(nn.Module):
     def forward(self, a, b):
         return a @ b
@@ -37,7 +47,7 @@ class LayerCase:
     shapes: Sequence[tuple[int, ...]]
     precision: str
     target: str
-    cmsis: int
+    cmsis: int | None = None
 
 
 def _each_precision(name, module, shape, counts):
@@ -64,6 +74,16 @@ CASES = (
         "int8",
         "cortex-m55",
         140_612,
+    ),
+    *(
+        LayerCase(
+            f"{kind.__name__}, 40 to 64, 25 steps",
+            functools.partial(LastState, kind),
+            [(1, 25, 40)],
+            "int8",
+            "cortex-m55",
+        )
+        for kind in (nn.LSTM, nn.GRU)
     ),
 )
 
@@ -97,7 +117,7 @@ def main() -> None:
         target = arguments.target or case.target
         count, flash = measure(case, target)
         rows.append([case.name, case.precision, target, f"{flash:,}", f"{count:,}", "", ""])
-        if target == case.target:
+        if case.cmsis and target == case.target:
             ratios.append(count / case.cmsis)
             rows[-1][-2:] = f"{case.cmsis:,}", f"{ratios[-1]:.2f}"
     if ratios:

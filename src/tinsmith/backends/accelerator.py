@@ -66,6 +66,8 @@ class Accelerator(ABC):
 
     SETTINGS: ClassVar[tuple[str, ...]] = ()
     """The keys of `target_options` that it knows. Any other is refused."""
+    UNROLLS_CELLS: ClassVar[bool] = False
+    """Whether it gets an integer LSTM or GRU step by step. If not, the CPU runs that as a loop."""
 
     @classmethod
     def for_target(cls, target: Target, settings: Mapping[str, str]) -> Self:

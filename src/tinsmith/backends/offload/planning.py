@@ -16,6 +16,7 @@ from tinsmith.backends.accelerator import (
     RegionRefusedError,
 )
 from tinsmith.ir import Graph, Node, Op
+from tinsmith.ops.control import ScanLoop
 from tinsmith.ops.nested import Region
 from tinsmith.passes.lower import lower
 from tinsmith.passes.narrow import is_wide, narrow
@@ -58,9 +59,14 @@ def _make_plan(
 ) -> OffloadPlan:
     narrowed = narrow(prune(graph, _CHANNEL_MULTIPLE))
     discovered: dict[Hashable, str] = {}
+
+    def stays_whole(node: Node[Op]) -> bool:
+        unrolls = strict or accelerator.UNROLLS_CELLS
+        return node in cpu_modules or (isinstance(node.op, ScanLoop) and not unrolls)
+
     while True:
         refusal = functools.cache(functools.partial(_refusal, accelerator, Ranges(), discovered))
-        lowered = lower(narrowed, lambda node: node in cpu_modules or not refusal(node))  # noqa: B023
+        lowered = lower(narrowed, lambda node: stays_whole(node) or not refusal(node))  # noqa: B023
         regions = partition(
             lowered,
             refusal,

@@ -91,6 +91,8 @@ class EthosRegion(TosaRegion):
 
 @dataclass(frozen=True)
 class EthosU(Tosa):
+    UNROLLS_CELLS = False  # Each step would take some 5 KB of commands.
+
     system: vela.VelaSystem
 
     SETTINGS = (*vela.SETTINGS, "cpu")

@@ -76,6 +76,8 @@ class TosaRegion:
 class Tosa(Accelerator):
     """Takes each node that has a valid form in TOSA."""
 
+    UNROLLS_CELLS = True
+
     @classmethod
     def tools_needed(cls) -> Sequence[Tool]:
         return tosa.tools_needed()
