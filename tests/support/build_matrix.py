@@ -159,10 +159,12 @@ class Case:
         support = (toolchain.start_up, *toolchain.runtime)
         write(firmware.board_files("board.h", "semihosting.h", "board.ld", *support), folder)
         (folder / "start.c").write_text(_ON_A_BOARD)
-        core = [
-            *self.target.flags,
-            *([_SOFT_FLOAT[self.target]] if self.flags == "soft-float" else []),
-        ]
+        core = self.target.flags
+        if self.flags == "soft-float":
+            core = [
+                *(flag for flag in core if not flag.startswith("-mf")),
+                _SOFT_FLOAT[self.target],
+            ]
         gcc = [toolchain.compiler.name, *core, *toolchain.flags]
         command = gcc
         if self.compiler != "gcc":
