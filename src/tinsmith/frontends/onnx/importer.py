@@ -130,7 +130,8 @@ class OnnxImporter:
                 raise
             except (InputError, *MALFORMED) as error:
                 raise NodeError(f"{error}\n  in {scope.origin_of(node)}") from error
-            scope.items.update(zip(node.output, results, strict=False))
+            named = zip(node.output, results, strict=False)
+            scope.items.update((name, item) for name, item in named if name)
         items = [scope.look_up(name) for name in outputs]
         if refused or any(item is _REFUSED for item in items):
             raise RefusedNodesError(refused)

@@ -55,7 +55,9 @@ class OnnxOracle:
         return self._run(self._runner, [entry.name for entry in self.model.graph.output], inputs)
 
     def layers(self, inputs: Sequence[Array]) -> list[tuple[Value, Array]]:
-        arrays = self._run(self._runner_of_all, list(self.values), inputs) if self.values else []
+        if not self.values or self._runner_of_all is None:
+            return []
+        arrays = self._run(self._runner_of_all, list(self.values), inputs)
         pairs = zip(self.values.values(), arrays, strict=True)
         return list(comparable(pairs) if self.is_quantized else pairs)
 
@@ -80,13 +82,16 @@ class OnnxOracle:
 
     @functools.cached_property
     def _runner_of_all(self) -> Any:
-        """A runner that can give any tensor of the main graph."""
+        """A runner that can give any tensor of the main graph, or None if the runtime refuses."""
         if self.name == _REFERENCE:
             return self._runner
         model = _copy(self.model)
         for name in self.values.keys() - {entry.name for entry in model.graph.output}:
             model.graph.output.add(name=name)
-        return _session(model, self.path)
+        try:
+            return _session(model, self.path)
+        except Exception:
+            return None
 
     def _run(self, runner: Any, names: list[str], inputs: Sequence[Array]) -> list[Array]:
         feed = dict(zip(self.example, inputs, strict=True))

@@ -11,7 +11,7 @@ from tinsmith.ops.elementwise import BinaryFunction, Compare, Comparison, Select
 from tinsmith.ops.movement import Broadcast, Reshape, Slice, Transpose, replace_extent
 from tinsmith.ops.normalization import Attention, Softmax
 from tinsmith.ops.reduction import Reduction
-from tinsmith.passes.matching import either_way, number, product
+from tinsmith.passes.matching import either_way, is_about, number, product
 
 
 def _scaled_product(b: Rewriter, scores: Value) -> tuple[float, Node[MatMul]] | None:
@@ -110,7 +110,9 @@ def fold_scales(b: Rewriter, node: Node[Attention]) -> Replacement:
     (q_scale, q), (k_scale, k) = (_unscaled(b, x) for x in node.inputs[:2])
     if (q, k) == node.inputs[:2]:
         return None
-    return b.add(Attention(node.op.scale * q_scale * k_scale), q, k, *node.inputs[2:])
+    # Exporters scale each by a rounded square root of the usual scale.
+    scale, usual = node.op.scale * q_scale * k_scale, 1 / math.sqrt(max(q.shape[3], 1))
+    return b.add(Attention(usual if is_about(scale, usual) else scale), q, k, *node.inputs[2:])
 
 
 @rule(Attention)
