@@ -35,8 +35,9 @@ class FileTensor:
 
     @property
     def holds_codes(self) -> bool:
-        """Whether it stands for real numbers. Kernels ignore the scale of a wider integer."""
-        return self.scales is not None and self.dtype in _CODES
+        """Whether it stands for real numbers. A bias does not, since kernels ignore its scale."""
+        is_wide_activation = self.dtype is DType.INT32 and self.data is None
+        return self.scales is not None and (self.dtype in _CODES or is_wide_activation)
 
     @property
     def quantization(self) -> Quantization:

@@ -27,8 +27,6 @@ def as_value(b: Builder, tensor: FileTensor, x: Value) -> Value:
     """Returns what the tensor holds once `x` is written to it. `x` is real numbers or codes."""
     if x.dtype is DType.FLOAT32 and tensor.holds_codes:
         return rounded(b, x, tensor.dtype, tensor.quantization)
-    if x.dtype is DType.FLOAT32 and tensor.scales is not None:
-        x = quantized(b, x, tensor.dtype, tensor.quantization)
     require(
         x.dtype is tensor.dtype,
         f"the tensor {tensor.name} is {tensor.dtype.value}, and is given {x.dtype.value}",

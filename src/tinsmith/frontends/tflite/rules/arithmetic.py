@@ -2,10 +2,10 @@
 
 from ai_edge_litert import schema_py_generated as schema
 
-from tinsmith.frontends.codes import dequantized, plain
+from tinsmith.frontends.codes import plain
 from tinsmith.frontends.tflite.rule import OperatorCall, activated, imports, in_16_bits, magnitude
 from tinsmith.frontends.tflite.tensors import as_stored
-from tinsmith.ir import Builder, DType, Value
+from tinsmith.ir import Builder, DType, Value, require
 from tinsmith.ops import compose as c
 from tinsmith.ops.elementwise import BinaryFunction, Comparison, UnaryFunction
 
@@ -94,6 +94,5 @@ def _cast(b: Builder, op: OperatorCall, x: Value) -> Value:
 @imports("QUANTIZE", "DEQUANTIZE")
 def _change_representation(b: Builder, op: OperatorCall, x: Value) -> Value:
     """The number stays the same. The importer rounds it if the output is quantized."""
-    if x.dtype.is_integer:
-        return dequantized(b, x, op.input(0).quantization)
+    require(x.dtype.is_float, "its input has no scale")
     return c.cast(b, x, DType.FLOAT32)

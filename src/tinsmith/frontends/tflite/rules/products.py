@@ -29,10 +29,11 @@ def real_bias(bias: Value | None, x: FileTensor, weight: FileTensor, rows: Value
     """
     if bias is None:
         return zero_bias(rows)
-    if bias.dtype.is_float:
+    if not x.holds_codes:
         return bias
     if bias.data is None:
         raise UnsupportedError("A quantized layer's bias is computed at run time.")
+    require(bias.dtype.is_integer, "a quantized layer has a float bias")
     scales = weight.channel_scales * x.quantization.scale
     return real_values(bias.data.ravel(), scales, np.array(0))
 
