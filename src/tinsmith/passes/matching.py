@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tinsmith.ir import Node, Op, Value
-from tinsmith.ops.elementwise import Binary, BinaryFunction, Select, Unary, UnaryFunction
+from tinsmith.ops.elementwise import Binary, BinaryFunction, Clamp, Select, Unary, UnaryFunction
 from tinsmith.ops.quantized.binary import QuantizedMultiply
 from tinsmith.ops.quantized.primitives import Rescale, Table
 
@@ -43,12 +43,19 @@ def argument(value: Value, function: UnaryFunction) -> Value | None:
     return node.inputs[0] if node and node.op.function is function else None
 
 
-def is_whole(value: Value) -> bool:
-    """Tells whether a float is known to hold only whole numbers, because it was rounded."""
-    if choice := value.made_by(Select):
-        return all(map(is_whole, choice.inputs[1:]))
-    roundings = (UnaryFunction.FLOOR, UnaryFunction.CEIL, UnaryFunction.ROUND, UnaryFunction.TRUNC)
-    return any(argument(value, function) for function in roundings)
+def is_whole(value: Value, depth: int = 6) -> bool:
+    """Tells whether a float is known to hold only whole numbers, because they were rounded."""
+    if (node := value.producer) is None or not depth:
+        return (known := number(value)) is not None and float(known).is_integer()
+    match node.op:
+        case Unary(function):
+            return function.value in ("floor", "ceil", "round", "trunc")
+        case Select() | Binary(BinaryFunction.ADD | BinaryFunction.SUB):
+            return all(is_whole(x, depth - 1) for x in node.inputs[-2:])
+        case Clamp(low, high):
+            has_whole_bounds = all(float(bound or 0).is_integer() for bound in (low, high))
+            return has_whole_bounds and is_whole(node.inputs[0], depth - 1)
+    return False
 
 
 def operands(value: Value, function: BinaryFunction) -> tuple[Value, ...]:

@@ -108,8 +108,8 @@ def test_one_region_needs_no_ram_but_velas(system, tmp_path):
     assert min(footprint.stack_bytes, footprint.code_bytes, footprint.estimated_cycles) > 0
 
 
-@pytest.mark.parametrize("core", ["cortex-m55", "cortex-m4"])
-def test_regions_and_the_chosen_cpu_share_one_arena(core, tmp_path):
+def test_regions_and_the_chosen_cpu_share_one_arena(tmp_path):
+    core = "cortex-m33"
     status, executable, calls = status_on_the_double(around_the_cpu, U55, tmp_path, core=core)
     assert (status, len(calls)) == (0, 2)
     assert executable.partitions[1].target == core

@@ -133,6 +133,7 @@ def test_settings_reach_vela(tmp_path):
     [
         ({"memory": "x"}, InputError, "no target option 'memory'.\n.*memory_mode"),
         ({"memory_mode": "Big"}, InputError, "no memory_mode 'Big'.\n.*Shared_Sram"),
+        ({"cpu": "riscv32"}, InputError, "cannot be the CPU beside.*\n.*cortex-m33"),
         ({"system_config": "Big"}, InputError, "no system_config 'Big'"),
         ({"config_file": "absent.ini"}, InputError, "absent.ini cannot be read"),
         ({"config_file": __file__}, InputError, "cannot be read as a Vela configuration"),
