@@ -63,3 +63,5 @@ class Imported:
     """These say how the graph may differ from the model, in ways that no check can rule out."""
     noise_db: float | None = None
     """If the oracle computes in a narrower float than the graph, they agree to this SQNR only."""
+    has_coarse_sigmoid: bool = False
+    """The oracle's sigmoid is good to about 1e-7 everywhere, and so has few right digits near 0."""

@@ -19,6 +19,7 @@ from tinsmith.quantize.scoring import OutputScore, worst_sqnr_db
 from tinsmith.tin.model import Model, worst
 from tinsmith.verify import code_distance, locate
 from tinsmith.verify.comparison import sqnr_db, without_jumps
+from tinsmith.verify.conditioning import with_coarse_sigmoids
 from tinsmith.verify.findings import Fault, Stage
 from tinsmith.verify.judge import Difference, first_difference, tolerance_of
 from tinsmith.verify.source import FloatSource, interpreted, real_outputs, scores_of
@@ -127,7 +128,11 @@ class Checker:
         """
         assert self.source is not None
         found, least_sqnr_db = None, worst((least_sqnr_db, self.source.imported.noise_db))
-        for excusing in dict.fromkeys((graph, self.source.imported.graph)):
+        imported = self.source.imported
+        as_run = (
+            with_coarse_sigmoids(imported.graph) if imported.has_coarse_sigmoid else imported.graph
+        )
+        for excusing in dict.fromkeys((graph, as_run)):
             found = first_difference(excusing, steps, expected, actual, least_sqnr_db)
             if found is None:
                 break

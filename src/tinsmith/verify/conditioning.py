@@ -27,11 +27,13 @@ from tinsmith.ir import (
     constant,
 )
 from tinsmith.ir.runs import Steps, has_codes, is_real, run_steps
+from tinsmith.ops import compose as c
 from tinsmith.ops.control import ControlFlow, all_nodes
 from tinsmith.ops.detection import NonMaxSuppression
 from tinsmith.ops.elementwise import Binary, BinaryFunction, Cast, Compare, Unary, UnaryFunction
 from tinsmith.ops.normalization import Softmax
 from tinsmith.ops.quantized.primitives import Table
+from tinsmith.ops.recurrent import Recurrent
 from tinsmith.ops.reduction import ArgReduce, TopK
 
 _NOISES = 4
@@ -39,6 +41,8 @@ _NOISES_WITH_DECISIONS = 12
 """Two flips can cancel in a sum, and then hide each other in half of the trials."""
 _ROUNDING = {DType.FLOAT16: 2.0**-10, DType.FLOAT32: 2.0**-18, DType.FLOAT64: 2.0**-40}
 """Well above one rounding in float32, since a sum of thousands of products rounds many times."""
+_SIGMOID_OFFSET = 2.0**-5
+"""The noise on a float32 of this size is 1.2e-7."""
 _CANCELLING = {
     Unary(UnaryFunction(name)) for name in ("gelu", "gelu_tanh", "hardsigmoid", "hardswish")
 }
@@ -180,6 +184,25 @@ def _noisy(graph: Graph, seed: int, sign: int, least_sqnr_db: float | None) -> G
 
     new.update((value, rounded(value)) for value in graph.sources)
     b.copy(graph.nodes, new, disturbed)
+    return b.finish_like(graph, new)
+
+
+def with_coarse_sigmoids(graph: Graph) -> Graph:
+    """Returns the graph with each sigmoid computed as a difference, as ONNX Runtime computes it.
+
+    The rounding of that difference does not shrink with the result.
+    """
+
+    def coarse(b: Builder, node: Node[Op], operands: list[Value]) -> Sequence[Value] | None:
+        if isinstance(node.op, ControlFlow):
+            return b.add_multiple(node.op.with_bodies(with_coarse_sigmoids), *operands)
+        if node.op != Unary(UnaryFunction.SIGMOID) and not isinstance(node.op, Recurrent):
+            return None
+        results = b.add_multiple(node.op, *operands)
+        return [c.sub(b, c.add(b, x, _SIGMOID_OFFSET), _SIGMOID_OFFSET) for x in results]
+
+    b, new = Builder(), {value: value for value in graph.sources}
+    b.copy(graph.nodes, new, coarse)
     return b.finish_like(graph, new)
 
 

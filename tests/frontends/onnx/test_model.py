@@ -72,6 +72,14 @@ def test_verify_names_the_layer_that_has_changed(path, tmp_path):
     assert not found.passed and "/body/conv" in str(found)
 
 
+def test_tiny_probabilities_are_judged_by_what_onnx_runtime_can_compute(tmp_path):
+    text = "g (float[64] x) => (float[64] y) { z = Add(x, bias)  y = Sigmoid(z) }"
+    program = tinsmith.compile(saved(parsed(text, bias=np.float32(-15)), tmp_path))
+    expected = 1 / (1 + np.exp(15 - noise(64).astype(float)))
+    np.testing.assert_allclose(program(noise(64)), expected, rtol=1e-5)
+    assert not program.verify(against=saved(parsed(text, bias=np.float32(-12)), tmp_path)).passed
+
+
 def test_the_commands_never_import_torch(path, tmp_path):
     np.savez(tmp_path / "example.npz", image=INPUTS[0], shift=INPUTS[1])
     script = """

@@ -91,6 +91,7 @@ def _import(model: ModelProto, path: Path, example: Example) -> Imported:
         oracle,
         example_is_placeholder=given is None,
         is_quantized=is_quantized,
+        has_coarse_sigmoid=True,
     )
 
 
