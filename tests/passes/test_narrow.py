@@ -8,7 +8,7 @@ from tinsmith.ops.elementwise import Cast, Clamp, Comparison
 from tinsmith.ops.indexing import Gather, Put, Take
 from tinsmith.ops.reduction import ArgReduce, TopK
 from tinsmith.passes.narrow import is_wide, narrow
-from tinsmith.passes.ranges import Ranges
+from tinsmith.passes.ranges import IntegerRanges
 
 RANDOM = np.random.default_rng(0)
 TABLE = constant(RANDOM.standard_normal((10, 3)), DType.FLOAT32)
@@ -38,7 +38,7 @@ def test_indices_stay_narrow_from_topk_to_gather_and_are_widened_for_the_user():
     outputs = [values, indices, b.add(Gather(1), x, shifted), b.add(ArgReduce(1), x)]
     graph = narrowed(b.finish([x], outputs), RANDOM.standard_normal((2, 9), np.float32))
     assert [node.op for node in wide_nodes(graph)] == [Cast(DType.INT64)] * 2
-    assert not any(map(Ranges().may_fail, graph.nodes))
+    assert not any(map(IntegerRanges().may_fail, graph.nodes))
 
 
 def test_what_may_not_fit_stays_wide():
@@ -55,7 +55,7 @@ def test_an_input_is_bounded_by_the_shortest_axis_it_indexes():
     rows = b.add(Take(0), TABLE, c.broadcast(b, ids, (2, 4)))
     outputs = [padding, rows, b.add(Take(1), TABLE, ids), c.mul(b, ids, 1000)]
     graph = narrowed(b.finish([ids], outputs), np.array([2, 0, 1, 2]))
-    (check,) = filter(Ranges().may_fail, graph.nodes)
+    (check,) = filter(IntegerRanges().may_fail, graph.nodes)
     assert check.inputs[1] is ids
     assert [node.op.name for node in wide_nodes(graph)] == ["Take", "Cast"]
     for bad in (3, -1, 2**32):
@@ -75,7 +75,7 @@ def test_negative_indices_are_unwrapped_for_that_use_alone():
     outputs = [b.add(take, TABLE, ids), b.add(take, TABLE, constant([-1, 2])), c.add(b, ids, 1)]
     graph = narrowed(b.finish([ids], outputs), np.array([-10, 9]))
     wrapping = [node for node in graph.nodes if isinstance(node.op, Take) and node.op.wrap]
-    assert wrapping == list(filter(Ranges().may_fail, graph.nodes))
+    assert wrapping == list(filter(IntegerRanges().may_fail, graph.nodes))
     assert len(wrapping) == 1
 
 

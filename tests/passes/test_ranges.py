@@ -9,7 +9,7 @@ from tinsmith.ops.elementwise import DIVISIONS, BinaryFunction, Clamp, Compariso
 from tinsmith.ops.indexing import Combine, Gather, Scatter, Take
 from tinsmith.ops.movement import Pad
 from tinsmith.ops.reduction import ArgReduce, Reduction, Scan, TopK
-from tinsmith.passes.ranges import Interval, Ranges
+from tinsmith.passes.ranges import IntegerRanges, Interval
 
 SPANS = [(-128, 127), (-128, -120), (-9, -2), (-5, 6), (-1, 0), (0, 3), (2, 11), (100, 127)]
 
@@ -19,7 +19,7 @@ def span(low, high, shape, dtype=DType.INT8):
 
 
 def assert_sound(b, values):
-    ranges = Ranges()
+    ranges = IntegerRanges()
     for value, array in zip(values, Interpreter(b.finish([], values)).run([]), strict=True):
         seen = Interval(int(array.min()), int(array.max()))
         assert seen.within(ranges[value]), (value.producer.op, seen, ranges[value])
@@ -56,15 +56,15 @@ def test_positions_counted_from_a_mask_are_bounded_by_its_length():
     b, ids = Builder(), Value(TensorType(DType.INT64, (1, 128)))
     mask = c.cast(b, c.compare(b, Comparison.NOT_EQUAL, ids, 1), DType.INT64)
     positions = c.add(b, c.mul(b, b.add(Scan(Reduction.SUM, 1), mask), mask), 1)
-    assert Ranges()[positions] == Interval(1, 129)
-    assert Ranges()[ids] == Interval.of_type(DType.INT64)
+    assert IntegerRanges()[positions] == Interval(1, 129)
+    assert IntegerRanges()[ids] == Interval.of_type(DType.INT64)
 
 
 def test_a_chain_longer_than_the_python_stack():
     b, x = Builder(), constant([0], DType.INT64)
     for _ in range(3000):
         x = c.add(b, x, 1)
-    assert Ranges()[x] == Interval(3000, 3000)
+    assert IntegerRanges()[x] == Interval(3000, 3000)
 
 
 def test_only_unproved_indices_and_divisors_may_fail():
@@ -82,5 +82,5 @@ def test_only_unproved_indices_and_divisors_may_fail():
         b.add(Take(0), x, c.sub(b, best, 1)),
         c.div(b, unknown, best),
     ]
-    assert not any(Ranges().may_fail(value.producer) for value in safe)
-    assert all(Ranges().may_fail(value.producer) for value in unsafe)
+    assert not any(IntegerRanges().may_fail(value.producer) for value in safe)
+    assert all(IntegerRanges().may_fail(value.producer) for value in unsafe)

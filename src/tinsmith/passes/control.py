@@ -6,7 +6,7 @@ from tinsmith.ir import Builder, Graph, Node, Op, Replacement, Rewriter, Value, 
 from tinsmith.ops import compose as c
 from tinsmith.ops.control import ControlFlow, If, WhileLoop, all_nodes
 from tinsmith.ops.detection import RoiAlign
-from tinsmith.passes.ranges import Ranges
+from tinsmith.passes.ranges import IntegerRanges
 
 
 def change_bodies(graph: Graph, change: Callable[[Graph], Graph]) -> Graph:
@@ -52,7 +52,7 @@ def run_both_branches(b: Rewriter, node: Node[If]) -> Replacement:
 
     A branch that could fail or never end, on the inputs that its condition keeps from it, stays.
     """
-    (condition, *captured), ranges = node.inputs, Ranges()
+    (condition, *captured), ranges = node.inputs, IntegerRanges()
     inside = (inner for body in node.op.bodies for inner in all_nodes(body))
     if any(isinstance(n.op, WhileLoop | RoiAlign) or ranges.may_fail(n) for n in inside):
         return None

@@ -18,13 +18,13 @@ from tinsmith.ops.indexing import Put, Take
 from tinsmith.ops.movement import Broadcast, Reshape, Transpose
 from tinsmith.ops.nested import Nested
 from tinsmith.ops.reduction import ArgReduce, TopK
-from tinsmith.passes.ranges import Indexing, Interval, Ranges
+from tinsmith.passes.ranges import Indexing, IntegerRanges, Interval
 
 
 def narrow(graph: Graph) -> Graph:
     """Computes in int32 wherever that is proved exact, and checks indices before their use.
 
-    Afterwards no index wraps, and the only indexing that `Ranges.may_fail` is those checks.
+    Afterwards no index wraps, and the only indexing that `IntegerRanges.may_fail` is those checks.
     """
     return rewrite(_with_checked_indices(graph), [Rule((Op,), _Narrower().apply)])
 
@@ -57,7 +57,7 @@ def _source(indices: Value) -> Value:
 
 def _extents_indexed(graph: Graph) -> dict[Value, int]:
     """Maps each source of indices that may be out of range to the shortest axis it indexes."""
-    ranges = Ranges()
+    ranges = IntegerRanges()
     extents: dict[Value, int] = {}
     for node in graph.nodes:
         if isinstance(node.op, Indexing) and not _wraps(node.op) and ranges.may_fail(node):
@@ -68,7 +68,7 @@ def _extents_indexed(graph: Graph) -> dict[Value, int]:
 
 def _with_checked_indices(graph: Graph) -> Graph:
     """Checks each source before its first use, so that its other uses gain the range too."""
-    extents, ranges, b = _extents_indexed(graph), Ranges(), Builder()
+    extents, ranges, b = _extents_indexed(graph), IntegerRanges(), Builder()
     new: dict[Value, Value] = {}
 
     def checking(b: Builder, node: Node[Op], operands: list[Value]) -> tuple[Value, ...]:
@@ -85,7 +85,7 @@ def _with_checked_indices(graph: Graph) -> Graph:
     return b.finish_like(graph, new)
 
 
-def _unwrapped(b: Builder, ranges: Ranges, indices: Value, extent: int) -> Value:
+def _unwrapped(b: Builder, ranges: IntegerRanges, indices: Value, extent: int) -> Value:
     if ranges[indices].within(Interval(0, extent - 1)):
         return indices
     if indices.data is not None and ranges[indices].within(Interval(-extent, extent - 1)):
@@ -97,7 +97,7 @@ class _Narrower:
     """The rule that moves a node to int32, between Casts. Neighbours' Casts then cancel."""
 
     def __init__(self) -> None:
-        self._ranges = Ranges()
+        self._ranges = IntegerRanges()
         self._narrowed: dict[Value, Value] = {}
 
     def apply(self, b: Rewriter, node: Node[Any]) -> list[Value] | None:

@@ -36,7 +36,7 @@ class _Prefix:
     before: "_Prefix | None" = None
 
 
-class _Search:
+class _OrderSearch:
     """Extends partial orders a layer at a time."""
 
     def __init__(self, graph: Graph, layers: Sequence[Chain]) -> None:
@@ -94,7 +94,7 @@ def order(graph: Graph) -> Graph:
     layers = layers_of(graph)
     live = live_bytes(graph, layers)
     peaks = (n + sum(map(stored_bytes, x.outputs)) for n, x in zip(live, layers, strict=False))
-    search = _Search(graph, layers)
+    search = _OrderSearch(graph, layers)
     ready = tuple(index for index, needs in enumerate(search.needs) if not needs)
     beam = [_Prefix(0, live[0], 0, *search.pushed(ready, None, None))]
     for _ in layers:

@@ -59,7 +59,7 @@ class Interval:
         return self.low in other and self.high in other
 
 
-class Ranges:
+class IntegerRanges:
     """The interval of any integer or bool value, worked out on demand from its producers.
 
     It needs no graph, so it also answers for the values that a rewrite has just made.

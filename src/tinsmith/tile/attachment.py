@@ -9,12 +9,12 @@ from functools import partial
 from tinsmith.errors import InputError
 from tinsmith.ir import Shape, TensorType
 from tinsmith.ops.custom import ATTACHED
-from tinsmith.tile.definition import Kernel, infer_shape, launch, programs
+from tinsmith.tile.definition import TileKernel, infer_shape, launch, programs
 from tinsmith.tile.launch import Launch
 from tinsmith.tile.program import Global
 
 
-def attach(operator: str, kernel: Kernel, tile: Sequence[int] | None = None) -> None:
+def attach(operator: str, kernel: TileKernel, tile: Sequence[int] | None = None) -> None:
     """Compiles `operator`, named as in `library::name`, to this kernel from now on.
 
     The operator's tensors are the kernel's, in order, with extra leading axes merged. Its other
@@ -22,13 +22,13 @@ def attach(operator: str, kernel: Kernel, tile: Sequence[int] | None = None) -> 
     """
     if not isinstance(operator, str) or not re.fullmatch(r"\w+::\w+", operator):
         raise InputError(f"an operator is named as in 'library::name', and not {operator!r}")
-    if not isinstance(kernel, Kernel):
+    if not isinstance(kernel, TileKernel):
         raise InputError(f"{kernel!r} is not a kernel: make one with `tile.kernel`")
     ATTACHED[operator] = partial(_specialize, kernel, tile)
 
 
 def _specialize(
-    kernel: Kernel,
+    kernel: TileKernel,
     tile: Sequence[int] | None,
     operands: Sequence[TensorType],
     arguments: Mapping[str, object],

@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
-class Kernel:
+class TileKernel:
     """What `tile.kernel` makes of a function. It is traced when it is first used."""
 
     function: Callable[..., None]
@@ -41,7 +41,7 @@ class Kernel:
         parameters = inspect.signature(self.function).parameters.values()
         return tuple(p.name for p in parameters if p.kind is not p.KEYWORD_ONLY)
 
-    def configure(self, **options: object) -> "Kernel":
+    def configure(self, **options: object) -> "TileKernel":
         """Returns the same kernel with other values for its keyword-only parameters."""
         known = inspect.getfullargspec(self.function).kwonlyargs
         if unknown := sorted(options.keys() - known):
@@ -78,7 +78,7 @@ def kernel(
     capacity: Capacities | Callable[..., Capacities],
     reference: Callable[..., ArrayLike | tuple[ArrayLike, ...]] | None = None,
     tolerance: float | None = None,
-) -> Callable[[Callable[..., None]], Kernel]:
+) -> Callable[[Callable[..., None]], TileKernel]:
     """Makes a kernel of a function of axes. Its keyword-only parameters are options.
 
     `capacity` is the largest tile, with one extent for each axis, or a list of them to choose
@@ -86,9 +86,9 @@ def kernel(
     be a function that takes options by name.
     """
 
-    def decorate(function: Callable[..., None]) -> Kernel:
+    def decorate(function: Callable[..., None]) -> TileKernel:
         defaults = inspect.getfullargspec(function).kwonlydefaults or {}
-        made = Kernel(function, capacity, reference, tolerance, defaults)
+        made = TileKernel(function, capacity, reference, tolerance, defaults)
         require(made.axes, "a kernel has at least one axis")
         for name in made.name, *made.axes:
             require_name(name)
@@ -97,12 +97,12 @@ def kernel(
     return decorate
 
 
-def programs(kernel: Kernel) -> tuple[TracedKernel, ...]:
+def programs(kernel: TileKernel) -> tuple[TracedKernel, ...]:
     """Returns the kernel's traced program for each of its capacities."""
     return kernel._programs
 
 
-def with_options(kernel: Kernel, function: Callable[..., Result], *arguments: Array) -> Result:
+def with_options(kernel: TileKernel, function: Callable[..., Result], *arguments: Array) -> Result:
     """Calls a function with the options that it names. NumPy's own functions get none."""
     names: list[str] = []
     if inspect.isfunction(function):
@@ -112,7 +112,7 @@ def with_options(kernel: Kernel, function: Callable[..., Result], *arguments: Ar
         return function(*arguments, **{k: v for k, v in kernel.options.items() if k in names})
 
 
-def launch(kernel: Kernel, shape: Sequence[int], tile: Sequence[int] | None = None) -> Launch:
+def launch(kernel: TileKernel, shape: Sequence[int], tile: Sequence[int] | None = None) -> Launch:
     """Settles a tiling. A tile extent that is not positive means the capacity.
 
     Of the capacities that hold the tile, this takes the first that covers the last axis as far as
@@ -137,7 +137,9 @@ def launch(kernel: Kernel, shape: Sequence[int], tile: Sequence[int] | None = No
     return Launch(program, tuple(map(int, shape)), tuple(map(int, extents)))
 
 
-def infer_shape(kernel: Kernel, inputs: Sequence[Shape], outputs: Sequence[Shape] = ()) -> Shape:
+def infer_shape(
+    kernel: TileKernel, inputs: Sequence[Shape], outputs: Sequence[Shape] = ()
+) -> Shape:
     """Reads the extent of each axis from the first tensor that has that axis."""
     program = programs(kernel)[0]
     if len(inputs) != len(program.inputs):

@@ -10,7 +10,7 @@ import numpy as np
 
 from tinsmith.errors import InputError
 from tinsmith.ir import Array, DType, TensorType
-from tinsmith.tile.definition import Kernel, launch
+from tinsmith.tile.definition import TileKernel, launch
 from tinsmith.tile.harness import golden_outputs, judge, make_inputs
 from tinsmith.tile.precision import Errors
 
@@ -36,7 +36,7 @@ def _read(path: Path, types: Sequence[TensorType]) -> list[Array]:
 
 
 def make_files(
-    kernel: Kernel, shape: Sequence[int], tile: Sequence[int] | None, scale: float, seed: int
+    kernel: TileKernel, shape: Sequence[int], tile: Sequence[int] | None, scale: float, seed: int
 ) -> dict[str, bytes]:
     """Makes the files of the inputs, the golden outputs, and the shape and tile as int64."""
     settled = launch(kernel, shape, tile)
@@ -48,7 +48,9 @@ def make_files(
     }
 
 
-def compare_files(kernel: Kernel, folder: Path, output: Path | None = None) -> tuple[Errors, ...]:
+def compare_files(
+    kernel: TileKernel, folder: Path, output: Path | None = None
+) -> tuple[Errors, ...]:
     """Judges a device's output against the golden file in a folder that `make_files` filled."""
     (tiling,) = _read(folder / TILING, [TensorType(DType.INT64, (2 * len(kernel.axes),))])
     settled = launch(kernel, tiling.tolist()[: len(kernel.axes)])

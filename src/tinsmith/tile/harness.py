@@ -10,7 +10,7 @@ import numpy as np
 from tinsmith.errors import InputError
 from tinsmith.ir import Array, DType, Shape
 from tinsmith.tile.counts import Counts
-from tinsmith.tile.definition import Kernel, launch, programs, with_options
+from tinsmith.tile.definition import TileKernel, launch, programs, with_options
 from tinsmith.tile.index import Variable
 from tinsmith.tile.launch import Launch, shape_text
 from tinsmith.tile.precision import Errors, measure
@@ -121,7 +121,7 @@ def _integers(settled: Launch, dtype: DType) -> tuple[int, int]:
     return (0, min(tables) - 1) if tables and dtype is DType.INT32 else DType.INT8.limits
 
 
-def golden_outputs(kernel: Kernel, settled: Launch, inputs: Sequence[Array]) -> list[Array]:
+def golden_outputs(kernel: TileKernel, settled: Launch, inputs: Sequence[Array]) -> list[Array]:
     if kernel.reference is None:
         raise InputError(f"{kernel.name} has no reference: give `tile.kernel` one, in NumPy")
     wide = [x.astype(np.float64 if x.dtype.kind == "f" else np.int64) for x in inputs]
@@ -135,7 +135,7 @@ def golden_outputs(kernel: Kernel, settled: Launch, inputs: Sequence[Array]) -> 
 
 
 def judge(
-    kernel: Kernel, settled: Launch, actual: Sequence[Array], golden: Sequence[Array]
+    kernel: TileKernel, settled: Launch, actual: Sequence[Array], golden: Sequence[Array]
 ) -> tuple[Errors, ...]:
     outputs = zip(settled.program.outputs, actual, golden, strict=True)
     return tuple(measure(t.name, got, wanted, kernel.tolerance) for t, got, wanted in outputs)
@@ -171,7 +171,7 @@ def _tilings(program: TracedKernel, full: Shape) -> Iterator[tuple[Shape, Shape]
         yield tuple(min(n, room) if extent_of(a).name in whole else n for a, n, room in axes), tile
 
 
-def sweep(kernel: Kernel, tile: Sequence[int] | None = None) -> list[Launch]:
+def sweep(kernel: TileKernel, tile: Sequence[int] | None = None) -> list[Launch]:
     """Returns the launches that a check without a shape tries."""
     fulls = [(program, program.capacity) for program in programs(kernel)]
     if tile is not None:
@@ -185,7 +185,7 @@ def sweep(kernel: Kernel, tile: Sequence[int] | None = None) -> list[Launch]:
 
 
 def check(
-    kernel: Kernel,
+    kernel: TileKernel,
     shape: Sequence[int] | None = None,
     tile: Sequence[int] | None = None,
     scales: Sequence[float] = SCALES,
@@ -202,7 +202,7 @@ def check(
     return CheckReport(tuple(trials))
 
 
-def _trial(kernel: Kernel, settled: Launch, scale: float, seed: int) -> Trial:
+def _trial(kernel: TileKernel, settled: Launch, scale: float, seed: int) -> Trial:
     inputs = make_inputs(settled, scale, seed)
     golden = golden_outputs(kernel, settled, inputs)
     try:

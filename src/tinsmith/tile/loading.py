@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tinsmith.errors import InputError
-from tinsmith.tile.definition import Kernel
+from tinsmith.tile.definition import TileKernel
 from tinsmith.tile.library import KERNELS
 from tinsmith.tile.source import Source, blaming
 
 
-def find(name: str, options: Sequence[str] = ()) -> tuple[str, Kernel]:
+def find(name: str, options: Sequence[str] = ()) -> tuple[str, TileKernel]:
     """Returns the bare name and the configured kernel, from the library or from `file.py:name`."""
     file, _, bare = name.rpartition(":")
     known = _kernels_in(Path(file)) if file else KERNELS
@@ -24,12 +24,12 @@ def find(name: str, options: Sequence[str] = ()) -> tuple[str, Kernel]:
     return bare, known[bare].configure(**dict(map(_setting, options)))
 
 
-def _kernels_in(path: Path) -> dict[str, Kernel]:
+def _kernels_in(path: Path) -> dict[str, TileKernel]:
     if not path.is_file():
         raise InputError(f"there is no file {path}")
     with blaming(Source(str(path), 1)):
         names = runpy.run_path(str(path))
-    return {name: value for name, value in names.items() if isinstance(value, Kernel)}
+    return {name: value for name, value in names.items() if isinstance(value, TileKernel)}
 
 
 def _setting(text: str) -> tuple[str, object]:

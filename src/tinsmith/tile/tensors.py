@@ -16,7 +16,7 @@ from tinsmith.tile.trace import Axis, active, require_name
 Subscript: TypeAlias = Span | Integer
 
 
-class Tensor:
+class GlobalTensor:
     """A row-major tensor in global memory, with one subscript for each axis.
 
     The last subscript gives a tile's columns. One other may be a span, and gives its rows.
@@ -91,7 +91,7 @@ def _as_tuple(subscripts: Subscript | tuple[Subscript, ...]) -> tuple[Subscript,
 
 def _declare(
     group: list[Global], name: str, dtype: DTypeLike, shape: tuple[Axis | Integer, ...]
-) -> Tensor:
+) -> GlobalTensor:
     trace = active()
     require_name(name)
     require(len(trace.scopes) == 1, "tensors are declared outside loops and branches")
@@ -102,14 +102,14 @@ def _declare(
     require(known, "a tensor has one extent or more, each an axis or an integer")
     trace.require_in_scope(*extents)
     group.append(Global(name, lowering.dtype_of(dtype), extents, current_source()))
-    return Tensor(group[-1])
+    return GlobalTensor(group[-1])
 
 
-def input(name: str, dtype: DTypeLike, *shape: Axis | Integer) -> Tensor:
+def input(name: str, dtype: DTypeLike, *shape: Axis | Integer) -> GlobalTensor:
     """Declares the kernel's next input."""
     return _declare(active().inputs, name, dtype, shape)
 
 
-def output(name: str, dtype: DTypeLike, *shape: Axis | Integer) -> Tensor:
+def output(name: str, dtype: DTypeLike, *shape: Axis | Integer) -> GlobalTensor:
     """Declares the kernel's next output. The kernel must write each of its elements once."""
     return _declare(active().outputs, name, dtype, shape)

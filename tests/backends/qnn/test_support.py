@@ -14,7 +14,7 @@ from tinsmith.ops.elementwise import Binary, BinaryFunction, Cast, Clamp, Unary,
 from tinsmith.ops.quantized.primitives import Reinterpret, Rescale, scale_of
 from tinsmith.ops.reduction import ArgReduce, Reduce, Reduction, Scan
 from tinsmith.passes.lower import lower
-from tinsmith.passes.ranges import Ranges
+from tinsmith.passes.ranges import IntegerRanges
 from tinsmith.targets import cpu, find, qnn
 from tinsmith.verify.comparison import sqnr_db
 
@@ -31,11 +31,11 @@ LEAST_TAKEN = {
 
 
 def is_taken(graph):
-    return graph.nodes and not any(support.refusal(node, Ranges()) for node in graph.nodes)
+    return graph.nodes and not any(support.refusal(node, IntegerRanges()) for node in graph.nodes)
 
 
 def lowered(graph):
-    return lower(graph, lambda node: not support.refusal(node, Ranges()))
+    return lower(graph, lambda node: not support.refusal(node, IntegerRanges()))
 
 
 def is_bounded_or_split(graph):

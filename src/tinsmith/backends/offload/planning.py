@@ -22,7 +22,7 @@ from tinsmith.passes.lower import lower
 from tinsmith.passes.narrow import is_wide, narrow
 from tinsmith.passes.partition import CpuModules, extract, is_sum, partition
 from tinsmith.passes.prune import prune
-from tinsmith.passes.ranges import Ranges
+from tinsmith.passes.ranges import IntegerRanges
 
 # NPUs work on channels in blocks, so removing fewer than a block saves nothing.
 _CHANNEL_MULTIPLE = 8
@@ -65,7 +65,9 @@ def _make_plan(
         return node in cpu_modules or (isinstance(node.op, ScanLoop) and not unrolls)
 
     while True:
-        refusal = functools.cache(functools.partial(_refusal, accelerator, Ranges(), discovered))
+        refusal = functools.cache(
+            functools.partial(_refusal, accelerator, IntegerRanges(), discovered)
+        )
         lowered = lower(narrowed, lambda node: stays_whole(node) or not refusal(node))  # noqa: B023
         regions = partition(
             lowered,
@@ -89,7 +91,10 @@ def _make_plan(
 
 
 def _refusal(
-    accelerator: Accelerator, ranges: Ranges, discovered: Mapping[Hashable, str], node: Node[Op]
+    accelerator: Accelerator,
+    ranges: IntegerRanges,
+    discovered: Mapping[Hashable, str],
+    node: Node[Op],
 ) -> str | None:
     if reason := ranges.may_fail(node) or (discovered and discovered.get(_likeness(node))):
         return reason

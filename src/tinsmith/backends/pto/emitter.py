@@ -7,7 +7,7 @@ from importlib import resources
 from tinsmith.backends.pto.instructions import ELEMENTS, declaration, pointer, statements
 from tinsmith.backends.pto.pipes import pipe_of, synchronize
 from tinsmith.kernels.code import Code
-from tinsmith.tile.definition import Kernel, programs
+from tinsmith.tile.definition import TileKernel, programs
 from tinsmith.tile.index import Variable, spell
 from tinsmith.tile.launch import shape_text
 from tinsmith.tile.program import (
@@ -181,7 +181,7 @@ def _kernel_driver(name: str, choices: Sequence[TracedKernel]) -> str:
     return driver(name, "Reads tiling_info.bin and input.bin, and writes output.bin.", code)
 
 
-def emit_kernel(name: str, kernel: Kernel) -> dict[str, bytes]:
+def emit_kernel(name: str, kernel: TileKernel) -> dict[str, bytes]:
     """Returns the files for a kernel: each of its capacities, a driver, and their headers."""
     require_name(name)
     choices = programs(kernel)

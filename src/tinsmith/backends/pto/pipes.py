@@ -42,7 +42,7 @@ def pipe_of(instruction: Instruction) -> Pipe:
 
 
 @dataclass(frozen=True)
-class _Access:
+class _ByteAccess:
     """A range of on-chip bytes that an instruction reads or writes."""
 
     pipe: Pipe
@@ -51,12 +51,12 @@ class _Access:
     end: int
     writes: bool
 
-    def conflicts(self, other: "_Access") -> bool:
+    def conflicts(self, other: "_ByteAccess") -> bool:
         overlaps = self.place is other.place and self.begin < other.end and other.begin < self.end
         return overlaps and (self.writes or other.writes)
 
 
-_Unordered: TypeAlias = Mapping[Pipe, frozenset[_Access]]
+_Unordered: TypeAlias = Mapping[Pipe, frozenset[_ByteAccess]]
 """For each pipe, the earlier accesses that it cannot yet count on being finished."""
 
 
@@ -72,7 +72,9 @@ def _after_waits(unordered: _Unordered, sources: Sequence[Pipe], waiter: Pipe) -
     return {**unordered, waiter: left}
 
 
-def _fewest_waits(unordered: _Unordered, accesses: frozenset[_Access], pipe: Pipe) -> list[Pipe]:
+def _fewest_waits(
+    unordered: _Unordered, accesses: frozenset[_ByteAccess], pipe: Pipe
+) -> list[Pipe]:
     hazards = {old for old in unordered[pipe] if any(map(old.conflicts, accesses))}
     sources = [source for source in Pipe if any(access.pipe is source for access in hazards)]
     for source in list(sources):
@@ -93,7 +95,7 @@ def synchronize(program: TracedKernel) -> Mapping[Instruction, Sequence[Pipe]]:
     def issue(instruction: Instruction, unordered: _Unordered) -> _Unordered:
         pipe = pipe_of(instruction)
         accesses = frozenset(
-            _Access(pipe, tile.place, offsets[tile], offsets[tile] + tile.nbytes, writes)
+            _ByteAccess(pipe, tile.place, offsets[tile], offsets[tile] + tile.nbytes, writes)
             for tiles, writes in ((instruction.reads, False), (instruction.writes, True))
             for tile in tiles
         )

@@ -12,7 +12,7 @@ from tinsmith.backends.accelerator import Accelerator, CompiledRegion
 from tinsmith.backends.qnn import support
 from tinsmith.errors import UnsupportedError
 from tinsmith.ir import DType, Graph, Node, Op
-from tinsmith.passes.ranges import Ranges
+from tinsmith.passes.ranges import IntegerRanges
 from tinsmith.targets import Target
 from tinsmith.targets.cpu import PORTABLE
 from tinsmith.targets.qnn import QnnTarget
@@ -26,7 +26,7 @@ _PRECISIONS = {DType.FLOAT16: "float16", DType.INT16: "a16w8"}
 @dataclass(frozen=True)
 class Qnn(Accelerator):
     target: QnnTarget
-    _ranges: Ranges = field(default_factory=Ranges, init=False, compare=False)
+    _ranges: IntegerRanges = field(default_factory=IntegerRanges, init=False, compare=False)
 
     @classmethod
     def for_target(cls, target: Target, settings: Mapping[str, str]) -> Self:

@@ -35,7 +35,7 @@ from tinsmith.ops.quantized.primitives import CODES, Reinterpret, Rescale, Table
 from tinsmith.ops.reduction import ArgReduce, Reduce, Reduction, Scan, TopK
 from tinsmith.passes.lower.bounded import is_bounded, is_within_a_turn
 from tinsmith.passes.partition import is_sum
-from tinsmith.passes.ranges import Interval, Ranges
+from tinsmith.passes.ranges import IntegerRanges, Interval
 
 _NO_SUMS = "QNN keeps its 32-bit sums inside its operators"
 _EXACT_IN_FLOAT32 = Interval(-(2**24), 2**24)
@@ -47,7 +47,7 @@ _WITH_PARAMETERS = (Weighted, LayerNorm, RmsNorm, GroupNorm, Table)
 _WITH_QUANTIZED_PARAMETERS = (QuantizedLayerNorm, QuantizedRmsNorm, QuantizedAveragePool)
 
 
-def refusal(node: Node[Op], ranges: Ranges) -> str | None:
+def refusal(node: Node[Op], ranges: IntegerRanges) -> str | None:
     """Says why QNN cannot run a node, or None if it can."""
     values = (*node.inputs, *node.outputs)
     if not all(value.type.size for value in values):
@@ -68,7 +68,7 @@ def _lacks(node: Node[Op], elements: str) -> str:
     return f"QNN has no {kind.value if kind else node.op.name} of {elements}"
 
 
-def _cast_refusal(x: Value, result: DType, ranges: Ranges) -> str | None:
+def _cast_refusal(x: Value, result: DType, ranges: IntegerRanges) -> str | None:
     match x.dtype, result:
         case DType.INT32, DType.FLOAT16 if not ranges[x].within(_FINITE_IN_FLOAT16):
             return "QNN gives NaN for an integer beyond float16"
@@ -108,7 +108,7 @@ def _geometry_refusal(node: Node[Op]) -> str | None:
     return None
 
 
-def _type_refusal(node: Node[Op], ranges: Ranges) -> str | None:
+def _type_refusal(node: Node[Op], ranges: IntegerRanges) -> str | None:
     x = node.inputs[1 if isinstance(node.op, Select) else 0]
     if x.type.quantization is not None:
         return _code_refusal(node)
@@ -160,7 +160,7 @@ def _suits_floats_and_codes(op: Op) -> bool:
     return isinstance(op, (*_MOVEMENT, *layers, Pad, Scatter, Select, Clamp, ArgReduce, TopK))
 
 
-def _integer_refusal(node: Node[Op], ranges: Ranges) -> str | None:
+def _integer_refusal(node: Node[Op], ranges: IntegerRanges) -> str | None:
     match node.op:
         case Transpose() if node.output.rank == GREATEST_RANK:
             return "QNN transposes integers of up to 4 axes"

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from tinsmith.arithmetic.radices import radices
 from tinsmith.kernels.code import total
-from tinsmith.kernels.fft.arithmetic import ComplexArithmetic, Part, Signal
+from tinsmith.kernels.fft.arithmetic import ComplexArithmetic, Component, Signal
 from tinsmith.kernels.fft.stages import mirror_pass, stage
 from tinsmith.kernels.general.lines import line_count, place_in_line
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
@@ -28,7 +28,7 @@ def fft(machine: Machine, operands: Sequence[View], results: Sequence[View]) -> 
     arithmetic = ComplexArithmetic.widest(k, machine, element)
     steps, rows = radices(count), line_count(operands[0], last)
     scratch = k.scratch(element, [2, 2, count])
-    buffers = [Signal(*(Part(total(scratch, count * i)) for i in (j, j + 1))) for j in (0, 2)]
+    buffers = [Signal(*(Component(total(scratch, count * i)) for i in (j, j + 1))) for j in (0, 2)]
 
     with k.items(rows, "row") as row:
 
@@ -38,10 +38,13 @@ def fft(machine: Machine, operands: Sequence[View], results: Sequence[View]) -> 
                 for view, pointer in zip(views, pointers, strict=True)
             ]
             parts = [
-                Part(start, view.strides[-1]) for start, view in zip(starts, views, strict=True)
+                Component(start, view.strides[-1])
+                for start, view in zip(starts, views, strict=True)
             ]
             if len(parts) == 1:
-                parts = [Part(parts[0].address(index), 2 * parts[0].stride) for index in (0, 1)]
+                parts = [
+                    Component(parts[0].address(index), 2 * parts[0].stride) for index in (0, 1)
+                ]
             return Signal(*parts)
 
         source = signal(operands, list(map(k.reads, operands)), f"const {element.stored}")

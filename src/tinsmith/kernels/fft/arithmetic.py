@@ -18,7 +18,7 @@ class Number(NamedTuple):
     imaginary: str
 
 
-class Part(NamedTuple):
+class Component(NamedTuple):
     """The real or the imaginary parts of a signal in memory: a pointer, and their stride."""
 
     pointer: Index
@@ -29,8 +29,8 @@ class Part(NamedTuple):
 
 
 class Signal(NamedTuple):
-    real: Part
-    imaginary: Part
+    real: Component
+    imaginary: Component
 
     @property
     def swapped(self) -> "Signal":
@@ -61,12 +61,12 @@ class ComplexArithmetic:
         flat = numbers.ravel()
         parts = flat.view(flat.real.dtype).reshape(-1, 2).T.astype(self.element.numpy, order="C")
         pointer = self.k.constant(parts, "twiddles")
-        return Signal(Part(pointer), Part(total(pointer, flat.size)))
+        return Signal(Component(pointer), Component(total(pointer, flat.size)))
 
     def load(self, signal: Signal, index: Index, step: int = 1) -> Number:
         """Loads the number at `index`, and into further lanes those that are `step` apart."""
 
-        def loaded(part: Part) -> str:
+        def loaded(part: Component) -> str:
             place, stride = part.address(index), step * part.stride
             if self.lanes == 1:
                 return f"*({place})"
