@@ -90,6 +90,7 @@ def experts(m, x, level):
     order = choice[:, 0].argsort(stable=True)
     groups = x[order].split(F.one_hot(choice[:, 0], 3).sum(0).tolist())
     yield (fixed(choice[level > 0.5, 0].bincount(minlength=3), 3),)
+    yield (x.histc(5, -1, 1),)
     yield y, z, fixed(torch.cat([f(rows) for f, rows in zip(m.experts, groups, strict=True)]), 8)
 
 

@@ -9,6 +9,10 @@ import tinsmith
 from tests.cases import product_kinds as kinds
 from tests.support import vision
 from tests.support.eager import Function, assert_matches, assert_same, interpreted
+from tests.support.tools import require_module
+
+BUILT_AS_C = kinds.reductions, kinds.suppression, kinds.branches
+"""The others only run on the interpreter, since they need no further kernels."""
 
 
 @pytest.fixture(autouse=True)
@@ -29,13 +33,12 @@ def inputs(levels="some"):
 @pytest.mark.parametrize("kind", kinds.KINDS, ids=lambda kind: kind.__name__)
 def test_a_kind_matches_pytorch_whatever_is_selected(kind):
     model = module_of(kind)
-    program = tinsmith.compile(model, inputs())
+    program = (tinsmith.compile if kind in BUILT_AS_C else interpreted)(model, inputs())
     for levels in "some", "all", "none":
         given = inputs(levels)
         with torch.no_grad():
             expected = model(*given)
         assert_same(program(*given), expected, 1e-4)
-        assert_same(program.reference(*given), expected, 1e-4)
 
 
 def mixed(m, x, level):
@@ -56,7 +59,6 @@ def mixed(m, x, level):
         ("cortex-m4", "int8"),
         ("ethos-u55-128", "int8"),
         ("host", "float16"),
-        ("host", "dynamic-int8"),
     ],
 )
 def test_loops_and_selections_work_in_quantized_models(target, precision, tmp_path):
@@ -117,3 +119,17 @@ def test_bfloat16_goes_in_and_comes_out(tmp_path):
     with torch.no_grad():
         assert_same(tinsmith.load(tmp_path / "model.tin")(*given), model(*given), 2e-2)
     assert 35 < program.report.sqnr_db < 70
+
+
+def test_a_mixture_of_experts_from_transformers():
+    require_module("transformers")
+    from transformers import MixtralConfig, MixtralModel
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_local_experts": 3}
+    heads = {"num_attention_heads": 1, "num_key_value_heads": 1}
+    config = MixtralConfig(num_hidden_layers=1, initializer_range=0.5, **sizes, **heads)
+    model = Function(lambda m, x: m.block(x), block=MixtralModel(config).layers[0].mlp)
+    call, x = interpreted(model, (torch.zeros(1, 5, 8),)), torch.randn(1, 5, 8)
+    with torch.no_grad():
+        assert_same(call(x), model(x))

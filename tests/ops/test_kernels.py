@@ -130,6 +130,6 @@ def test_a_failure_inside_a_loop_stops_the_run():
 
 
 def test_the_interpreter_gives_up_on_a_loop_that_does_not_end(monkeypatch):
-    monkeypatch.setattr(control, "MOST_INTERPRETED_TURNS", 50)
+    monkeypatch.setattr(control.operators, "MOST_INTERPRETED_TURNS", 50)
     with pytest.raises(InputError, match="has not ended"):
         Interpreter(counting_to(9, constant(np.int32([0])))).run([np.array(0, np.int32)])

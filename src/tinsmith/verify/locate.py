@@ -14,6 +14,7 @@ import numpy as np
 from tinsmith.errors import Error
 from tinsmith.ir import Array, Graph, Interpreter, Node, Op, Origin, Value
 from tinsmith.ir.runs import Runner, Steps, encoded, run_steps
+from tinsmith.ops.control import all_nodes
 from tinsmith.ops.movement import Reshape, Transpose
 from tinsmith.tin.model import Fingerprint
 from tinsmith.verify.comparison import difference
@@ -123,7 +124,7 @@ def with_its_input(graph: Graph, origin: Origin, ops: tuple[str, ...]) -> Culpri
 def fingerprints(graph: Graph) -> tuple[Fingerprint, ...]:
     """Returns a checksum of each module, by which a changed layer is found later."""
     checksums: dict[str, int] = {}
-    for node in graph.nodes:
+    for node in all_nodes(graph):
         checksum = zlib.crc32(node.op.name.encode(), checksums.get(node.origin.module, 0))
         for value in node.inputs:
             if value.data is not None:
@@ -135,7 +136,9 @@ def fingerprints(graph: Graph) -> tuple[Fingerprint, ...]:
 def in_changed_model(graph: Graph, compiled: Sequence[Fingerprint]) -> Culprit | None:
     """Returns the first module of `graph` that does not match the fingerprints."""
     changed = {entry.module for entry in set(fingerprints(graph)) - set(compiled)}
-    return next((_culprit([node]) for node in graph.nodes if node.origin.module in changed), None)
+    return next(
+        (_culprit([node]) for node in all_nodes(graph) if node.origin.module in changed), None
+    )
 
 
 def _culprit(nodes: Sequence[Node[Op]]) -> Culprit:

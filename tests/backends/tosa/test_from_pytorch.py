@@ -11,8 +11,10 @@ from tests.support import pooling_grid
 from tests.support.eager import Function
 from tests.support.tosa_cases import compiled
 from tinsmith.frontends.torch.operators import import_call
+from tinsmith.frontends.torch.symbols import Symbols
 from tinsmith.frontends.torch.tensors import type_of
-from tinsmith.ir import Builder, Interpreter, Value
+from tinsmith.ir import Interpreter, Value
+from tinsmith.ops.bounded import BoundedBuilder
 from tinsmith.passes.simplify import simplify
 from tinsmith.quantize.pipeline import quantize
 from tinsmith.quantize.precision import Precision
@@ -23,12 +25,12 @@ from tinsmith.verify.comparison import sqnr_db
 def sweep(request):
     """One graph of every setting, its input, and PyTorch's results. Export would take minutes."""
     torch.manual_seed(0)
-    x, b = pooling_grid.image(request.param), Builder()
+    x, b = pooling_grid.image(request.param), BoundedBuilder()
     source, outputs, expected = Value(type_of(x)), [], []
     for target, settings in pooling_grid.pools():
         node = fx.Graph().call_function(target)
         node.meta["val"] = target(x, *settings)
-        outputs.append(import_call(b, node, (source, *settings), {}))
+        outputs.append(import_call(b, Symbols(), node, (source, *settings), {}))
         expected.append(node.meta["val"].numpy())
     return simplify(b.finish([source], outputs)), x.numpy(), expected
 

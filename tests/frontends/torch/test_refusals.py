@@ -13,7 +13,7 @@ from tinsmith.frontends.torch import import_model
 class Filter(nn.Module):
     def forward(self, scores):
         keep = scores.gt(0.5).nonzero()
-        return keep, keep.float().digamma(), keep.cummax(0).values
+        return keep, keep.float().digamma()
 
 
 class Head(nn.Module):
@@ -52,7 +52,6 @@ def test_everything_unsupported_is_listed_at_once():
         "aten.lgamma",
         "aten.rand_like",
         "aten.digamma",
-        "aten.cummax",
         "aten.nonzero",
     ]
 
@@ -129,6 +128,11 @@ def test_a_branch_on_a_state_depends_on_the_data():
     message = refusal(Function(toggle, flags=torch.zeros(2, dtype=torch.bool)), randn(4))
     assert "depends on the data" in message
     assert "(test_refusals.py:N): return x + 1 if" in message
+
+
+def test_a_rule_that_would_take_the_bound_for_the_size_is_refused():
+    message = refusal(Function(lambda x: x[x > 0].logcumsumexp(0).sum()), randn(4))
+    assert "is not supported on a shape that depends on the data" in message
 
 
 def test_a_size_with_no_bound_asks_for_one():

@@ -12,8 +12,10 @@ from tests.support.eager import Function, Together, assert_matches
 from tinsmith.frontends.torch import import_model
 from tinsmith.frontends.torch.operators import import_call
 from tinsmith.frontends.torch.rule import RULES
+from tinsmith.frontends.torch.symbols import Symbols
 from tinsmith.frontends.torch.tensors import type_of
-from tinsmith.ir import Builder, Interpreter, Value
+from tinsmith.ir import Interpreter, Value
+from tinsmith.ops.bounded import BoundedBuilder
 
 aten = torch.ops.aten
 
@@ -25,11 +27,11 @@ def kinds_of(model, *inputs):
 def test_every_pooling_geometry():
     """The calls go straight to their rules, since exporting thousands of them takes a minute."""
     for size, (target, settings) in itertools.product(pooling_grid.SIZES, pooling_grid.pools()):
-        x, b = pooling_grid.image(size), Builder()
+        x, b = pooling_grid.image(size), BoundedBuilder()
         source = Value(type_of(x))
         node = fx.Graph().call_function(target)
         node.meta["val"] = expected = target(x, *settings)
-        graph = b.finish([source], [import_call(b, node, (source, *settings), {})])
+        graph = b.finish([source], [import_call(b, Symbols(), node, (source, *settings), {})])
         (actual,) = Interpreter(graph).run([x.numpy()])
         assert np.allclose(actual, expected.numpy(), rtol=1e-5), (size, target, settings)
 

@@ -39,7 +39,7 @@ def _place_in_source() -> Hashable:
 class Answers(TorchFunctionMode):
     """Records what some functions give for tensors, and then replays it in the same order."""
 
-    def __init__(self, questions: Collection[Callable[..., Any]]) -> None:
+    def __init__(self, questions: Collection[object]) -> None:
         super().__init__()
         self.is_replaying = False
         self._questions = questions

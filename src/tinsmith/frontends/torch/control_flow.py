@@ -7,8 +7,8 @@ slice of each sequence, then whatever else they read.
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-import torch
 from torch import fx
+from torch._ops import HigherOrderOperator
 
 from tinsmith.ir import Value, constant
 from tinsmith.ops import compose as c
@@ -105,4 +105,4 @@ RULES: dict[str, Callable[..., Values]] = {
 
 
 def find_rule(target: object) -> Callable[..., Values] | None:
-    return RULES.get(target.name()) if isinstance(target, torch._ops.HigherOrderOperator) else None
+    return RULES.get(target.__name__) if isinstance(target, HigherOrderOperator) else None

@@ -85,7 +85,7 @@ def data_dependent_branch() -> UnsupportedError:
     return UnsupportedError(
         "a branch, a loop or a shape depends on the data, and the graph is fixed ahead of time.\n"
         "Compute both sides and choose with torch.where, or use torch.cond or while_loop.\n"
-        "A mask may select nothing, so a test for an empty selection can simply be left out.\n"
+        "A test for an empty selection can be left out. Take its size with shape[0], not len().\n"
         "To write at a computed index, give the index one axis."
     )
 

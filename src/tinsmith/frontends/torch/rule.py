@@ -38,6 +38,7 @@ _NUMBER_OPERATORS: dict[object, OpOverload] = {
     operator.truediv: torch.ops.aten.true_divide.Tensor,
     operator.floordiv: torch.ops.aten.floor_divide.default,
     operator.mod: torch.ops.aten.remainder.Tensor,
+    operator.pow: torch.ops.aten.pow.Tensor_Tensor,
     operator.neg: torch.ops.aten.neg.default,
     operator.and_: torch.ops.aten.bitwise_and.Tensor,
     operator.or_: torch.ops.aten.bitwise_or.Tensor,

@@ -40,7 +40,8 @@ _ALONG_ANY_AXIS = f"""{_ELEMENTWISE} alias alias_copy clone contiguous detach de
     rms_norm linear matmul mm bmm mv dot addmm baddbmm addmv cdist cdist_forward dist
     scaled_dot_product_attention embedding index_select take gather index unsafe_index index_put
     unsafe_index_put scatter scatter_add scatter_reduce index_reduce index_copy index_add one_hot
-    nonzero nonzero_static masked_select unique2 unique_consecutive bincount nms roi_align"""
+    nonzero nonzero_static masked_select unique2 unique_consecutive bincount nms roi_align
+    ps_roi_align"""
 _ALONG_THE_BATCH = """conv1d conv2d conv3d convolution conv_transpose1d conv_transpose2d
     conv_transpose3d avg_pool1d avg_pool2d max_pool1d max_pool2d max_pool2d_with_indices
     adaptive_avg_pool1d adaptive_avg_pool2d upsample_nearest2d upsample_bilinear2d grid_sampler

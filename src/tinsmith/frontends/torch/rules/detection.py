@@ -52,6 +52,16 @@ def roi_align(
     return to_channels_first(b, b.add(op, to_channels_last(b, x, 2), boxes, images))
 
 
+@imports("torchvision.ps_roi_align")
+def position_sensitive_roi_align(
+    b: Site, x: Value, rois: Value, scale: float, rows: int, columns: int, samples: int
+) -> list[Value]:
+    """Each bin reads its own channel of each group. The second result is only for training."""
+    crops, bins = roi_align(b, x, rois, scale, rows, columns, samples, True), rows * columns
+    squares = c.reshape(b, crops, (rois.shape[0], x.shape[1] // bins, bins * bins))
+    return [c.narrow(b, squares, 2, 0, bins, bins + 1), b.full(b.results[1].shape, 0)]
+
+
 @imports("torchvision.deform_conv2d")
 def deform_conv(
     b: Site, x: Value, weight: Value, offsets: Value, mask: Value, bias: Value, *settings: int

@@ -26,6 +26,8 @@ def nonzero(b: Site, x: Value) -> Value:
 
 @aten("nonzero_static")
 def nonzero_static(b: Site, x: Value, *, size: int, fill_value: int = -1) -> Value:
+    if not x.type.size:
+        return b.full(b.result.shape, fill_value)
     found = b.with_bound(c.cast(b, nonzero(b, x), DType.INT64), 0, max(size, x.type.size))
     return c.narrow(b, b.filled(found, fill_value), 0, 0, size)
 

@@ -1,21 +1,19 @@
-"""Defines loops and conditionals, and the functions that front ends build them with.
+"""Defines loops and conditionals as operators.
 
 Each holds its body as a graph, so the code for a loop does not grow with its count. A body keeps
 its own constants. Any other value that it reads from outside is *captured*: it is one of the node's
 last operands, and one of the body's last inputs.
 """
 
-import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self, TypeAlias, TypeVar
+from typing import Self, TypeAlias
 
 import numpy as np
 
-from tinsmith.errors import InputError, UnsupportedError
+from tinsmith.errors import InputError
 from tinsmith.ir import (
     Array,
-    Builder,
     DType,
     Graph,
     Interpreter,
@@ -26,11 +24,8 @@ from tinsmith.ir import (
     Value,
     require,
 )
-from tinsmith.ops import compose as c
-from tinsmith.ops.bounded.sizes import SizeTracker
 from tinsmith.ops.nested import Nested
 
-BuilderT = TypeVar("BuilderT", bound=Builder)
 Values: TypeAlias = Sequence[Value]
 
 MOST_NESTING = 16
@@ -41,7 +36,7 @@ MOST_INTERPRETED_TURNS = 100_000
 _TRUTH = TensorType(DType.BOOL, ())
 
 
-def _types(values: Values) -> tuple[TensorType, ...]:
+def types_of(values: Values) -> tuple[TensorType, ...]:
     return tuple(value.type for value in values)
 
 
@@ -68,7 +63,7 @@ class ControlFlow(Nested):
     def _require_inputs(self, types: Sequence[TensorType]) -> None:
         require(self.nesting <= MOST_NESTING, f"loops nest more than {MOST_NESTING} deep")
         for body in self.bodies:
-            fits = _types(body.inputs) == tuple(types) and not body.states
+            fits = types_of(body.inputs) == tuple(types) and not body.states
             require(fits and 0 <= self.first_captured <= len(types), "the operands do not fit")
 
 
@@ -92,8 +87,8 @@ class If(ControlFlow):
     def infer(self, *types: TensorType) -> tuple[TensorType, ...]:
         require(types[:1] == (_TRUTH,), "the condition is not one bool")
         self._require_inputs(types[1:])
-        results = _types(self.body.outputs)
-        require(results == _types(self.otherwise.outputs), "the branches give different types")
+        results = types_of(self.body.outputs)
+        require(results == types_of(self.otherwise.outputs), "the branches give different types")
         return results
 
     def evaluate(self, *tensors: Tensor) -> tuple[Array, ...]:
@@ -118,7 +113,7 @@ class WhileLoop(ControlFlow):
     def infer(self, *types: TensorType) -> tuple[TensorType, ...]:
         require(types[:1] == (_TRUTH,), "the condition is not one bool")
         self._require_inputs(types[1:])
-        same = _types(self.body.outputs) == types[: 1 + self.carried]
+        same = types_of(self.body.outputs) == types[: 1 + self.carried]
         require(same, "the body changes the type of a carried value")
         return types[1 : 1 + self.carried]
 
@@ -156,7 +151,7 @@ class ScanLoop(ControlFlow):
         require(fit, "the sequences differ in length")
         slices = (sequence.with_shape(sequence.shape[1:]) for sequence in sequences)
         self._require_inputs((*carried, *slices, *types[self.first_captured :]))
-        given, length = _types(self.body.outputs), lengths.pop()
+        given, length = types_of(self.body.outputs), lengths.pop()
         require(given[: self.carried] == carried, "the body changes the type of a carried value")
         return *carried, *(x.with_shape((*length, *x.shape)) for x in given[self.carried :])
 
@@ -180,108 +175,3 @@ def all_nodes(graph: Graph) -> Iterator[Node[Op]]:
         yield node
         for body in node.op.bodies if isinstance(node.op, ControlFlow) else ():
             yield from all_nodes(body)
-
-
-def conditional(
-    b: BuilderT,
-    condition: Value,
-    then: Callable[[BuilderT], Values],
-    otherwise: Callable[[BuilderT], Values],
-) -> tuple[Value, ...]:
-    """Adds an `If`. Each branch builds its nodes on a builder of its own, from any outer values."""
-    graphs = [_traced(b, [], branch) for branch in (then, otherwise)]
-    if _types(graphs[0].outputs) != _types(graphs[1].outputs):
-        raise UnsupportedError(
-            "the branches of a conditional give tensors of different shapes or dtypes.\n"
-            "Make both give the same, with fixed shapes."
-        )
-    captured = _free_values(graphs)
-    op = If(*(_closed(graph, captured) for graph in graphs))
-    return b.add_multiple(op, _truth(b, condition), *captured)
-
-
-def while_loop(
-    b: BuilderT,
-    condition: Callable[[BuilderT, Values], Value],
-    step: Callable[[BuilderT, Values], Values],
-    initial: Values,
-) -> tuple[Value, ...]:
-    """Adds a loop that replaces the carried values by `step` of them while `condition` holds."""
-    carried = [Value(value.type) for value in initial]
-
-    def turn(inner: BuilderT) -> Values:
-        following = _unchanged_in_type(carried, step(inner, carried))
-        return _truth(inner, condition(inner, following)), *following
-
-    graph = _traced(b, carried, turn)
-    captured = _free_values([graph])
-    op = WhileLoop(_closed(graph, captured), len(carried))
-    return b.add_multiple(op, _truth(b, condition(b, initial)), *initial, *captured)
-
-
-def scan(
-    b: BuilderT,
-    step: Callable[[BuilderT, Values, Values], tuple[Values, Values]],
-    initial: Values,
-    sequences: Values,
-) -> tuple[Values, Values]:
-    """Adds a loop over the first axis of the sequences.
-
-    `step` takes the carried values and a slice of each sequence, and returns the next carried
-    values and its outputs. This returns the last carried values, and the stacked outputs.
-    """
-    carried = [Value(value.type) for value in initial]
-    slices = [Value(value.type.with_shape(value.shape[1:])) for value in sequences]
-
-    def turn(inner: BuilderT) -> Values:
-        following, outputs = step(inner, carried, slices)
-        return *_unchanged_in_type(carried, following), *outputs
-
-    graph = _traced(b, [*carried, *slices], turn)
-    captured = _free_values([graph])
-    op = ScanLoop(_closed(graph, captured), len(carried), len(slices))
-    results = b.add_multiple(op, *initial, *sequences, *captured)
-    return results[: len(carried)], results[len(carried) :]
-
-
-def _truth(b: Builder, condition: Value) -> Value:
-    return c.reshape(b, c.cast(b, condition, DType.BOOL), ())
-
-
-def _unchanged_in_type(before: Values, after: Values) -> Values:
-    if _types(before) != _types(after):
-        raise UnsupportedError(
-            "a loop changes the shape or the dtype of a value that it carries, and memory is"
-            " planned ahead of time.\nCarry a tensor of the final size, and write into it."
-        )
-    return after
-
-
-def _traced(b: BuilderT, inputs: Values, build: Callable[[BuilderT], Values]) -> Graph:
-    """Returns what `build` adds to a new builder, as a graph that may still read outer values."""
-    inner = copy.copy(b)  # It keeps the class and all that a front end's builder knows.
-    inner.nodes = []
-    results = build(inner)
-    if isinstance(inner, SizeTracker) and any(map(inner.is_bounded, results)):
-        raise UnsupportedError(
-            "a branch or a loop gives a shape that depends on the data.\n"
-            "Reduce the selection, or pad it to a fixed size, inside the branch or the loop."
-        )
-    return inner.finish(inputs, results)
-
-
-def _free_values(graphs: Sequence[Graph]) -> list[Value]:
-    """Returns the values that the graphs read and do not define, constants apart."""
-    free: dict[Value, None] = {}
-    for graph in graphs:
-        own = {*graph.inputs, *(value for node in graph.nodes for value in node.outputs)}
-        read = (*(value for node in graph.nodes for value in node.inputs), *graph.outputs)
-        free.update((value, None) for value in read if value.data is None and value not in own)
-    return list(free)
-
-
-def _closed(graph: Graph, captured: Values) -> Graph:
-    """Returns the graph with a further input in place of each captured value."""
-    reading = replace(graph, inputs=(*graph.inputs, *captured))
-    b, inputs = Builder(), [Value(value.type) for value in reading.inputs]
-    return b.finish(inputs, b.inline(reading, *inputs))
