@@ -75,7 +75,7 @@ def by_target() -> str:
 def by_family() -> str:
     families = defaultdict(set)
     for name, rule in RULES.items():
-        if name.startswith("aten."):
+        if name.startswith(("aten.", "torchvision.")):
             families[rule.__module__.rpartition(".")[2]].add(name.split(".")[1])
     lines = (
         f"- **{family.capitalize().replace('_', ' ')}:** "
