@@ -5,6 +5,7 @@ python -m docs.operators
 
 import textwrap
 from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import torch
@@ -15,6 +16,7 @@ import tinsmith
 from benchmarks.tables import table
 from tests.support.eager import Function
 from tinsmith.files import write_file
+from tinsmith.frontends import tflite
 from tinsmith.frontends.torch.capture import quietly
 from tinsmith.frontends.torch.rule import RULES
 
@@ -72,11 +74,17 @@ def by_target() -> str:
     return table(["Layer", *(f"`{target}` {precision}" for target, precision in COLUMNS)], rows)
 
 
-def by_family() -> str:
-    families = defaultdict(set)
+def aten_rules() -> Iterator[tuple[str, Callable]]:
     for name, rule in RULES.items():
         if name.startswith(("aten.", "torchvision.")):
-            families[rule.__module__.rpartition(".")[2]].add(name.split(".")[1])
+            yield name.split(".")[1], rule
+
+
+def by_family(rules: Iterable[tuple[str, Callable]]) -> str:
+    """Lists operators under the modules that hold their rules."""
+    families = defaultdict(set)
+    for name, rule in rules:
+        families[rule.__module__.rpartition(".")[2]].add(name)
     lines = (
         f"- **{family.capitalize().replace('_', ' ')}:** "
         + " ".join(f"`{name}`" for name in sorted(names))
@@ -95,7 +103,10 @@ def page() -> str:
         by_target(),
         "## ATen operators with a rule of their own",
         "Each runs on the interpreter and on every C target. PyTorch reduces many more to these.",
-        by_family(),
+        by_family(aten_rules()),
+        "## TFLite",
+        "[From TFLite Micro](tflite.md#operators-and-limits) has the limits.",
+        by_family(tflite.RULES.items()),
     ]
     return "\n\n".join(sections) + "\n"
 

@@ -20,6 +20,7 @@ from torch import nn
 
 import tinsmith
 from tests.support.programs import classifier, pictures
+from tests.support.tools import require_module
 from tinsmith import cli, targets
 
 ROOT = Path(__file__).parent.parent
@@ -32,8 +33,12 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.rel
 
 @pytest.fixture(scope="module")
 def first_files(tmp_path_factory):
+    require_module("ai_edge_litert")
+    from tests.support.tflite_files import converted, small_cnn
+
     folder = tmp_path_factory.mktemp("docs")
     torch.export.save(torch.export.export(classifier(), (pictures(1),)), folder / "model.pt2")
+    converted(small_cnn(), "int8").save(folder / "model.tflite")
     np.save(folder / "samples.npy", pictures(16).numpy())
     return folder
 
