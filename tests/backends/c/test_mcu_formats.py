@@ -135,10 +135,10 @@ def test_float_layers_agree_with_the_interpreter(target, kind):
     cases.check(target)
 
 
-def four_bit_layer(b, op, x, outputs):
+def four_bit_layer(b, op, x, outputs, result=None):
     inner = (*op.window.size, x.shape[-1] // op.groups) if isinstance(op, Conv) else x.shape[-1:]
     weights = np.random.default_rng(outputs).integers(-8, 8, (outputs, *inner))
-    return integer_layer(b, op, x, weights, 0.15 / np.sqrt(np.prod(inner)), bias=-100)
+    return integer_layer(b, op, x, weights, 0.15 / np.sqrt(np.prod(inner)), result, -100)
 
 
 @each_of(*(t for t in cpu.TARGETS if t.name in ("portable", "aarch64") or "x86" in t.name),
@@ -149,6 +149,8 @@ def test_four_bit_weights_give_the_interpreters_bits(target):
     for rows, depth, channels in [(1, 1, 1), (1, 208, 17), (7, 53, 34)]:
         x = fresh(cases, INT8, rows, depth)
         cases.expect((rows, depth), four_bit_layer(b, Linear(), x, channels))
+        if target.is_microcontroller:
+            cases.expect((rows, depth, 16), four_bit_layer(b, Linear(), x, channels, INT16))
     for op, channels in ((Conv(PADDED), 3), (Conv(window(2, 1), 2), 8)):
         cases.expect(op, four_bit_layer(b, op, fresh(cases, INT8, 1, 3, 4, channels), 6))
     x = cases.input(INT8.with_shape((2, 64)), np.repeat([[-128], [127]], 64, 1))
@@ -197,6 +199,9 @@ def test_narrow_weights_are_stored_narrow(target):
     count = 48 * 9 * 32 + 16 * 16 * 48
     for make, kind, size in ((layer, FLOAT16, 2), (four_bit_layer, INT8, 0.5)):
         assert plan_graph(small_network(make, kind), target).weights.size < 1.1 * size * count
+    x = Value(INT8.with_shape((2, 512)))
+    to_words = traced(lambda b, x: four_bit_layer(b, Linear(), x, 32, INT16), x)
+    assert plan_graph(to_words, target).weights.size < 1.1 * 0.5 * 512 * 32
     x = Value(FLOAT16.with_shape((1, 8, 8, 64)))
     depthwise = traced(lambda b, x: layer(b, Conv(window(7, 7), 64), x, 64), x)
     assert plan_graph(depthwise, target).weights.size < 1.1 * 2 * 49 * 64

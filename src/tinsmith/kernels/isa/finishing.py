@@ -44,7 +44,7 @@ class IntegerFinish:
             return None
         unused_bits = 31 - np.frexp(first.multipliers)[1]
         lift = max(33 - int((first.shifts + unused_bits).min()), 0)
-        if lift and _largest_sum(layer) << lift >= 2**31:
+        if lift and largest_sum(layer) << lift >= 2**31:
             return None
         moved = np.minimum(unused_bits, _LARGEST_SHIFT - lift - first.shifts)
         if moved.min() < 0:
@@ -77,7 +77,7 @@ class IntegerFinish:
         return f"to_{self.element.value}{f'_lifted_{self.lift}' * bool(self.lift)}"
 
 
-def _largest_sum(layer: LayerSpec) -> int:
+def largest_sum(layer: LayerSpec) -> int:
     """Returns a bound on the magnitude of the layer's sums, with their biases."""
     step = 255 if layer.x.element is Element.INT8 else 2**15
     if layer.right is not None:

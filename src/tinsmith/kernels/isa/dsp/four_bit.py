@@ -11,11 +11,11 @@ from tinsmith.kernels.layer import LayerSpec
 from tinsmith.kernels.packing import nibbles
 from tinsmith.kernels.routine import ProductRoutine
 
-_SUMS = (("r4", "r5"), ("r6", "r7"), ("r8", "r9"))
-_CODES = ("r10", "r11", "r12")
+SUMS = (("r4", "r5"), ("r6", "r7"), ("r8", "r9"))
+CODES = ("r10", "r11", "r12")
 
 # For each pair of taps, and then each filter: the instructions that take its weights to r1.
-_UNPACKING = (
+UNPACKING = (
     (
         ("and r1, r0, #0x00f000f0", "sxtb16 r1, r1"),
         ("and r1, r0, #0xf000f000", "sxtb16 r1, r1, ror #8"),
@@ -33,7 +33,7 @@ def product(layer: LayerSpec) -> ProductRoutine | None:
         return None
     filters = filters.padded(2, 4)
     depth, channels = filters.depth, filters.channels
-    sums = _SUMS[: 3 if layer.rows > 1 else 1]
+    sums = SUMS[: 3 if layer.rows > 1 else 1]
     a = Assembly()
     a("push {r4-r11, lr}")
     widen_rows(a, depth, len(sums))
@@ -68,12 +68,12 @@ def _multiply_step(a: Assembly, sums: tuple[tuple[str, str], ...], starts: bool)
     a("ldr r0, [r2], #4")
     if len(sums) == 1:
         a("ldrd r10, r11, [r3], #8")
-    for half, by_filter in enumerate(_UNPACKING):
+    for half, by_filter in enumerate(UNPACKING):
         if len(sums) == 3:
             a("ldm r3!, {r10-r12}")
         for unpacking, column in zip(by_filter, zip(*sums, strict=True), strict=True):
             a(*unpacking)
-            for codes, total in zip(_CODES[half * (len(sums) == 1) :], column, strict=False):
+            for codes, total in zip(CODES[half * (len(sums) == 1) :], column, strict=False):
                 is_first = starts and half == 0
                 a(
                     f"smuad {total}, {codes}, r1"

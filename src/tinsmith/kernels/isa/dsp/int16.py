@@ -4,33 +4,44 @@ They serve a16w8 layers, products of two activations, and the int8 layers whose 
 int8 routines cannot do. For the last two, the loop nest widens the codes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tinsmith.kernels.element import Element
-from tinsmith.kernels.isa.finishing import IntegerFinish
+from tinsmith.kernels.isa.dsp.four_bit import CODES, SUMS, UNPACKING
+from tinsmith.kernels.isa.finishing import IntegerFinish, largest_sum
 from tinsmith.kernels.isa.thumb import MOST_UNROLLED_TAPS, Assembly, over_windows
 from tinsmith.kernels.layer import LayerSpec
-from tinsmith.kernels.packing import WeightPacking, interleaved
+from tinsmith.kernels.packing import WeightPacking, interleaved, nibbles
 from tinsmith.kernels.routine import ProductRoutine, WindowRoutine, WindowWalk
 from tinsmith.kernels.view import Array
 
-_SUMS = (("r4", "r5"), ("r6", "r7"), ("r8", "r9"))
-_CODES = ("r10", "r11", "r12")
 LONG_SUMS = ("r4, r5", "r6, r7", "r8, r9", "r10, r11")
+
+# For each pair of taps, and then each filter: the instructions that take its weights to r1.
+# With none, they are in r0 already.
+_Loads = Sequence[Sequence[Sequence[str]]]
+_WEIGHT_LOADS: dict[Element, _Loads] = {
+    Element.INT8: [[("ldr r0, [r2], #4", "sxtb16 r1, r0"), ("sxtb16 r1, r0, ror #8",)]] * 2,
+    Element.INT16: [[("ldrd r1, r0, [r2], #8",), ()]] * 2,
+}
+_NIBBLE_LOADS = [[("ldr r0, [r2], #4", *UNPACKING[0][0]), UNPACKING[0][1]], UNPACKING[1]]
 
 
 def product(layer: LayerSpec) -> ProductRoutine | None:
     """Multiplies three rows, or one, by two filters. Each step takes four codes of a row.
 
-    Three rows are first interleaved into a panel, so that one load gives a pair of each.
+    Three rows are first interleaved into a panel, so that one load gives a pair of each. Four-bit
+    weights are unpacked as in `four_bit.py`, so their sums are 16 times too large until the end.
     """
     if not (finish := _finish(layer)):
         return None
     packing = WeightPacking.padded(layer, width=2, step=2, depth_multiple=4)
     depth, channels, size = packing.depth, packing.channels, finish.element.size
-    sums = _SUMS[: 3 if layer.rows > 1 else 1]
+    is_four_bit = layer.formats.is_four_bit and 16 * largest_sum(layer) < 2**31
+    sums = SUMS[: 3 if layer.rows > 1 else 1]
     a = Assembly()
     a.comment("The stack holds y, the terms and the end of y's first row.")
     a("push {r4-r11, lr}")
@@ -46,11 +57,13 @@ def product(layer: LayerSpec) -> ProductRoutine | None:
         a("ldr r0, [sp, #4]", "ldrd r8, r9, [r0]")
         for steps, is_first in a.runs(depth // 4, 4, "lr"):
             for step in range(steps):
-                _multiply_step(a, packing.element, sums, starts=is_first and step == 0)
+                loads = _NIBBLE_LOADS if is_four_bit else _WEIGHT_LOADS[packing.element]
+                _multiply_step(a, loads, sums, starts=is_first and step == 0)
         a("ldm sp, {r0, r1, lr}", "adds r1, #8")
         for column in zip(*sums, strict=True):
             a("ldm r1!, {r10-r12}")
             for total in column:
+                a(*[f"asr {total}, {total}, #4"] * is_four_bit)
                 _requantize(a, finish, total, "r10", "r11", "r12")
         a(f"adds r0, #{2 * size}", "strd r0, r1, [sp]", "cmp r0, lr")
         store = "strb" if size == 1 else "strh"
@@ -61,10 +74,15 @@ def product(layer: LayerSpec) -> ProductRoutine | None:
     panel_words = 3 * depth // 2 if len(sums) == 3 else 0
     parameters = packing.parameters(finish.element, Element.INT16, Element.INT32, bool(panel_words))
     name = f"multiply_int16_by_{packing}_{len(sums)}_rows_{_ending(finish)}"
+    weights = _paired(packing.pack(layer.filters))
+    if is_four_bit:
+        words = weights.reshape(-1, 2, 4)
+        weights = nibbles(low=words[:, 1], high=words[:, 0]).view(np.int8)
+        name, finish = f"{name}_four_bit", replace(finish, biases=16 * finish.biases)
     terms = interleaved([], channels // 2, _terms(finish.picked(np.arange(channels))))
     return ProductRoutine(
         a.routine(name, parameters, f"{len(sums)} by 2 sums at a time."),
-        (_paired(packing.pack(layer.filters)), terms),
+        (weights, terms),
         len(sums),
         depth,
         channels,
@@ -87,21 +105,19 @@ def _interleave_rows(a: Assembly, depth: int) -> None:
         a("stm r3!, {r4-r9}", "cmp r1, r12")
 
 
-def _multiply_step(
-    a: Assembly, weights: Element, sums: tuple[tuple[str, str], ...], starts: bool
-) -> None:
+def _multiply_step(a: Assembly, loads: _Loads, sums: Sequence[Sequence[str]], starts: bool) -> None:
     """Adds the products of four codes of each row. The first step adds them to r8 and r9."""
     if len(sums) == 1:
         a("ldrd r10, r11, [r3], #8")
-    for half in range(2):
-        a("ldr r0, [r2], #4" if weights is Element.INT8 else "ldrd r1, r0, [r2], #8")
+    for half, by_filter in enumerate(loads):
         if len(sums) == 3:
             a("ldm r3!, {r10-r12}")
-        if weights is Element.INT8:
-            a("sxtb16 r1, r0", "sxtb16 r0, r0, ror #8")
-        for codes, pair in zip(_CODES[half * (len(sums) == 1) :], sums, strict=False):
-            for total, word, bias in zip(pair, ("r1", "r0"), ("r8", "r9"), strict=True):
-                a(f"smlad {total}, {codes}, {word}, {bias if starts and half == 0 else total}")
+        for column, (load, bias) in enumerate(zip(by_filter, ("r8", "r9"), strict=True)):
+            a(*load)
+            for codes, pair in zip(CODES[half * (len(sums) == 1) :], sums, strict=False):
+                total = pair[column]
+                addend = bias if starts and half == 0 else total
+                a(f"smlad {total}, {codes}, {'r1' if load else 'r0'}, {addend}")
 
 
 def long_product(layer: LayerSpec) -> ProductRoutine:

@@ -10,11 +10,16 @@ from tinsmith.kernels.isa.finishing import IntegerFinish
 from tinsmith.kernels.isa.helium.int8 import SUMS, move_sums, narrow
 from tinsmith.kernels.isa.thumb import MOST_UNROLLED_TAPS, Assembly, each_tap, over_windows
 from tinsmith.kernels.layer import LayerSpec
-from tinsmith.kernels.packing import WeightPacking, interleaved
+from tinsmith.kernels.packing import WeightPacking, interleaved, nibbles
 from tinsmith.kernels.routine import ProductRoutine, WindowRoutine, WindowWalk
 from tinsmith.kernels.view import Array
 
 _LANES = 8
+# Two filters share each byte. These take the first's weights to q2, and then the second's to q3.
+_NIBBLE_LOADS = (
+    ("vldrb.s16 q3, [r1], #8", "vshl.i16 q2, q3, #12", "vshr.s16 q2, q2, #12"),
+    ("vshr.s16 q3, q3, #4",),
+)
 
 
 def product(layer: LayerSpec) -> ProductRoutine | None:
@@ -28,6 +33,7 @@ def product(layer: LayerSpec) -> ProductRoutine | None:
     rows = 2 if layer.shares_weights else min(layer.rows, 2)
     packing = WeightPacking.padded(layer, width=len(SUMS) // rows, step=_LANES)
     depth, channels, width = packing.depth, packing.channels, packing.width
+    is_four_bit = layer.formats.is_four_bit
     pointers, size = ("r9", "r11")[:rows], finish.element.size
     a = Assembly()
     a.comment("The stack holds the terms, the zero point, the bounds and the end of y's first row.")
@@ -43,7 +49,11 @@ def product(layer: LayerSpec) -> ProductRoutine | None:
                 multiply = "vmladav" if is_first and step == 0 else "vmladava"
                 for lane in range(width):
                     weights = f"q{2 + lane % 2}"
-                    a(_load_weights(packing, weights, "r1"))
+                    a(
+                        *_NIBBLE_LOADS[lane % 2]
+                        if is_four_bit
+                        else [_load_weights(packing, weights, "r1")]
+                    )
                     for row, pointer in enumerate(pointers):
                         if lane == 0:
                             a(f"vldrh.16 q{row}, [{pointer}], #16")
@@ -63,10 +73,14 @@ def product(layer: LayerSpec) -> ProductRoutine | None:
     a("add sp, #20", "pop {r4-r11, pc}")
     parameters = packing.parameters(finish.element, Element.INT16, Element.INT32, False)
     name = f"vector_multiply_int16_by_{packing}_{rows}_rows_{finish}"
+    packed = packing.pack(layer.filters)
+    if is_four_bit:
+        pairs = packed.reshape(-1, 2, _LANES)
+        name, packed = f"{name}_four_bit", nibbles(low=pairs[:, 0], high=pairs[:, 1]).view(np.int8)
     terms = interleaved(_header(finish), channels // 4, _terms(finish.picked(np.arange(channels))))
     return ProductRoutine(
         a.routine(name, parameters, f"{rows} by {width} sums at a time."),
-        (packing.pack(layer.filters), terms),
+        (packed, terms),
         rows,
         depth,
         channels,
