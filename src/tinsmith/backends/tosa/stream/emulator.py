@@ -17,7 +17,8 @@ from tinsmith.backends.tosa.stream.arithmetic import (
 )
 from tinsmith.backends.tosa.stream.commands import NpuCommand, NpuOpcode, Register, decode, ensure
 from tinsmith.backends.tosa.stream.datapath import Datapath, wrapped
-from tinsmith.backends.tosa.stream.memory import IFM, IFM2, OFM, TABLES, FeatureMap
+from tinsmith.backends.tosa.stream.memory import IFM, IFM2, OFM, FeatureMap
+from tinsmith.backends.tosa.stream.transfers import transfer
 from tinsmith.backends.tosa.stream.weights import WeightLayout, decode_weights
 from tinsmith.ir import Array, DType
 from tinsmith.ops.quantized.binary import ANCHORS
@@ -41,7 +42,7 @@ class Emulator(Datapath):
             NpuOpcode.POOL: self._pool,
             NpuOpcode.ELEMENTWISE: self._elementwise,
             NpuOpcode.RESIZE: self._resize,
-            NpuOpcode.DMA: self._copy,
+            NpuOpcode.DMA: functools.partial(transfer, self.regions, self.is_u85),
         }
         for command in decode(stream):
             operations[command.opcode](command)
@@ -241,34 +242,3 @@ class Emulator(Datapath):
             places = np.arange(counts[axis]) * step + command.signed(offset, 0, 12)
             x = x.take((2 * places + unit) // (2 * unit), axis, mode="clip")
         self.write(command, self.scaled(command, x << 16))
-
-    def _copy(self, command: NpuCommand) -> None:
-        """Copies bytes. A U85 may copy planes of rows, and take one side's rows from indices."""
-        sides = (
-            (Register.DMA_SOURCE_REGION, Register.DMA_SOURCE, Register.DMA_SOURCE_STRIDE),
-            (Register.DMA_TARGET_REGION, Register.DMA_TARGET, Register.DMA_TARGET_STRIDE),
-        )
-        axes = max(command.bits(region, 9, 2) for region, _, _ in sides)
-        ensure(self.is_u85 or not axes, "it copies with strides, which nothing needs")
-        rows = command.bits(Register.DMA_ROWS) if axes else 1
-        planes = command.bits(Register.DMA_PLANES) if axes > 1 else 1
-        regions, starts = [], []
-        for region, base, stride in sides:
-            plane, row = np.divmod(np.arange(planes * rows), rows)
-            row = self._indices(command, len(row)) if command.bits(region, 11, 1) else row
-            start = np.full(len(row), command.address(base))
-            for index, register in ((row, stride), (plane, stride + 1)):
-                start += index * command.address(register) if index.any() else 0
-            starts.append(start)
-            regions.append(TABLES if command.bits(region, 8, 1) else command.bits(region, 0, 3))
-        length = command.address(Register.DMA_LENGTH)
-        for source, target in zip(*starts, strict=True):
-            data = self.regions.bytes_at(regions[0], source, length).copy()
-            self.regions.store_bytes(regions[1], target, data)
-
-    def _indices(self, command: NpuCommand, count: int) -> Array:
-        region = command.bits(Register.DMA_INDEX_REGION, 0, 3)
-        stored = self.regions.bytes_at(region, command.address(Register.DMA_INDEX), 4 * count)
-        indices = stored.view("<u4").astype(np.int64)
-        ensure(indices.max() <= command.bits(Register.DMA_INDEX_MAX, 16, 31), "an index is too big")
-        return indices
