@@ -1,6 +1,7 @@
 """Executes the operations of a command stream, one after another, on the given memory."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -36,7 +37,7 @@ class Emulator(Datapath):
     """A U85's accumulators, which an operation may leave for the next one to go on from."""
 
     def run(self, stream: bytes) -> None:
-        operations = {
+        operations: dict[NpuOpcode, Callable[[NpuCommand], None]] = {
             NpuOpcode.CONVOLUTION: self._convolve,
             NpuOpcode.DEPTHWISE: self._convolve,
             NpuOpcode.POOL: self._pool,
