@@ -33,7 +33,8 @@ def reductions(m, x, level):
     yield rows.T @ rows.log(), rows.softmax(0).T @ rows, x[:, x[0] > 0].mean(1)
     yield fixed(rows.log_softmax(0)), fixed(rows.cumsum(0)), fixed(m.norm(rows).max(1).indices)
     yield (fixed((rows * 9).long() // (level[level > 0.5, None] * 3).long()),)
-    yield (F.scaled_dot_product_attention(x[None], rows[None], rows[None]),)
+    keys = torch.cat([x[:2], rows])[None]
+    yield (F.scaled_dot_product_attention(x[None], keys, keys),)
     yield (fixed(m.conv(rows.view(-1, 1, 2, 3)).relu().mean((2, 3))),)
 
 
