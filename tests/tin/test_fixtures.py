@@ -24,6 +24,7 @@ each_file = pytest.mark.parametrize("path", FILES, ids=lambda p: f"{p.parent.nam
 
 NEVER_SAVED = {
     "Convolution": "It is the base of Conv and ConvTranspose.",
+    "ControlFlow": "It is the base of If, WhileLoop and ScanLoop.",
     "Custom": "It runs a tile kernel, which is code.",
     "Nested": "It is the base of Fused and Region.",
     "Fused": "A back end makes it, after the graph is saved.",
