@@ -57,7 +57,8 @@ def given_example(example: Example, names: Sequence[str]) -> list[Array] | None:
     if inputs is None and not keywords:
         return None
     if isinstance(inputs, Mapping):
-        inputs, keywords = (), {**inputs, **(keywords or {})}
+        keywords = {**inputs, **(keywords or {})}
+        inputs = ()
     alone = [] if inputs is None else [inputs]
     positional = list(inputs) if isinstance(inputs, tuple | list) else alone
     named = dict(keywords or {})

@@ -31,7 +31,7 @@ class _Child:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__],
                 env={**os.environ, "PYTHONPATH": search_path},
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=self.log,
                 stderr=self.log,
                 process_group=0,

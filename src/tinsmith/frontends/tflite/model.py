@@ -26,8 +26,8 @@ from tinsmith.frontends.tflite.variables import (
 from tinsmith.ir import Array, Builder, Graph, Origin, TensorType, Value, require, verify
 
 _DYNAMIC_RANGE_NOTE = (
-    "dynamic-range weights stay int8 in matrix products and 1 x 1 convolutions, and are float32"
-    " elsewhere"
+    "with no other precision, dynamic-range weights stay int8 only in fully connected layers, 1 x 1"
+    " convolutions and LSTMs"
 )
 
 
