@@ -91,11 +91,10 @@ class EthosRegion(TosaRegion):
 
 @dataclass(frozen=True)
 class EthosU(Tosa):
-    UNROLLS_CELLS = False  # Each step would take some 5 KB of commands.
-
     system: vela.VelaSystem
 
     SETTINGS = (*vela.SETTINGS, "cpu")
+    UNROLLS_CELLS = False  # Each step would take some 5 KB of commands.
 
     @classmethod
     def for_target(cls, target: Target, settings: Mapping[str, str]) -> Self:

@@ -1,7 +1,7 @@
 """Calls an instruction set's own function for a step of an integer LSTM or GRU.
 
 Such a function is `cell(hidden, memory, given, fed, terms)`. It updates one row of the states in
-place. `terms` holds the words of `CellTerms`, and then the table of tanh.
+place, and a GRU's ignores `memory`. `terms` holds the words of `CellTerms`, and then tanh's table.
 """
 
 from collections.abc import Sequence
@@ -26,9 +26,10 @@ def call_cell(
     """Returns the kernel that calls `function` for each row. All views are dense."""
     k = KernelBuilder(function)
     rows = [k.writes(result, "next") for result in results]
-    for row, result, state in zip(rows, results, states, strict=True):
+    for pointer, result, state in zip(rows, results, states, strict=True):
         source = k.reads(state, "state")
-        k.line(f"if ({row} != {source}) {moves.copy(row, source, state.size, state.element)}")
+        k.line(f"if ({pointer} != {source})")
+        k.line(f"    {moves.copy(pointer, source, state.size, state.element)}")
         k.may_overlap(result, state)
     words = np.concatenate([np.array(terms, "<i4"), np.pad(table, (0, 1)).view("<i4")])
     with k.loop("row", states[0].shape[0]) as row:
