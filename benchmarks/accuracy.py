@@ -114,7 +114,6 @@ def minilm(data: Path) -> Iterator[Row]:
 def static_transformer(model: models.Model, data: Path) -> Iterator[Row]:
     samples = model.samples(data)
     trial = Trial(model.name, model.module(samples), samples.calibration, samples.held_out)
-    yield trial.row("int8")
     yield trial.row("int8", min_sqnr_db=TRANSFORMER_SQNR_DB)
 
 

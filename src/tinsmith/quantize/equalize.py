@@ -25,6 +25,7 @@ _CAUTION = 0.25
 _MARGIN = 2.0
 _WEIGHT_NOISE = 0.5
 """Compensated rounding leaves about this share of the weights' error."""
+_WIDENED_NORM_NOISE = 1 / 32
 _LEAST_NOISE, _LEAST_GAIN = 2e-4, 3.0
 """Gains that cost an operator must cut a reader's noise, of at least this size, by this factor."""
 
@@ -32,15 +33,19 @@ _Profiles = Mapping[Value, ChannelProfile]
 
 
 def equalize(
-    graph: Graph, samples: Sequence[Sample], weight_bits: int = 8
+    graph: Graph, samples: Sequence[Sample], weight_bits: int = 8, may_widen: bool = False
 ) -> tuple[Graph, dict[Value, Array]]:
-    """Returns an equivalent graph, and the gains of the channels of its values."""
+    """Returns an equivalent graph, and the gains of the channels of its values.
+
+    If a budget `may_widen` layers, a norm's noise counts less, as 16 bits remove it cheaply.
+    """
+    norm_share = _WIDENED_NORM_NOISE if may_widen else 1.0
     streams = list(find_streams(graph))
     channels = profile(graph, (value for stream in streams for value in stream.values), samples)
     gains: dict[Value, Array] = {}
     with np.errstate(all="ignore"):
         for stream in streams:
-            if (best := _best_gains(stream, channels, weight_bits)) is not None:
+            if (best := _best_gains(stream, channels, weight_bits, norm_share)) is not None:
                 gains.update(dict.fromkeys(stream.values, best))
 
     def rebuild(b: Builder, node: Node[Op], inputs: list[Value]) -> Sequence[Value] | None:
@@ -50,7 +55,9 @@ def equalize(
     return equalized, {new[value]: gain for value, gain in gains.items()}
 
 
-def _best_gains(stream: Stream, channels: _Profiles, weight_bits: int) -> Array | None:
+def _best_gains(
+    stream: Stream, channels: _Profiles, weight_bits: int, norm_share: float
+) -> Array | None:
     peaks = {value: _likely_peaks(value, channels) for value in stream.stored}
     known = np.array([peak for value, peak in peaks.items() if channels[value].has_enough_rows])
     if not known.size or not stream.readers:
@@ -72,7 +79,7 @@ def _best_gains(stream: Stream, channels: _Profiles, weight_bits: int) -> Array 
             reach = np.square(np.asarray(node.inputs[1].data))
             summands = x.producer.inputs if x.made_by(Binary) and x.producer else ()
             own = np.sum([roundings[value] for value in (x, *summands) if value in roundings], 0)
-            noise += own @ reach / (channels[x].variance @ reach)
+            noise += norm_share * own @ reach / (channels[x].variance @ reach)
     best = int(np.argmin(noise)) if np.isfinite(noise).all() else 0
     is_worth_it = noise[0] > max(_LEAST_NOISE * len(stream.readers), _LEAST_GAIN * noise[best])
     return candidates[best] if best and (is_worth_it or not stream.adds_work) else None

@@ -65,7 +65,7 @@ def quantize(
     if prequantized:
         study = study_prequantized(graph, request, samples)
     elif static:
-        study = study_static(graph, request, samples, progress)
+        study = study_static(graph, request, samples, min_sqnr_db is not None, progress)
     else:
         study = study_float(graph, request, samples, calibration is not None, progress)
 

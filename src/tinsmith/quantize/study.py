@@ -26,9 +26,11 @@ from tinsmith.quantize.prepare import with_integer_forms
 from tinsmith.quantize.prequantized import PrequantizedScheme
 from tinsmith.quantize.request import Request
 from tinsmith.quantize.rounding import InputMoments
-from tinsmith.quantize.samples import Progress, Sample, pilot_size
+from tinsmith.quantize.samples import Progress, Sample, affordable, pilot_size
 from tinsmith.quantize.smooth import smooth
 from tinsmith.quantize.static import StaticScheme
+
+_SURVEY_OPERATIONS = 2e10
 
 
 @dataclass(frozen=True)
@@ -45,17 +47,18 @@ class Study:
 
 
 def study_static(
-    graph: Graph, request: Request, samples: Iterator[Sample], progress: Progress
+    graph: Graph, request: Request, samples: Iterator[Sample], may_widen: bool, progress: Progress
 ) -> Study:
     pilot = list(itertools.islice(samples, pilot_size(graph)))
-    graph = bound_masks(with_integer_forms(graph), pilot)
+    few = affordable(graph, pilot, _SURVEY_OPERATIONS)
+    graph = bound_masks(with_integer_forms(graph), few)
     if request.precision.is_static:
-        graph = scale_outputs(scale_inputs(graph, pilot), pilot)
+        graph = scale_outputs(scale_inputs(graph, pilot), few)
     graph, gains = gather_curves(graph), dict[Value, Array]()
     if widths := [
         precision.weight_bits for precision in request.precisions if precision.reads_bytes
     ]:
-        graph, gains = equalize(graph, pilot, min(widths))
+        graph, gains = equalize(graph, pilot, min(widths), may_widen)
     statistics = calibrate(graph, itertools.chain(pilot, samples), progress)
     static, kept = StaticScheme(graph, request, statistics), statistics.kept.samples
     needed = static.ranges.needed(DType.INT8 if request.precision.reads_bytes else DType.INT16)

@@ -124,6 +124,8 @@ class _Search:
             is_bracketed = enough <= len(steps)
             if is_bracketed and self._trials_left <= self._goal.trials // 2:
                 break
+            if self._trials_left <= 1 and any(self.is_cheap(t.widened) for t in self.passed):
+                break
             count = int(np.argmax(np.append(remaining * correction <= _AIM * _MARGIN, True)))
             if is_bracketed and not too_few < count < enough:
                 count = (too_few + enough) // 2

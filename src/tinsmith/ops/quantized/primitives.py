@@ -1,5 +1,6 @@
 """Defines the operators that turn floats into codes, codes into floats, and codes into others."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -111,11 +112,7 @@ class Rescale(Elementwise):
         wide = source is DType.INT64
         bits = fixed.SHORT_MULTIPLIER_BITS if wide else fixed.MULTIPLIER_BITS
         cheap = not wide and result.dtype is DType.INT8 and bound < fixed.CHEAP_BOUND
-        pairs = [
-            (cheap and fixed.cheap_multiplier(scale)) or fixed.nearest_multiplier(scale, bits)
-            for scale in scales
-        ]
-        multipliers, shifts = zip(*pairs, strict=True)
+        multipliers, shifts = _multipliers_and_shifts(tuple(scales), bits, cheap)
         return Rescale(multipliers, shifts, result.dtype, result.quantization)
 
     @property
@@ -149,6 +146,18 @@ class Rescale(Elementwise):
         require(defined, "a rescale overflows")
         zero_point = self.quantization.zero_point if self.quantization else 0
         return np.asarray(np.clip(scaled + zero_point, *self.dtype.limits))
+
+
+@functools.lru_cache(maxsize=256)
+def _multipliers_and_shifts(
+    scales: tuple[float, ...], bits: int, cheap: bool
+) -> tuple[tuple[int, ...], ...]:
+    """The results are kept, since a search for precisions builds each layer many times."""
+    pairs = [
+        (cheap and fixed.cheap_multiplier(scale)) or fixed.nearest_multiplier(scale, bits)
+        for scale in scales
+    ]
+    return tuple(zip(*pairs, strict=True))
 
 
 def _fits(values: Array, bits: Array | int) -> bool:
