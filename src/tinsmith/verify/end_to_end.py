@@ -17,22 +17,26 @@ from tinsmith.ir import Array, Graph, Interpreter
 from tinsmith.ir.probes import is_placeholder, probe
 from tinsmith.ir.runs import Runner, Steps, encoded
 from tinsmith.quantize.prequantized import own_precision
-from tinsmith.quantize.samples import affordable
 from tinsmith.quantize.scoring import OutputScore, Scorer, worst_sqnr_db
 from tinsmith.tin.model import Model, Recipe
 from tinsmith.verify.excess import find_excess, is_worth_explaining
 from tinsmith.verify.recorder import CallRecorder
-from tinsmith.verify.source import FloatSource, real_outputs, repeated, valid_probes
+from tinsmith.verify.source import (
+    FloatSource,
+    affordable_runs,
+    real_outputs,
+    repeated,
+    valid_probes,
+)
 from tinsmith.verify.turns import InTurn, chained
 from tinsmith.verify.verdict import with_distances, with_scores, with_warnings
 
 _INTERPRETED_OPERATIONS = 3e10
 _NATIVE_OPERATIONS = 3e11
-_DITHERED_OPERATIONS = 5e9
+_DITHERED_OPERATIONS = 3e9
 _FIRST_CALLS, _EXPLAINED_CALLS, _DITHERED_TRIALS = 4, 9, 6
-_MOST_NODE_RUNS = 500_000
 _MOST_BYTES = 256 << 20
-_LEAST_CALLS = 2
+_LEAST_CALLS, _MOST_CALLS = 2, 20_000
 _ADVICE = "  Calibrate on a few dozen inputs like the real ones."
 
 _Answer = tuple[Sequence[Array], Sequence[Array], bool]
@@ -176,8 +180,8 @@ class EndToEnd:
     def _affordable_calls(self, operations: float) -> int:
         graph = self._graph
         size = sum(value.type.nbytes for value in (*graph.inputs, *graph.outputs))
-        most = min(_MOST_NODE_RUNS // (len(graph.nodes) + 20), _MOST_BYTES // max(size, 1))
-        return max(len(affordable(graph, [()] * most, operations)), _LEAST_CALLS)
+        most = min(affordable_runs(graph, operations), _MOST_CALLS, _MOST_BYTES // max(size, 1))
+        return max(most, _LEAST_CALLS)
 
     @cached_property
     def _few_answers(self) -> list[_Answer]:

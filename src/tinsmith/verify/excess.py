@@ -92,9 +92,19 @@ def find_excess(graph: Graph, steps: Steps, expected: Steps, trials: int) -> Exc
         figure = decibels(signal[index], noise[index])
         explained = decibels(signal[index], moved[index] / _DITHER_POWER)
         margin = _SUSPICIOUS_DB + _JUMP_MARGIN_DB * (value in after_jumps)
-        if is_real(value) and figure < _HIGHEST_DB and explained >= figure + margin:
+        is_visible = (
+            is_real(value) and figure < _HIGHEST_DB and noise[index] > _one_step(value.type)
+        )
+        if is_visible and explained >= figure + margin:
             return Excess(index, figure, explained)
     return None
+
+
+def _one_step(type_: TensorType) -> float:
+    """Returns the energy of an error of one code throughout, which a constant output may have."""
+    if type_.quantization is None:
+        return 0.0
+    return type_.size * float(np.square(type_.quantization.scales).mean())
 
 
 def _distances(graph: Graph, first: Steps, second: Steps) -> Array:
@@ -136,12 +146,14 @@ def _dithered(graph: Graph, seed: int) -> Graph:
 
     def disturbed(b: Builder, node: Node[Op], operands: list[Value]) -> Sequence[Value]:
         op, first = node.op, node.inputs[0]
-        # dynamic-int8 rounds a linear layer's rows as it runs, and keeps embeddings as plain bytes.
-        is_embedding = isinstance(op, Take) and first.data is not None and first.dtype is DType.INT8
-        if isinstance(op, DynamicLinear) or is_embedding:
+        if isinstance(op, Take) and first.data is not None:
+            # Only the rows that are looked up matter. They may be plain bytes, with scales apart.
+            rows = b.add(op, *operands)
+            return [moved(rows, anyway=rows.dtype is DType.INT8)]
+        if isinstance(op, DynamicLinear):
             operands[0] = moved(operands[0], anyway=True)
         if not isinstance(op, Table):
-            operands = [value if value.data is None else moved(value) for value in operands]
+            operands = [x if x.data is None else moved(x, x.dtype is DType.INT8) for x in operands]
         elif first.dtype is DType.INT16 and operands[1].data is not None:
             operands[1] = _bent(operands[1], (seed, len(b.nodes)))
         results = b.add_multiple(op, *operands)

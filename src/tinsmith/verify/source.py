@@ -14,7 +14,7 @@ from tinsmith.ir import Array, Graph, Interpreter
 from tinsmith.ir.probes import probe
 from tinsmith.ir.runs import Steps, run_steps
 from tinsmith.ops.control import WhileLoop, all_nodes
-from tinsmith.quantize.samples import affordable
+from tinsmith.quantize.samples import operations
 from tinsmith.quantize.scoring import OutputScore, Scorer
 
 Reference = Callable[[Steps], Steps]
@@ -22,6 +22,8 @@ Reference = Callable[[Steps], Steps]
 
 _MOST_PROBES = 3
 _PROBING_OPERATIONS = 5e9
+_OPERATIONS_PER_WEIGHT = 30
+"""The interpreter widens every quantized weight in every run, which dominates a decoder's step."""
 
 
 @dataclass(frozen=True)
@@ -58,9 +60,15 @@ def repeated(graph: Graph, reference: Reference, inputs: Sequence[Array]) -> Ste
     return twice if graph.states and accepts(reference, twice) else [inputs]
 
 
+def affordable_runs(graph: Graph, budget: float) -> int:
+    """Returns how often the interpreter runs the graph's quantized form in this many operations."""
+    weights = sum(value.type.size for value in graph.constants)
+    return int(budget / (operations(graph) + _OPERATIONS_PER_WEIGHT * weights))
+
+
 def probe_count(graph: Graph) -> int:
     """Returns how many calls to check beyond the example. A large model gets fewer."""
-    count = len(affordable(graph, [()] * (_MOST_PROBES + 1), _PROBING_OPERATIONS)) - 1
+    count = min(affordable_runs(graph, _PROBING_OPERATIONS) - 1, _MOST_PROBES)
     return max(count, 2 if graph.states else 1)
 
 
