@@ -21,10 +21,10 @@ _MOST_PARTS = 32
 
 
 class _Framing(NamedTuple):
-    """`count` frames of `size` elements. The first begins at `start`, and they are `hop` apart."""
+    """Frames of `size` elements. The first begins at `start`, and they are `hop` apart."""
 
     start: int
-    count: int
+    frames: int
     size: int
     hop: int
 
