@@ -136,6 +136,17 @@ def test_external_data_comes_only_from_the_models_folder(location, offset, messa
     refused(model, folder, message)
 
 
+def test_a_file_that_crashes_onnx_runtime_leaves_this_process_alive(tmp_path):
+    """An empty axis in a transposed convolution is a segmentation fault in ONNX Runtime 1.32."""
+    text = "g (float[1, 1, 0, 4, 5] x) => (float[1, 2, 2, 6, 7] y) { y = ConvTranspose(x, w) }"
+    path = saved(parsed(text, w=noise(1, 2, 3, 3, 3)), tmp_path)
+    imported = import_entry_points(path, {"forward": (None, None)})["forward"]
+    try:
+        assert not imported.oracle.run(imported.example)[0].any()
+    except tinsmith.InputError as error:
+        assert str(path) in str(error)
+
+
 def cut_off(content, draw):
     return content[: draw.randrange(len(content))]
 
@@ -176,7 +187,6 @@ def run_or_refuse(path):
         return False
     try:
         Interpreter(simplify(imported.graph)).run(imported.example)
-        imported.oracle.run(imported.example)
     except tinsmith.InputError:
         return False
     return True

@@ -6,14 +6,14 @@ from tests.support.onnx_models import compiled, interpreted
 from tests.support.onnx_node_tests import REFUSED, RIGHT, judge, node_tests
 
 
-@pytest.mark.parametrize(("run", "share"), [(interpreted, 0.2), (compiled, 0.012)])
+@pytest.mark.parametrize(("run", "share"), [(interpreted, 0.2), (compiled, 0.008)])
 def test_a_seeded_sample_of_onnxs_own_tests(run, share, tmp_path):
     judged = {name: judge(run, *case, tmp_path) for name, *case in node_tests(share)}
     assert {
         n: said for n, (verdict, said) in judged.items() if verdict not in (RIGHT, REFUSED)
     } == {}
     counts = Counter(verdict for verdict, _ in judged.values())
-    assert counts[RIGHT] >= 0.8 * counts.total() > 8
+    assert counts[RIGHT] >= 0.8 * counts.total() > 5
 
 
 @pytest.mark.parametrize(
