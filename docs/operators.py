@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+import onnx
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -17,11 +18,15 @@ from benchmarks.tables import table
 from tests.support.eager import Function
 from tinsmith.files import write_file
 from tinsmith.frontends import tflite
+from tinsmith.frontends.onnx.definitions import is_defined, schema_of
+from tinsmith.frontends.onnx.rule import RULES as ONNX_RULES
 from tinsmith.frontends.torch.capture import quietly
 from tinsmith.frontends.torch.rule import RULES
 
 PAGE = Path(__file__).with_suffix(".md")
 MARKER = "<!-- `python -m docs.operators` writes everything below. -->"
+LISTED_OPSET = 26
+"""The newest opset that every supported `onnx` package knows, so that all give the same page."""
 
 COLUMNS = (
     ("host", "int8"),
@@ -93,6 +98,13 @@ def by_family(rules: Iterable[tuple[str, Callable]]) -> str:
     return "\n".join(textwrap.fill(line, 100, subsequent_indent="  ") for line in lines)
 
 
+def defined_by_onnx() -> str:
+    """Lists the operators without a rule that ONNX defines by others, but for the random one."""
+    names = {schema.name for schema in onnx.defs.get_all_schemas()} - {*ONNX_RULES, "Bernoulli"}
+    defined = (name for name in names if is_defined(schema_of("", name, LISTED_OPSET)))
+    return " ".join(f"`{name}`" for name in sorted(defined))
+
+
 def page() -> str:
     sections = [
         PAGE.read_text().partition(MARKER)[0] + MARKER,
@@ -107,6 +119,14 @@ def page() -> str:
         "## TFLite",
         "[From TFLite Micro](tflite.md#operators-and-limits) has the limits.",
         by_family(tflite.RULES.items()),
+        "## ONNX",
+        "[ONNX files](onnx.md#operators-and-limits) has the limits.",
+        by_family(ONNX_RULES.items()),
+        textwrap.fill(
+            f"These come through ONNX's own definitions: {defined_by_onnx()}. So do such operators"
+            f" of opsets after {LISTED_OPSET}, if the installed package knows them.",
+            100,
+        ),
     ]
     return "\n\n".join(sections) + "\n"
 

@@ -33,11 +33,13 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.rel
 
 @pytest.fixture(scope="module")
 def first_files(tmp_path_factory):
-    require_module("ai_edge_litert")
+    require_module("ai_edge_litert", "onnx", "onnxruntime")
+    from tests.support.onnx_models import exported
     from tests.support.tflite_files import converted, small_cnn
 
     folder = tmp_path_factory.mktemp("docs")
     torch.export.save(torch.export.export(classifier(), (pictures(1),)), folder / "model.pt2")
+    exported(classifier(), (pictures(1),), folder / "model.onnx")
     converted(small_cnn(), "int8").save(folder / "model.tflite")
     np.save(folder / "samples.npy", pictures(16).numpy())
     return folder

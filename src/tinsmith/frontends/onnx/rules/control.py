@@ -57,6 +57,9 @@ def loop(
     b: NodeSite, most: Value | None = None, go: Value | None = None, *initial: Item, body: Body
 ) -> list[Item]:
     """Imports `Loop`, which runs at most `most` turns, and for as long as `go` holds."""
+    limit = None if go else b.known.array(most) if most else np.array(np.inf)
+    if limit is not None and (limit > control.MOST_INTERPRETED_TURNS).any():
+        raise b.refusal(f"with more than {control.MOST_INTERPRETED_TURNS:,} turns and no condition")
     try:
         return list(_rolled(b, most, go, _tensors(b, initial), body))
     except _FAILURES as error:
