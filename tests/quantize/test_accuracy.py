@@ -1,15 +1,17 @@
 """Each technique that raises accuracy, on a case where it must."""
 
 import numpy as np
+import pytest
 
 from tests.support.quantized import quantized, random_samples, worst_sqnr_db
-from tests.support.random_graphs import assert_same, layer, tensor, traced, weights, window
+from tests.support.random_graphs import assert_same, kinds, layer, tensor, traced, weights, window
 from tinsmith.ir import DType, constant
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Conv, Linear
-from tinsmith.ops.elementwise import Clamp
-from tinsmith.ops.normalization import LayerNorm
+from tinsmith.ops.elementwise import BinaryFunction, Clamp, UnaryFunction
+from tinsmith.ops.normalization import LayerNorm, RmsNorm
 from tinsmith.ops.pooling import MaxPool
+from tinsmith.quantize.curves import gather_curves
 from tinsmith.quantize.equalize import equalize
 from tinsmith.quantize.histogram import Histogram, best_range
 from tinsmith.quantize.rounding import InputMoments, full_scales, round_weight
@@ -80,3 +82,59 @@ def test_smoothing_needs_no_data_to_tame_a_norms_outliers():
     graph = traced(network, tensor(8, 64))
     assert_same(graph, smooth(graph, []))
     assert worst_sqnr_db(graph, quantized(graph, "dynamic-int8", calibrated=False)) > 38
+
+
+def test_bounded_data_gets_almost_no_allowance_for_tails():
+    histogram, values = Histogram(), np.random.default_rng(0).uniform(-1, 1, (16, 16))
+    for row in values:
+        histogram.add(row)
+    low, high = best_range([histogram.weighted_points()], DType.INT8)
+    assert 0.98 * np.ptp(values) < high - low < 1.08 * np.ptp(values)
+
+
+@pytest.mark.parametrize("name", ["hardswish", "silu", "gelu", "leaky"])
+def test_uneven_channels_pass_an_activation_in_int8(name):
+    gains = np.geomspace(0.1, 60, 16, dtype=np.float32)
+
+    def network(b, x):
+        x = b.add(Linear(), x, constant(weights(16, 8).data * gains[:, None]), constant(0 * gains))
+        if name == "leaky":
+            x = c.binary(b, BinaryFunction.MAX, x, c.mul(b, x, 0.1))
+        else:
+            x = c.unary(b, UnaryFunction(name), x)
+        return b.add(Linear(), x, constant(weights(4, 16).data / gains), weights(4))
+
+    graph = traced(network, tensor(32, 8))
+    result = quantized(graph)
+    assert {layer.precision for layer in result.layers} == {"int8"}
+    assert worst_sqnr_db(graph, result) > 28
+
+
+@pytest.mark.parametrize("norm", [LayerNorm(1e-5), RmsNorm(1e-5)])
+def test_outliers_in_a_residual_stream_pass_its_norms_in_int8(norm):
+    is_outlier = np.arange(24) == 5
+    scale = constant(np.where(is_outlier, 0.1, 20), DType.FLOAT32)
+    parameters = [scale, constant(0 * scale.data)][: 1 + isinstance(norm, LayerNorm)]
+
+    def network(b, x):
+        x = b.add(
+            Linear(), x, constant(weights(24, 8).data / 3), constant(90 * is_outlier, x.dtype)
+        )
+        branch = b.add(norm, x, *parameters)
+        branch = b.add(Linear(), branch, constant(weights(24, 24).data / 20), weights(24))
+        return b.add(norm, c.add(b, x, branch), *parameters)
+
+    graph = traced(network, tensor(16, 8))
+    assert_same(graph, equalize(gather_curves(graph), random_samples(graph))[0])
+    result = quantized(graph)
+    assert {layer.precision for layer in result.layers} == {"int8"}
+    assert worst_sqnr_db(graph, result) > 27
+
+
+def test_even_channels_get_no_operators_added():
+    def network(b, x):
+        x = c.unary(b, UnaryFunction.HARDSWISH, layer(b, Linear(), x, 16))
+        return b.add(LayerNorm(1e-5), layer(b, Linear(), x, 16), weights(16), weights(16))
+
+    counts = kinds(quantized(traced(network, tensor(32, 8))).graph)
+    assert (counts["Rescale"], counts["QuantizedMultiply"]) == (2, 0)

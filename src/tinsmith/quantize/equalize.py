@@ -16,7 +16,7 @@ from tinsmith.ops.elementwise import Binary
 from tinsmith.quantize.channels import ChannelProfile, grouped_weight, profile
 from tinsmith.quantize.forms import carried
 from tinsmith.quantize.rounding import code_limits
-from tinsmith.quantize.samples import Sample
+from tinsmith.quantize.samples import Sample, multiply_adds
 from tinsmith.quantize.streams import Stream, find_streams, with_gains
 
 _STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)
@@ -28,6 +28,7 @@ _WEIGHT_NOISE = 0.5
 _WIDENED_NORM_NOISE = 1 / 32
 _LEAST_NOISE, _LEAST_GAIN = 2e-4, 3.0
 """Gains that cost an operator must cut a reader's noise, of at least this size, by this factor."""
+_LIGHT_LAYER_DEPTH, _LIGHT_LAYER_FACTOR = 256, 8
 
 _Profiles = Mapping[Value, ChannelProfile]
 
@@ -81,8 +82,15 @@ def _best_gains(
             own = np.sum([roundings[value] for value in (x, *summands) if value in roundings], 0)
             noise += norm_share * own @ reach / (channels[x].variance @ reach)
     best = int(np.argmin(noise)) if np.isfinite(noise).all() else 0
-    is_worth_it = noise[0] > max(_LEAST_NOISE * len(stream.readers), _LEAST_GAIN * noise[best])
+    least_noise = sum(map(_least_noise, stream.readers))
+    is_worth_it = noise[0] > max(least_noise, _LEAST_GAIN * noise[best])
     return candidates[best] if best and (is_worth_it or not stream.adds_work) else None
+
+
+def _least_noise(reader: Node[Op]) -> float:
+    """Added operators weigh more before a layer that does little with each element it reads."""
+    is_light = 0 < multiply_adds(reader) < _LIGHT_LAYER_DEPTH * reader.inputs[0].type.size
+    return _LEAST_NOISE * (_LIGHT_LAYER_FACTOR if is_light else 1)
 
 
 def _candidates(peaks: Array, has_outliers: bool) -> Array:
