@@ -91,7 +91,9 @@ def test_a_cameras_bytes_fold_into_the_first_layer(mean, padding, letterbox):
     def network(b, frame):
         x = c.div(b, c.cast(b, frame, DType.FLOAT32), 255.0)
         x = b.add(Pad(((0, 0), (letterbox, 0), (0, 0), (0, 0)), 114 / 255), x)
-        x = c.div(b, c.sub(b, x, constant([[[mean]]], x.dtype)), constant([[[[0.2, 0.3, 0.25]]]], x.dtype))
+        x = c.div(
+            b, c.sub(b, x, constant([[[mean]]], x.dtype)), constant([[[[0.2, 0.3, 0.25]]]], x.dtype)
+        )
         return layer(b, Conv(window(3, 3, padding=padding)), x, 4)
 
     graph = traced(network, tensor(1, 6, 5, 3, dtype=DType.UINT8))

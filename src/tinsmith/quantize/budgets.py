@@ -19,7 +19,7 @@ from tinsmith.quantize.widen import Goal, widen
 Judge = Callable[[Graph], Sequence[OutputScore]]
 """Runs a converted graph on calibration data, and scores each of its outputs."""
 
-_RANKING_OPERATIONS = 5e10
+_RANKING_OPERATIONS = 3e10
 _SEARCH_OPERATIONS = 1e11
 _LEAST_TRIALS, _MOST_TRIALS = 4, 24
 

@@ -67,8 +67,9 @@ class Histogram:
             self._extremes += extremes ** np.arange(3)[:, None]
             self._counts += np.bincount(values.view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
             self._counts[:: _BINS // 2] = 0
-            is_few = self._few is not None and self._few.size + values.size <= _MOST_KEPT_VALUES
-            self._few = np.append(self._few, values) if is_few else None
+            if self._few is not None:
+                has_room = self._few.size + values.size <= _MOST_KEPT_VALUES
+                self._few = np.append(self._few, values) if has_room else None
 
     def weighted_points(self) -> tuple[Array, Array]:
         """Returns values and how often they occur, with a guess at the tails that no sample

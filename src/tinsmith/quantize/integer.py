@@ -196,7 +196,9 @@ class IntegerConversion(Conversion):
                 signed = c.binary(self, BinaryFunction.XOR, c.cast(self, x, DType.INT8), -128)
                 codes = self.add(Reinterpret(Quantization((1.0,), -128)), signed)
                 return self.changed(codes, out(node.output).with_shape(x.shape))
-        ratios = np.ravel(node.inputs[1].data) * (scale_of(x.type) / scale_of(out(node.output)))
+        ratios = np.asarray(node.inputs[1].data).ravel() * (
+            scale_of(x.type) / scale_of(out(node.output))
+        )
         bound = step_bound(x.type)
         scales = np.minimum(ratios, largest_scale(bound)).tolist()
         return self.add(Rescale.by(scales, out(node.output), x.dtype, bound), x)

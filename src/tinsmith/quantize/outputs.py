@@ -78,8 +78,9 @@ def _tree(graph: Graph, value: Value, depth: int) -> _Tree:
 def _sizes(value: Value, tree: _Tree, profiles: Mapping[Value, ChannelProfile]) -> Array:
     """Returns how large each element may get, as an array that broadcasts against the value."""
     if value not in tree:
-        has_size = value.data is not None and value.type.size and fits_codes(value.data)
-        return compacted(np.abs(value.data)) if has_size else np.zeros((1,) * value.rank)
+        if value.data is not None and value.type.size and fits_codes(value.data):
+            return compacted(np.abs(value.data))
+        return np.zeros((1,) * value.rank)
     node, seen = tree[value], profiles[value]
     whole = np.full((1,) * value.rank, seen.peak.max(), np.float64)
     if node is None:

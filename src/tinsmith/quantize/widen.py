@@ -4,6 +4,7 @@ Estimated sensitivities put the possible changes in order of noise removed for t
 real runs then find how many are needed, so the estimates never decide whether the goal is met.
 """
 
+import bisect
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -28,8 +29,10 @@ _CHEAP_SHARE = 0.15
 """Float is avoided, since an NPU may have none, unless 16 bits take more of the work than this."""
 _MARGIN = 0.8
 """The search tries to stay 1 dB above the goal, for inputs that calibration did not see."""
-_AIM = 0.9
+_AIM = 0.75
 """A guess aims this much lower again, as the estimates are rough."""
+_FEW_TRIALS = 8
+"""A model so slow that it gets fewer trials takes the first choice that is good and cheap."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,24 +123,36 @@ class _Search:
         # Far from the goal, noise does not add up as estimated, so the first guess doubts it.
         correction = float(np.clip(self._first_noise / remaining[0], 0.5, 2))
         too_few, enough, left, self._trials_left = 0, len(steps) + 1, 0.0, self._goal.trials
-        while enough - too_few > 1:
-            is_bracketed = enough <= len(steps)
-            if is_bracketed and self._trials_left <= self._goal.trials // 2:
-                break
-            if self._trials_left <= 1 and any(self.is_cheap(t.widened) for t in self.passed):
-                break
-            count = int(np.argmax(np.append(remaining * correction <= _AIM * _MARGIN, True)))
-            if is_bracketed and not too_few < count < enough:
+        most_cheap = bisect.bisect(
+            range(1, len(steps) + 1), False, key=lambda n: not self.is_cheap(_merged(steps[:n]))
+        )
+        while enough - too_few > 1 and not self._may_stop(
+            enough <= len(steps), enough <= most_cheap, too_few >= most_cheap
+        ):
+            predicted = remaining * correction
+            count = int(np.argmax(np.append(predicted <= _AIM * _MARGIN, True)))
+            if too_few < most_cheap < min(count, enough) and predicted[most_cheap] * _AIM <= 1:
+                count = most_cheap
+            if enough <= len(steps) and not too_few < count < enough:
                 count = (too_few + enough) // 2
             count = min(max(count, too_few + 1), len(steps))
-            noise = self._tried(steps[:count])
-            too_few, enough, left = (
-                (too_few, count, noise) if noise <= _MARGIN else (count, enough, left)
-            )
+            if (noise := self._tried(steps[:count])) <= _MARGIN:
+                enough, left = count, noise
+            else:
+                too_few = count
             # Once the trials are used up, each miss makes the next guess bolder.
             correction = noise / remaining[count] * 2 ** max(1 - self._trials_left, 0)
-        if enough <= len(steps):
+        if enough <= len(steps) and (self._goal.trials >= _FEW_TRIALS or enough > most_cheap):
             self._prune(list(steps[:enough]), left)
+
+    def _may_stop(self, has_margin: bool, margin_is_cheap: bool, cheap_is_spent: bool) -> bool:
+        """Half of the trials are left for pruning, and a margin is not worth many multiply-adds."""
+        if has_margin and self._trials_left <= self._goal.trials // 2:
+            return True
+        if margin_is_cheap:
+            return self._goal.trials < _FEW_TRIALS
+        has_passed = any(self.is_cheap(trial.widened) for trial in self.passed)
+        return has_passed and (cheap_is_spent or self._trials_left <= 1)
 
     def _tried(self, steps: Sequence[_Widening]) -> float:
         trial = _Trial(widened := _merged(steps), self._goal.noise(widened))
