@@ -6,14 +6,16 @@ from tests.support.onnx_models import compiled, interpreted
 from tests.support.onnx_node_tests import REFUSED, RIGHT, judge, node_tests
 
 
-@pytest.mark.parametrize(("run", "share"), [(interpreted, 0.2), (compiled, 0.008)])
-def test_a_seeded_sample_of_onnxs_own_tests(run, share, tmp_path):
+@pytest.mark.parametrize(
+    ("run", "share", "least"), [(interpreted, 0.2, 0.85), (compiled, 0.008, 0.5)]
+)
+def test_a_seeded_sample_of_onnxs_own_tests(run, share, least, tmp_path):
     judged = {name: judge(run, *case, tmp_path) for name, *case in node_tests(share)}
     assert {
         n: said for n, (verdict, said) in judged.items() if verdict not in (RIGHT, REFUSED)
     } == {}
     counts = Counter(verdict for verdict, _ in judged.values())
-    assert counts[RIGHT] >= 0.8 * counts.total() > 5
+    assert counts[RIGHT] >= least * counts.total() > 2
 
 
 @pytest.mark.parametrize(

@@ -29,10 +29,13 @@ class KnownValues:
         self._arrays = dict(self._steerable)
         self.fixed: dict[Value, Array] = {}
 
-    def array(self, value: Value) -> Array | None:
-        """Returns a value's data if it depends on no input, or only on those already fixed."""
+    def is_known(self, value: Value) -> bool:
+        """Returns whether a value depends on no input, or only on those already fixed."""
         needs = self._inputs_needed(value)
-        return self._evaluated(value) if needs is not None and needs <= self.fixed.keys() else None
+        return needs is not None and needs <= self.fixed.keys()
+
+    def array(self, value: Value) -> Array | None:
+        return self._evaluated(value) if self.is_known(value) else None
 
     def steered(self, value: Value) -> Array | None:
         """Returns a value's data if fixing small inputs at the example's values settles it."""

@@ -79,7 +79,7 @@ def _import(model: ModelProto, path: Path, example: Example) -> Imported:
         {
             name: x
             for name, x in importer.items.items()
-            if isinstance(x, Value) and x.producer and known.array(x) is None
+            if isinstance(x, Value) and x.producer and not known.is_known(x)
         },
         is_quantized,
     )

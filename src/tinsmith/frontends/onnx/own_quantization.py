@@ -28,9 +28,11 @@ def rounds_activations(model: ModelProto) -> bool:
 
 def as_input_codes(type_: TensorType, name: str, graph: GraphProto, path: Path) -> TensorType:
     """Adds the quantization to an input's type, if every node reads it with the same stored one."""
+    if type_.dtype not in (DType.INT8, DType.UINT8, DType.INT16):
+        return type_
     readers = [node for node in graph.node if name in node.input]
     parameters = {tuple(node.input[:3]) for node in readers}
-    if type_.dtype not in (DType.INT8, DType.UINT8, DType.INT16) or len(parameters) != 1:
+    if len(parameters) != 1:
         return type_
     stored = {tensor.name: tensor for tensor in graph.initializer}
     _, *names = parameters.pop()

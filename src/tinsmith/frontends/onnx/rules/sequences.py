@@ -4,6 +4,7 @@ Their lengths are known, so a sequence is a tuple of values, and an optional is 
 """
 
 from tinsmith.frontends.layers import movement
+from tinsmith.frontends.onnx.reader import require_node_count
 from tinsmith.frontends.onnx.rule import NodeSite, axis_of, onnx
 from tinsmith.frontends.onnx.tensors import Item
 from tinsmith.ir import DType, Value, constant, require
@@ -26,7 +27,7 @@ def length(b: NodeSite, tensors: Tensors) -> Value:
 
 @onnx("SequenceAt")
 def element(b: NodeSite, tensors: Tensors, position: Value) -> Value:
-    if b.known.array(position) is None and len({x.type for x in tensors}) == 1:
+    if not b.known.is_known(position) and len({x.type for x in tensors}) == 1:
         stacked = movement.stack(b, tensors, 0)
         return b.add(Take(0, wrap=True), stacked, c.reshape(b, position, ()))
     return tensors[b.integer(position)]
@@ -54,6 +55,7 @@ def split(
         counts = b.ints(sizes)
     else:
         most = 1 if sizes is None else b.integer(sizes)
+        require_node_count(extent // most)
         counts = [min(most, extent - start) for start in range(0, extent, most)]
     require(sum(counts) == extent and min(counts, default=0) >= 0, "the parts do not add up")
     parts = movement.split(b, x, axis, counts)
