@@ -17,6 +17,7 @@ from tinsmith.frontends.onnx.tensors import Item, require_size
 from tinsmith.ir import DType, Value, constant
 from tinsmith.ops import compose as c
 from tinsmith.ops import control
+from tinsmith.ops.control.operators import MOST_INTERPRETED_TURNS
 from tinsmith.ops.elementwise import BinaryFunction, Comparison
 
 MOST_UNROLLED_TURNS = 1024
@@ -58,8 +59,8 @@ def loop(
 ) -> list[Item]:
     """Imports `Loop`, which runs at most `most` turns, and for as long as `go` holds."""
     limit = None if go else b.known.array(most) if most else np.array(np.inf)
-    if limit is not None and (limit > control.MOST_INTERPRETED_TURNS).any():
-        raise b.refusal(f"with more than {control.MOST_INTERPRETED_TURNS:,} turns and no condition")
+    if limit is not None and (limit > MOST_INTERPRETED_TURNS).any():
+        raise b.refusal(f"with more than {MOST_INTERPRETED_TURNS:,} turns and no condition")
     try:
         return list(_rolled(b, most, go, _tensors(b, initial), body))
     except _FAILURES as error:

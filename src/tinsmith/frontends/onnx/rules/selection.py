@@ -17,64 +17,14 @@ from tinsmith.ops.detection import non_max_suppression
 from tinsmith.ops.elementwise import BinaryFunction, Comparison
 from tinsmith.ops.indexing import Take
 
-TAKES_BOUNDED = frozenset(
-    [
-        "Abs",
-        "Add",
-        "And",
-        "Cast",
-        "CastLike",
-        "Ceil",
-        "Clip",
-        "Concat",
-        "Div",
-        "Equal",
-        "Erf",
-        "Exp",
-        "Floor",
-        "Gather",
-        "GatherND",
-        "Gemm",
-        "Greater",
-        "GreaterOrEqual",
-        "Identity",
-        "Less",
-        "LessOrEqual",
-        "Log",
-        "MatMul",
-        "Max",
-        "Min",
-        "Mod",
-        "Mul",
-        "Neg",
-        "Not",
-        "Or",
-        "Pow",
-        "Reciprocal",
-        "ReduceMax",
-        "ReduceMean",
-        "ReduceMin",
-        "ReduceProd",
-        "ReduceSum",
-        "Relu",
-        "Reshape",
-        "Round",
-        "ScatterND",
-        "Shape",
-        "Sigmoid",
-        "Slice",
-        "Split",
-        "Sqrt",
-        "Squeeze",
-        "Sub",
-        "Sum",
-        "Tanh",
-        "Transpose",
-        "Unsqueeze",
-        "Where",
-        "Xor",
-    ]
+_NAMES = (
+    "Abs Add And Cast CastLike Ceil Clip Concat Div Equal Erf Exp Floor Gather GatherND Gemm"
+    " Greater GreaterOrEqual Identity Less LessOrEqual Log MatMul Max Min Mod Mul Neg Not Or Pow"
+    " Reciprocal ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Relu Reshape Round"
+    " ScatterND Shape Sigmoid Slice Split Sqrt Squeeze Sub Sum Tanh Transpose Unsqueeze Where"
+    " Xor"
 )
+TAKES_BOUNDED = frozenset(_NAMES.split())
 """The operators whose rules never take the bound of an axis for its real size."""
 
 
