@@ -85,6 +85,11 @@ def test_ports_that_lose_nothing_keep_one_scale():
     assert [port.type.quantization.axis for port in (*result.inputs, *result.outputs)] == [None] * 2
 
 
+def test_logits_keep_one_scale_though_some_lie_near_zero():
+    graph = traced(lambda b, x: layer(b, Linear(), c.mul(b, x, 0.01), 200), tensor(1, 8))
+    assert quantized(graph).graph.outputs[0].type.quantization.axis is None
+
+
 @pytest.mark.parametrize("mean", [[0, 0, 0], [0.5, 0.5, 0.5], [0.6, 0.4, 0.2]])
 @pytest.mark.parametrize(("padding", "letterbox"), [(0, 0), (1, 0), (1, 2)])
 def test_a_cameras_bytes_fold_into_the_first_layer(mean, padding, letterbox):
@@ -169,6 +174,7 @@ def test_firmware_can_encode_from_the_header_alone(tmp_path):
     sources = [tmp_path / "main.c", folder / "net.c", folder / "net_weights.c"]
     subprocess.run(["cc", "-I", folder, *sources, "-lm", "-o", tmp_path / "main"], check=True)
     printed = np.float32(subprocess.check_output([tmp_path / "main"]).split())
+    assert program.verify(model, inputs=data).passed
     reading = torch.tensor([[98500, -15, 0.0052]])
     np.testing.assert_array_equal(printed, program(reading)[0])
     assert (np.abs(printed - model(reading)[0].detach().numpy()) < [30, 3e-4]).all()

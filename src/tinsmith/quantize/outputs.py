@@ -24,13 +24,15 @@ from tinsmith.quantize.channels import (
     scaled_parameters,
 )
 from tinsmith.quantize.forms import OutputScales, is_binary
+from tinsmith.quantize.gradients import finite
 from tinsmith.quantize.histogram import fits_codes
-from tinsmith.quantize.samples import Sample
+from tinsmith.quantize.samples import Sample, run
 
 _LEAST_SPREAD = 6.0
 """One scale stays unless it costs some part this factor, which leaves that part about 27 dB."""
 _LEAST_SHARE = 0.01
 """Fewer small channels than this share of an axis are dead features, and not a part."""
+_LEAST_CONTRAST = 4.0
 _LEAST_ROWS = 8
 _DEEPEST = 32
 
@@ -44,7 +46,8 @@ def scale_outputs(graph: Graph, samples: Sequence[Sample]) -> Graph:
     b, new = Builder(), {}
     b.nodes += graph.nodes
     for y, tree in trees.items():
-        if (sizes := _uneven_sizes(_sizes(y, tree, profiles))) is not None:
+        sizes = _uneven_sizes(_sizes(y, tree, profiles))
+        if sizes is not None and _differ_in_units(graph, y, sizes, samples):
             scaled = _scaled(b, y, 1 / sizes, tree)
             new[y] = b.add(OutputScales(), scaled, constant(sizes, y.dtype))
     return b.finish_like(graph, new) if new else graph
@@ -114,6 +117,18 @@ def _uneven_sizes(sizes: Array) -> Array | None:
         if (spread := line.max() / np.quantile(line, _LEAST_SHARE, method="lower")) > widest:
             best, widest = line, spread
     return best
+
+
+def _differ_in_units(graph: Graph, y: Value, sizes: Array, samples: Sequence[Sample]) -> bool:
+    """Tells small parts from logits that happen to lie near 0, which vary as much as the others."""
+    stack = np.stack([run(graph, sample)[graph.outputs.index(y)] for sample in samples])
+    others = tuple({*range(stack.ndim)} - {1 + int(np.argmax(sizes.shape))})
+    deviations, line = finite(stack).std(others), sizes.ravel()
+    is_small = line * _LEAST_SPREAD < line.max()
+    varies_less = np.median(deviations[~is_small]) > _LEAST_CONTRAST * np.median(
+        deviations[is_small]
+    )
+    return bool(varies_less or np.median(line[is_small]) * 256 < line.max())
 
 
 def _scaled(b: Builder, value: Value, gains: Array, tree: _Tree) -> Value:

@@ -22,7 +22,7 @@ Progress: TypeAlias = Callable[[str, int, int | None], None]
 _KEPT_SAMPLES = 32
 _MOST_CALLS = 512
 _MOST_KEPT_ELEMENTS = 1 << 20
-_MOST_PILOT_ELEMENTS = 1 << 16
+_MOST_PILOT_ELEMENTS = 1 << 17
 _PILOT_OPERATIONS = 5e10
 
 

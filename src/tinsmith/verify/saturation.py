@@ -38,7 +38,8 @@ def saturation(model: Model, steps: Steps) -> tuple[Saturation, ...]:
 
 def _outside(type_: TensorType, real: Array) -> float:
     """Returns the share of the real values that lie beyond what the type's codes cover."""
-    low, high = type_.decode(np.array(type_.dtype.limits) + np.array([-1, 1])).ravel()
+    least, greatest = type_.dtype.limits
+    low, high = (type_.decode(np.array(code)) for code in (least - 1, greatest + 1))
     return np.count_nonzero((real <= low) | (real >= high)) / max(real.size, 1)
 
 

@@ -110,7 +110,9 @@ def _matmul(t: OnnxTranslation, a: OnnxTensor, b: OnnxTensor, result: QnnEncodin
 @SPELLINGS.of(Reinterpret)
 def _reinterpret(t: OnnxTranslation, node: Node[Reinterpret]) -> OnnxTensor:
     (x,) = node.inputs
-    gain = scale_of(node.output.type) / scale_of(x.type)
+    before, after = x.type.quantization, node.output.type.quantization
+    assert before is not None and after is not None
+    gain = after.scales[0] / before.scales[0]
     return _times(t, t.tensor(x), np.array([gain]), _result(node))
 
 

@@ -182,9 +182,6 @@ def _code_refusal(node: Node[Op]) -> str | None:
     result = node.outputs[0]
     if is_sum(node.inputs[0]):
         return _sum_refusal(node)
-    ports = (node.inputs[0].type.quantization, result.type.quantization)
-    if isinstance(node.op, Reinterpret) and any(q and q.axis is not None for q in ports):
-        return "QNN has one scale for each input and output"
     if result.type.quantization is None and not isinstance(node.op, ArgReduce):
         return "QNN keeps the stored integers of a quantized tensor to itself"
     if is_sum(result) and not isinstance(node.op, _SUMMING):

@@ -43,7 +43,8 @@ class QnnEncoding:
         if type_.quantization is None:
             return None
         zero_point = ports.inward(np.array(type_.zero_point), type_)
-        return QnnEncoding.of(type_.quantization.scale, int(zero_point), zero_point.dtype)
+        # A port with a scale for each channel only has its codes moved, so any of them will do.
+        return QnnEncoding.of(type_.quantization.scales[0], int(zero_point), zero_point.dtype)
 
 
 def widened(encoding: QnnEncoding | None) -> QnnEncoding | None:
