@@ -1,75 +1,40 @@
-"""Pretrained SmolLM2-135M-Instruct. One entry point reads the prompt and another decodes a token.
-They share the weights, and the KV cache, which becomes state in the arena.
+"""Pretrained SmolLM2-135M-Instruct answers a question, beside eager float32 PyTorch.
 
-    python -m examples.smollm2 [float32 | dynamic-int8]
+python -m examples.smollm2 [float32 | dynamic-int8 | dynamic-int4]
 """
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import torch
-from torch import Tensor, nn
-from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
-from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tinsmith
-from examples.common import compare, show
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = "Explain what a compiler does."
 
 
-def load() -> tuple[PreTrainedModel, list[int]]:
-    """The model, and the tokens of a question."""
-    model = AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32)
-    chat = [{"role": "user", "content": QUESTION}]
-    tokens = AutoTokenizer.from_pretrained(NAME).apply_chat_template(
-        chat, add_generation_prompt=True, return_dict=True
-    )
-    return model.eval(), tokens["input_ids"]
-
-
-def with_cache(model: PreTrainedModel, length: int) -> nn.Module:
-    model.generation_config.update(use_cache=True, cache_implementation="static")
-    return TorchExportableModuleWithStaticCache(model, batch_size=1, max_cache_len=length).eval()
-
-
-def step_inputs(tokens: Sequence[int], start: int) -> dict[str, Tensor]:
-    positions = torch.arange(start, start + len(tokens))
-    return {"input_ids": torch.tensor([tokens]), "cache_position": positions}
-
-
-def compile_steps(
-    step: nn.Module, prompt: Sequence[int], precision: str, threads: int = 1
-) -> tinsmith.Program:
-    """The shapes of a call pick the entry point, so the program is called as the module is."""
-    examples = {"prefill": step_inputs(prompt, 0), "decode": step_inputs(prompt[:1], len(prompt))}
-    return tinsmith.compile(step, precision=precision, threads=threads, entry_points=examples)
-
-
-@torch.no_grad()
-def greedy(step: Callable[..., Tensor], prompt: Sequence[int], count: int) -> list[int]:
-    tokens, start = list(prompt), 0
-    for _ in range(count):
-        logits = step(**step_inputs(tokens[start:], start))
-        start = len(tokens)
-        tokens.append(int(logits[0, -1].argmax()))
-    return tokens[len(prompt) :]
-
-
 def run(
-    model: PreTrainedModel, prompt: Sequence[int], count: int, precision: str
+    model: Any, prompt: Sequence[int], count: int, precision: str
 ) -> tuple[list[int], list[int]]:
-    """The greedy tokens of the compiled model, and of eager float32 PyTorch."""
-    step = with_cache(model, len(prompt) + count)
-    program = compile_steps(step, prompt, precision)
-    ours, theirs = greedy(program, prompt, count), greedy(step, prompt, count)
-    show(precision, program, compare(program, step, **step_inputs(theirs[-1:], len(prompt))))
-    return ours, theirs
+    """Returns the greedy tokens of the compiled model, and of PyTorch."""
+    lm = tinsmith.compile_language_model(model, precision=precision)
+    print(lm.report)
+    ids = torch.tensor([prompt])
+    ours = lm.generate(ids, max_new_tokens=count)
+    theirs = model.generate(
+        ids, attention_mask=torch.ones_like(ids), max_new_tokens=count, do_sample=False
+    )
+    return ours[0, len(prompt) :].tolist(), theirs[0, len(prompt) :].tolist()
 
 
 if __name__ == "__main__":
-    ours, theirs = run(*load(), 32, sys.argv[1] if sys.argv[1:] else "float32")
+    model = AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32).eval()
     tokenizer = AutoTokenizer.from_pretrained(NAME)
+    chat = [{"role": "user", "content": QUESTION}]
+    prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=True)
+    ours, theirs = run(model, prompt["input_ids"], 32, sys.argv[1] if sys.argv[1:] else "float32")
     print(f"Tinsmith: {tokenizer.decode(ours)}\nPyTorch:  {tokenizer.decode(theirs)}")
     print("the tokens are equal" if ours == theirs else "the tokens differ")

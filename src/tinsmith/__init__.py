@@ -17,7 +17,9 @@ from tinsmith.errors import (
 )
 
 if TYPE_CHECKING:
-    from tinsmith.api import ImageFolder, Program, compile, load
+    from tinsmith.api import ImageFolder, Program, compile
+    from tinsmith.language.compiling import compile_language_model
+    from tinsmith.language.model import load
 
 __all__ = [
     "BudgetError",
@@ -29,6 +31,7 @@ __all__ = [
     "ToolchainError",
     "UnsupportedError",
     "compile",
+    "compile_language_model",
     "load",
 ]
 
@@ -40,7 +43,12 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'tinsmith' has no attribute {name!r}")
     # A program that the build cache knows is loaded without the compiler.
-    module = "program.program" if name in ("Program", "load") else "api"
+    modules = {
+        "Program": "program.program",
+        "load": "language.model",
+        "compile_language_model": "language.compiling",
+    }
+    module = modules.get(name, "api")
     return getattr(importlib.import_module(f"tinsmith.{module}"), name)
 
 

@@ -19,6 +19,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import tinsmith
+from tinsmith.frontends.torch.rules.causal import causal_attention
 
 FIXTURES = Path(__file__).parent / "fixtures"
 CALLS = 3
@@ -223,6 +224,15 @@ def loops_and_detection():
 
     sys.modules.setdefault("torchvision.ops", vision)
     return Net(run, layer=nn.Linear(4, 4), conv=nn.Conv2d(1, 2, 2)), {"forward": (6, 4)}
+
+
+@fixture("dynamic-int4")
+def decoder():
+    def run(m, x):
+        x = m.layer(x + m.table(x.argmax(1))).view(1, 6, 32)
+        return causal_attention(x, x.flip(2), x, 0.2, 4, 5.0)
+
+    return Net(run, table=nn.Embedding(128, 32), layer=nn.Linear(32, 32)), {"forward": (6, 32)}
 
 
 def arrays_in(result):

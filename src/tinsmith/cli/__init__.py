@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from tinsmith.cli import checking, compiling, demo, running, sweep, targets, tile
+from tinsmith.cli import checking, compiling, demo, generating, running, sweep, targets, tile
 from tinsmith.errors import Error
 from tinsmith.report.terminal import printable
 
@@ -28,6 +28,7 @@ for command in (
     checking.inspect,
     running.profile,
     compiling.export,
+    generating.generate,
     sweep.sweep,
     targets.targets,
     demo.demo,

@@ -70,7 +70,9 @@ def generate(
         given = {"max_tokens": max_tokens, "precision": precision, "target": target}
         settings: dict[str, Any] = {key: x for key, x in given.items() if x is not None}
         texts = calibration and _calibration(calibration, words)
-        compiled = tinsmith.compile_language_model(model, calibration=texts, threads=threads, **settings)
+        compiled = tinsmith.compile_language_model(
+            model, calibration=texts, threads=threads, **settings
+        )
     if not isinstance(compiled, LanguageModel):
         raise InputError(f"{model} is no language model.\n  Run it with `tinsmith run`.")
     if output:

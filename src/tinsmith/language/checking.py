@@ -43,7 +43,7 @@ def check_trace(name: str, expected: Array, traced: Array) -> None:
     if not (figure := sqnr_db(expected, traced)) >= FLOAT_SQNR_DB:
         raise MismatchError(
             f"As a decoder with causal attention, {name} agrees with PyTorch to only"
-            f" {figure:.1f} dB.\n  It may mix tokens in another way, or give logits that are not finite."
+            f" {figure:.1f} dB.\n  It may mix tokens in another way, or give NaN."
         )
 
 
@@ -60,7 +60,9 @@ def check_target(
     length = text.shape[1]
     split = max(length - _LAST_STEPS, 0)
     calls = list(pieces(text[:, :split], 0, chunk))
-    calls += [call for at in range(split, length) for call in pieces(text[:, at : at + 1], at, chunk)]
+    calls += [
+        call for at in range(split, length) for call in pieces(text[:, at : at + 1], at, chunk)
+    ]
     for name, inputs in calls:
         rows.append(int(inputs[1][0] + inputs[2][0]) - 1)
         results.append(executables[name].run(inputs)[0][0])

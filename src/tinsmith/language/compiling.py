@@ -26,7 +26,6 @@ from tinsmith.quantize.precision import Precision
 from tinsmith.quantize.report import LayerReport
 from tinsmith.targets.cpu import CpuTarget
 from tinsmith.tin.model import Accuracy, Model, Recipe, detached, positive
-from tinsmith.verify.checker import Checker
 
 _PRECISIONS = (Precision.FLOAT32, Precision.DYNAMIC_INT8, Precision.DYNAMIC_INT4)
 _CHUNK = 32
@@ -62,7 +61,11 @@ def compile_language_model(
         show("Importing")
         source = CausalModel(model)
         max_tokens = min(max_tokens, source.longest or _MOST_TOKENS, _MOST_TOKENS)
-        texts = [] if calibration is None else weights.calibration_texts(calibration, source, max_tokens)
+        texts = (
+            []
+            if calibration is None
+            else weights.calibration_texts(calibration, source, max_tokens)
+        )
         exact = decoder = _traced(source)
         cache = DType.FLOAT32 if recipe.is_float32 else DType.FLOAT16
         _require_small_cache(decoder, max_tokens, cache)
@@ -74,7 +77,9 @@ def compile_language_model(
             show("Quantizing")
             converted = weights.quantized(exact, source, recipe.precision, texts, max_tokens)
             sample = _sample(exact, text)
-            layers = measure(FloatReference(exact.graph), converted, [sample], lambda *_: None).layers
+            layers = measure(
+                FloatReference(exact.graph), converted, [sample], lambda *_: None
+            ).layers
             decoder = Decoder(converted.graph)
             interpreted = _interpret(decoder, text)
         decoder = Decoder(detached(decoder.graph))
@@ -87,7 +92,11 @@ def compile_language_model(
             Model(
                 graph,
                 signature(length, expected.shape[1], max_tokens, source.end_tokens),
-                (text[:, :length].astype(np.int32), np.zeros(1, np.int32), np.full(1, length, np.int32)),
+                (
+                    text[:, :length].astype(np.int32),
+                    np.zeros(1, np.int32),
+                    np.full(1, length, np.int32),
+                ),
                 recipe,
                 accuracy if name == READ else replace(accuracy, layers=()),
                 (),
@@ -95,11 +104,12 @@ def compile_language_model(
             )
             for (name, length), graph in zip(lengths.items(), graphs, strict=True)
         ]
-        if executables[0].can_run:
+        if place := executables[0].runs_on:
             show("Checking against PyTorch")
             runners = dict(zip(lengths, executables, strict=True))
-            figure = checking.check_target(runners, lengths[READ], text, expected, interpreted, recipe.is_float32)
-            place = Checker(models[0], executables[0]).runs_on
+            figure = checking.check_target(
+                runners, lengths[READ], text, expected, interpreted, recipe.is_float32
+            )
             models = [
                 replace(m, accuracy=replace(m.accuracy, example_sqnr_db=figure, checked_on=place))
                 for m in models

@@ -17,7 +17,9 @@ def generation_header(
     separate_state: bool,
 ) -> str:
     text = files(__package__).joinpath("generate.h.jinja").read_text()
-    return jinja2.Template(text, keep_trailing_newline=True, undefined=jinja2.StrictUndefined).render(
+    return jinja2.Template(
+        text, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
+    ).render(
         name=name,
         NAME=name.upper(),
         chunk=chunk,

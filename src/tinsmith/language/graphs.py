@@ -5,6 +5,7 @@ primes which none of its own sizes has as a factor. Any extent with such a facto
 tokens or rows, so the graph can be written again for other numbers, and be given a cache.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -13,7 +14,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tinsmith.errors import UnsupportedError
-from tinsmith.ir import Builder, DType, Graph, InvalidGraphError, Node, Op, Shape, State, Value, constant, rewrite
+from tinsmith.ir import (
+    Array,
+    Builder,
+    DType,
+    Graph,
+    InvalidGraphError,
+    Node,
+    Op,
+    Shape,
+    State,
+    Value,
+    constant,
+    rewrite,
+)
 from tinsmith.ops import compose as c
 from tinsmith.ops.causal import CACHE_MULTIPLE, CausalAttention
 from tinsmith.ops.elementwise import Comparison
@@ -27,9 +41,15 @@ _Attend = Callable[[Builder, CausalAttention, Sequence[Value]], Value]
 
 def unused_primes(extents: set[int]) -> tuple[int, int]:
     """Returns two primes that divide none of these sizes."""
-    primes = (n for n in itertools.count(11) if all(n % factor for factor in range(2, n)))
+    primes = (n for n in itertools.count(37) if all(n % factor for factor in range(2, n)))
     rows, tokens = itertools.islice((p for p in primes if all(n % p for n in extents)), 2)
     return tokens, rows
+
+
+@functools.lru_cache(8)
+def _zeros(shape: Shape, dtype: DType) -> Array:
+    """Returns one array for all empty caches of a shape, so that a saved file holds it once."""
+    return np.zeros(shape, dtype.numpy)
 
 
 @dataclass(frozen=True)
@@ -57,7 +77,9 @@ class Decoder:
         """
         like = self.graph.inputs[0].type
         b, states = Builder(), list[State]()
-        inputs = [Value(replace(like, dtype=DType.INT32, shape=s)) for s in ((1, length), (1,), (1,))]
+        inputs = [
+            Value(replace(like, dtype=DType.INT32, shape=s)) for s in ((1, length), (1,), (1,))
+        ]
         tokens, start, count = (c.cast(b, value, DType.INT64) for value in inputs)
         order = constant(np.arange(length))
         is_real = c.compare(b, Comparison.LESS, order, count)
@@ -70,7 +92,7 @@ class Decoder:
         capacity = (max_tokens // CACHE_MULTIPLE + 1) * CACHE_MULTIPLE
 
         def cached(b: Builder, name: str, new: Value, axis: int) -> Value:
-            empty = np.zeros(replace_extent(new.shape, axis, capacity), dtype.numpy)
+            empty = _zeros(replace_extent(new.shape, axis, capacity), dtype)
             cache = Value(constant(empty).type)
             updated = b.add(Put(axis), cache, places, c.cast(b, new, dtype))
             states.append(State(f"{name}_{len(states) // 2}", empty, cache, updated))
@@ -88,7 +110,7 @@ class Decoder:
         return rewrite(b.finish(inputs, [logits], states), CLEANUP)
 
     def _inline(self, b: Builder, inputs: Sequence[Value], attend: _Attend) -> Value:
-        """Adds the graph, for as many tokens and rows as these inputs have, and returns its logits."""
+        """Adds the graph, resized to these inputs, and returns its logits."""
         old = self.graph.inputs
         counts = {old[index].shape[-1]: inputs[index].shape[-1] for index in (0, 2)}
 

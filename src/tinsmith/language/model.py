@@ -57,7 +57,11 @@ def as_tokens(ids: Any, vocabulary: int) -> Array:
     except (TypeError, ValueError, RuntimeError):
         tokens = np.array(None)
     if tokens.ndim != 2 or len(tokens) != 1 or not tokens.size or tokens.dtype.kind not in "iu":
-        came = f"{tokens.dtype} of shape {tokens.shape}" if tokens.dtype.kind in "biuf" else type(ids).__name__
+        came = (
+            f"{tokens.dtype} of shape {tokens.shape}"
+            if tokens.dtype.kind in "biuf"
+            else type(ids).__name__
+        )
         raise InputError(f"expected one or more token numbers, of shape [1, n], but got {came}")
     if (outside := tokens[(tokens < 0) | (tokens >= vocabulary)]).size:
         raise InputError(f"There is no token {outside[0]}. They go from 0 to {vocabulary - 1}.")
@@ -160,7 +164,9 @@ def _check_sampling(max_new_tokens: Any, temperature: Any, top_k: Any, seed: Any
         raise InputError(f"temperature is a number from 0 up, not {temperature!r:.60}")
 
 
-def _choose(logits: Array, temperature: float, top_k: int | None, random: "np.random.Generator") -> int:
+def _choose(
+    logits: Array, temperature: float, top_k: int | None, random: "np.random.Generator"
+) -> int:
     if not temperature:
         return int(logits.argmax())
     count = min(top_k or len(logits), len(logits))
@@ -172,7 +178,7 @@ def _choose(logits: Array, temperature: float, top_k: int | None, random: "np.ra
 def load(
     path: "PathLike", target: str | None = None, threads: int = 1, verify: bool = True
 ) -> Program:
-    """Builds a saved program or language model again, perhaps for another target. It needs no torch.
+    """Builds a saved program or language model again, perhaps for another target, with no torch.
 
     With `verify`, one that now runs elsewhere than it was checked is checked again, against the
     interpreter.

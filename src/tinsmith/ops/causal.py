@@ -25,7 +25,7 @@ class CausalAttention(Composite):
 
     The keys are `[shared heads, depth, tokens]` and the values `[shared heads, tokens, depth]`, in
     float32 or float16. A query sees the keys up to its own position or, with a `window`, only that
-    many of them. One that sees none gives zeros. With a `cap`, a score is `cap * tanh(score / cap)`.
+    many of them. One that sees none gives zeros. A `cap` makes a score `cap * tanh(score / cap)`.
     """
 
     scale: float
@@ -56,5 +56,7 @@ class CausalAttention(Composite):
         best = c.reduce(b, Reduction.MAX, scores, [2])
         is_blind = c.compare(b, Comparison.EQUAL, best, -math.inf)
         weights = c.select(b, is_blind, 0.0, b.add(Softmax(2), scores))
-        mixed = b.add(MatMul(), c.reshape(b, weights, (*stacked, tokens)), c.cast(b, values, q.dtype))
+        mixed = b.add(
+            MatMul(), c.reshape(b, weights, (*stacked, tokens)), c.cast(b, values, q.dtype)
+        )
         return c.reshape(b, mixed, (heads, queries, values.shape[2]))

@@ -121,11 +121,20 @@ class BuiltModel:
         checker = self._checkers(against)[self.entries.index(entry)]
         return verification.verify(checker, steps, from_device)
 
-    def export(self, folder: Path, name: str, with_wheel: bool, **placement: Any) -> None:
+    def export(
+        self,
+        folder: Path,
+        name: str,
+        with_wheel: bool,
+        extras: Mapping[str, bytes],
+        **placement: Any,
+    ) -> None:
         check_name(name)
         options = ExportOptions(**placement)
         wheels = wheel.wheel_files(self.entries, name) if with_wheel else {}
-        export.write(folder, name, {**export.contents(self.entries, name, options), **wheels})
+        export.write(
+            folder, name, {**export.contents(self.entries, name, options), **wheels, **extras}
+        )
 
     def to_bytes(self) -> bytes:
         return archive.to_bytes(self.models)

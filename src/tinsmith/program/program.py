@@ -102,11 +102,16 @@ class Program:
                 Path(folder),
                 name,
                 wheel,
+                self._extra_files(name, bool(separate_state)),
                 separate_state=bool(separate_state),
                 weights_section=weights_section,
                 arena_section=arena_section,
             )
         return Path(folder)
+
+    def _extra_files(self, name: str, separate_state: bool) -> dict[str, bytes]:
+        """Returns what a special kind of program adds to an export."""
+        return {}
 
     def save(self, path: "PathLike") -> None:
         """Writes a `.tin` file: the graph, its weights, the example inputs and the report."""

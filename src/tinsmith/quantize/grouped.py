@@ -31,7 +31,7 @@ _LEAST_TABLE_BITS = 6
 _LEAST_TABLE_SIZE = 1 << 12
 _WEIGHTS_AT_ONCE = 1 << 17
 _STRETCHES = (0.0, 0.4, 0.8, -0.5)
-"""How many steps past the least code a group's largest weight may lie, in the search for a scale."""
+"""The search for a scale puts a group's largest weight so many steps past the least code."""
 
 
 @dataclass(frozen=True)
@@ -170,7 +170,12 @@ def _shared_out(noises: Mapping[Value, float], tables: set[Value]) -> dict[Value
 
     def upgrades(weight: Value) -> Sequence[tuple[float, Value, int, int]]:
         return [
-            (noises[weight] * (4.0**-new - 4.0**-old) / (new - old) / weight.type.size, weight, old, new)
+            (
+                noises[weight] * (4.0**-new - 4.0**-old) / (new - old) / weight.type.size,
+                weight,
+                old,
+                new,
+            )
             for old, new in itertools.pairwise(_WIDTHS)
         ]
 

@@ -11,12 +11,13 @@ from tinsmith.quantize.budgets import NARROWER_PRECISION, Budgets, Judge
 from tinsmith.quantize.measure import SampleJudge, measure
 from tinsmith.quantize.narrow import FlashBudget
 from tinsmith.quantize.precision import Precision
-from tinsmith.quantize.prequantized import own_precision, with_float_weights
+from tinsmith.quantize.prequantized import own_precision, with_float_weights, with_ungrouped_weights
 from tinsmith.quantize.report import Quantized
 from tinsmith.quantize.request import Request
 from tinsmith.quantize.samples import Progress, affordable, checked, with_state
 from tinsmith.quantize.study import study_float, study_prequantized, study_static
 
+_KEEP_GROUPED_WEIGHTS = {Precision.FLOAT32, Precision.DYNAMIC_INT8, Precision.DYNAMIC_INT4}
 _MEASURING_OPERATIONS = 1e10
 _MOST_MEASURED_SAMPLES = 32
 
@@ -48,6 +49,8 @@ def quantize(
         return Quantized(graph, (None,) * len(graph.outputs))
     if not prequantized:
         graph = with_float_weights(graph)
+    if not request.precisions <= _KEEP_GROUPED_WEIGHTS:
+        graph = with_ungrouped_weights(graph)
     graph = rewrite(graph, [run_both_branches])
     static = sorted(asked.value for asked in request.precisions if asked.is_static)
     if calibration is not None:

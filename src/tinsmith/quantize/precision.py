@@ -12,6 +12,7 @@ class Precision(Enum):
     A16W8 = "a16w8"
     DYNAMIC_INT8 = "dynamic-int8"
     A8W4 = "a8w4"
+    DYNAMIC_INT4 = "dynamic-int4"
 
     @staticmethod
     def named(name: str) -> "Precision":

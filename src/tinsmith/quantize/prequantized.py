@@ -24,8 +24,10 @@ from tinsmith.ir import (
 )
 from tinsmith.ops.contraction import Linear, MatMul, Weighted
 from tinsmith.ops.elementwise import Clamp
+from tinsmith.ops.indexing import Take
 from tinsmith.ops.movement import Pad
 from tinsmith.ops.quantized.dynamic import DynamicLinear
+from tinsmith.ops.quantized.grouped import GroupedEmbedding, GroupedLinear, real_weights
 from tinsmith.ops.quantized.primitives import (
     Dequantize,
     Quantize,
@@ -35,6 +37,7 @@ from tinsmith.ops.quantized.primitives import (
 )
 from tinsmith.ops.quantized.simulated import FakeQuantize
 from tinsmith.ops.reduction import ArgReduce, TopK
+from tinsmith.passes.simplify import CLEANUP
 from tinsmith.quantize import integer
 from tinsmith.quantize.conversion import WIDENED, Converted, Widened
 from tinsmith.quantize.curves import Interval, gather_curves
@@ -58,6 +61,20 @@ def with_float_weights(graph: Graph) -> Graph:
     """Undoes a model's own dynamic quantization, so that it can be given another precision."""
     is_dynamic = any(isinstance(node.op, DynamicLinear) for node in graph.nodes)
     return rewrite(graph, [_linear_in_float]) if is_dynamic else graph
+
+
+def with_ungrouped_weights(graph: Graph) -> Graph:
+    """Widens a model's own four-bit weights, for a precision that has no scales by groups."""
+    has_any = any(isinstance(node.op, GroupedLinear | GroupedEmbedding) for node in graph.nodes)
+    return rewrite(graph, [_ungroup, *CLEANUP]) if has_any else graph
+
+
+@rule(GroupedLinear, GroupedEmbedding)
+def _ungroup(b: Rewriter, node: Node[GroupedLinear | GroupedEmbedding]) -> Replacement:
+    if isinstance(node.op, GroupedLinear):
+        return node.op.expand(b, *node.inputs)
+    indices, *parts = node.inputs
+    return b.add(Take(0, node.op.wrap), real_weights(b, *parts), indices)
 
 
 @rule(DynamicLinear)

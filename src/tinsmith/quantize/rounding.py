@@ -136,7 +136,7 @@ def round_weight(
         by_channel = np.moveaxis(steps, -1, 1)
         ideal = by_channel.reshape(moments.groups, len(weight) // moments.groups, -1)
         parts = [
-            _compensated(ideal[..., block], moments.covariance(index), code_limits(bits))
+            compensated(ideal[..., block], moments.covariance(index), code_limits(bits))
             for index, block in enumerate(moments.blocks)
         ]
         rounded = np.concatenate(parts, -1)
@@ -147,17 +147,21 @@ def round_weight(
     return RoundedWeight(stored, correction)
 
 
-def _compensated(ideal: Array, covariance: Array, limits: tuple[int, int]) -> Array:
+def compensated(
+    ideal: Array, covariance: Array, limits: tuple[int, int], scales: Array | None = None
+) -> Array:
     """Finds integers near `[groups, outputs, inputs]` with a small `error @ covariance @ error`.
 
     With `covariance = L @ L.T` that is the length of `error @ L`. Going from the last input to the
     first, each choice of a code settles one element of that. The liveliest inputs go last in `L`.
+    With `scales`, one for each weight, it is the integers times those that are near.
     """
     order = np.argsort(covariance.diagonal(0, 1, 2).sum(0), kind="stable")
     factor = np.linalg.cholesky(covariance[:, order][:, :, order])
     feedback = (factor / factor.diagonal(0, 1, 2)[:, None]).transpose(0, 2, 1)
     feedback = np.ascontiguousarray(feedback, np.float32)
     wanted = np.ascontiguousarray(ideal.transpose(0, 2, 1)[:, order])
+    steps = None if scales is None else np.ascontiguousarray(scales.transpose(0, 2, 1)[:, order])
     codes, errors = np.empty_like(wanted), np.zeros_like(wanted)
     for stop in range(len(order), 0, -_COLUMNS_PER_UPDATE):
         start = max(stop - _COLUMNS_PER_UPDATE, 0)
@@ -165,6 +169,7 @@ def _compensated(ideal: Array, covariance: Array, limits: tuple[int, int]) -> Ar
         for j in reversed(range(start, stop)):
             recent = feedback[:, j, None, j + 1 : stop] @ errors[:, j + 1 : stop]
             target = targets[:, j - start] + recent[:, 0]
-            codes[:, j] = np.rint(target).clip(*limits)
-            errors[:, j] = wanted[:, j] - codes[:, j]
+            step = 1 if steps is None else steps[:, j]
+            codes[:, j] = np.rint(target / step).clip(*limits)
+            errors[:, j] = wanted[:, j] - codes[:, j] * step
     return codes[:, np.argsort(order)].transpose(0, 2, 1)

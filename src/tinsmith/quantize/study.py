@@ -15,6 +15,7 @@ from tinsmith.quantize.conversion import Scheme
 from tinsmith.quantize.curves import gather_curves
 from tinsmith.quantize.dynamic import DynamicScheme
 from tinsmith.quantize.equalize import equalize
+from tinsmith.quantize.grouped import GroupedScheme
 from tinsmith.quantize.half import HalfScheme
 from tinsmith.quantize.inputs import scale_inputs
 from tinsmith.quantize.masks import bound_masks
@@ -69,7 +70,7 @@ def study_static(
 def study_float(
     graph: Graph, request: Request, samples: Iterator[Sample], calibrated: bool, progress: Progress
 ) -> Study:
-    """Studies float16 and dynamic-int8. An example never changes a dynamic-int8 model."""
+    """Studies float16 and the dynamic precisions. An example never changes a dynamic model."""
     pilot = list(itertools.islice(samples, pilot_size(graph)))
     if Precision.FLOAT16 in request.precisions:
         graph = bound_masks(graph, pilot, for_float16=True)
@@ -95,6 +96,8 @@ def _others(
         schemes[Precision.FLOAT16] = HalfScheme(graph, samples)
     if Precision.DYNAMIC_INT8 in request.precisions:
         schemes[Precision.DYNAMIC_INT8] = DynamicScheme(graph, moments)
+    if Precision.DYNAMIC_INT4 in request.precisions:
+        schemes[Precision.DYNAMIC_INT4] = GroupedScheme(graph, Precision.DYNAMIC_INT4, moments)
     return schemes
 
 

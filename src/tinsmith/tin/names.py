@@ -16,6 +16,7 @@ from tinsmith.errors import UnsupportedError
 from tinsmith.ir import Graph, Origin, Quantization, TensorType, structure
 from tinsmith.ir.signature import Signature
 from tinsmith.ops import (
+    causal,
     contraction,
     control,
     deformable,
@@ -32,7 +33,7 @@ from tinsmith.ops import (
     sampling,
     selection,
 )
-from tinsmith.ops.quantized import binary, dynamic, primitives, simulated
+from tinsmith.ops.quantized import binary, dynamic, grouped, primitives, simulated
 from tinsmith.ops.quantized import normalization as quantized_normalization
 from tinsmith.ops.quantized import pooling as quantized_pooling
 from tinsmith.ops.quantized import recurrent as quantized_recurrent
@@ -148,6 +149,7 @@ OPERATORS = _by_name(
     StoredForm("RmsNorm", normalization.RmsNorm, "epsilon"),
     StoredForm("GroupNorm", normalization.GroupNorm, "groups epsilon"),
     StoredForm("Attention", normalization.Attention, "scale"),
+    StoredForm("CausalAttention", causal.CausalAttention, "scale window cap"),
     StoredForm("Fft", fourier.Fft, "kind length"),
     StoredForm("Recurrent", recurrent.Recurrent, "cell"),
     StoredForm("If", control.If, "body otherwise"),
@@ -167,6 +169,8 @@ OPERATORS = _by_name(
     StoredForm("Table", primitives.Table),
     StoredForm("FakeQuantize", simulated.FakeQuantize, "dtype quantization low high"),
     StoredForm("DynamicLinear", dynamic.DynamicLinear),
+    StoredForm("GroupedLinear", grouped.GroupedLinear, "rounds_input"),
+    StoredForm("GroupedEmbedding", grouped.GroupedEmbedding, "wrap"),
     StoredForm("QuantizedAdd", binary.QuantizedAdd, "multipliers shift dtype quantization"),
     StoredForm("AnchoredAdd", binary.AnchoredAdd, "multipliers rescale"),
     StoredForm("QuantizedCell", quantized_recurrent.QuantizedCell, "cell"),

@@ -23,7 +23,9 @@ def _has_whole_blocks(node: Node[Op]) -> bool:
     _, codes, scales, *_ = node.inputs
     size = codes.shape[1] // scales.shape[1]
     is_constant = all(value.data is not None for value in node.inputs[1:])
-    return is_filled(node) and is_constant and size % GROUP_MULTIPLE == 0 and size <= DEEPEST_ROW // 2
+    return (
+        is_filled(node) and is_constant and size % GROUP_MULTIPLE == 0 and size <= DEEPEST_ROW // 2
+    )
 
 
 def _packed(machine: Machine, lanes: Lanes, parts: Sequence[Value]) -> GroupedWeights:

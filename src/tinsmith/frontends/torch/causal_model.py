@@ -5,6 +5,7 @@ attention arrives as one operator, and all else is imported as for any module.
 """
 
 import copy
+import inspect
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -84,7 +85,9 @@ class CausalModel:
             )
         if model.training:
             raise InputError("The model is in training mode.\n  Call model.eval() first.")
-        if any(parameter.dtype in (torch.float16, torch.bfloat16) for parameter in model.parameters()):
+        if any(
+            parameter.dtype in (torch.float16, torch.bfloat16) for parameter in model.parameters()
+        ):
             model = copy.deepcopy(model).float()
         self._model, self._config = model, model.config.get_text_config()
         self.name = type(model).__name__
@@ -148,11 +151,13 @@ class CausalModel:
         """Returns texts `[1, length]` that the model draws itself, each from a random token."""
         random = torch.Generator().manual_seed(seed)
         tokens, cache = [torch.randint(self.vocabulary, (count, 1), generator=random)], None
+        parameters = inspect.signature(self._model.forward).parameters
+        keyword = "cache" if "cache" in parameters else "past_key_values"  # Its older name.
         with TRACING, torch.no_grad():
             for _ in range(length - 1):
-                step = self._model(tokens[-1], past_key_values=cache, use_cache=True, return_dict=True)
+                step = self._model(tokens[-1], use_cache=True, return_dict=True, **{keyword: cache})
                 tokens.append(_drawn(step.logits[:, -1], random)[:, None])
-                cache = step.past_key_values
+                cache = getattr(step, keyword)
         return list(torch.cat(tokens, 1).numpy()[:, None])
 
     def importance(self, texts: Sequence[Array]) -> dict[str, float]:
@@ -177,9 +182,15 @@ class CausalModel:
             try:
                 for text in texts:
                     outputs.clear()
-                    logits = self._model(torch.from_numpy(text), use_cache=False, return_dict=True).logits[0]
-                    loss = nn.functional.cross_entropy(logits, _drawn(logits.detach(), random), reduction="sum")
-                    gradients = torch.autograd.grad(loss, [y for _, y in outputs], materialize_grads=True)
+                    logits = self._model(
+                        torch.from_numpy(text), use_cache=False, return_dict=True
+                    ).logits[0]
+                    loss = nn.functional.cross_entropy(
+                        logits, _drawn(logits.detach(), random), reduction="sum"
+                    )
+                    gradients = torch.autograd.grad(
+                        loss, [y for _, y in outputs], materialize_grads=True
+                    )
                     for (path, _), gradient in zip(outputs, gradients, strict=True):
                         found[path] = found.get(path, 0) + float(gradient.square().mean())
             finally:

@@ -36,6 +36,12 @@ def _position(k: KernelBuilder, indices: View, place: Index, extent: int, wrap: 
     return f"(int)({index} < 0 ? {index} + {extent} : {index})" if wrap else f"(int){index}"
 
 
+def checked_row(k: KernelBuilder, indices: View, place: Index, rows: int, wrap: bool) -> Index:
+    """Checks an index into a table, and returns the row that it names."""
+    _check(k, indices, place, rows, wrap)
+    return k.index("row", _position(k, indices, place, rows, wrap))
+
+
 def _size(axes: Axes) -> int:
     return math.prod(extent for extent, _ in axes)
 
@@ -98,8 +104,7 @@ def take_packed(table: Panels, indices: View, output: View, wrap: bool) -> Kerne
     pitch = round_up(length, depth)
     with k.items(indices.size) as number:
         place = offset(number, indices.axes)
-        _check(k, indices, place, table.rows, wrap)
-        row = k.index("row", _position(k, indices, place, table.rows, wrap))
+        row = checked_row(k, indices, place, table.rows, wrap)
         first = k.index("first", f"{row} / {table.width} * {table.width}")
         width = k.index("width", least(table.width, f"{table.data.size // pitch} - {first}"))
         start = k.index("start", f"{first} * {pitch} + ({row} - {first}) * {depth}")

@@ -88,6 +88,12 @@ _VECTORS = VectorUnit(
                     : "x"(activations), "x"(weights), "x"(vi_splat(0x10001)));
             return sum;
             """,
+        "v_dot_halves": r"""
+            vi products;
+            __asm__("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
+                    : "+x"(sum), "=&x"(products) : "x"(unsigned_bytes), "x"(bytes));
+            return sum;
+            """,
         "v_load_pairs": "(vi)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)p))",
         "v_load_some_float32": "_mm256_maskload_ps(p, (__m256i)(v_lane_numbers() < n))",
         "v_load_some_int32": "(vi)_mm256_maskload_epi32(p, (__m256i)(v_lane_numbers() < n))",

@@ -51,6 +51,8 @@ OPTIONAL_SIGNATURES = {
     "v_dot_quads": "vi v_dot_quads(vi sum, vi activations, vi weights)",
     # As v_dot_quads of unsigned activations, but each two neighbouring products add up in int16.
     "v_dot_saturating": "vi v_dot_saturating(vi sum, vi activations, vi weights)",
+    # Each int16 of `sum` gains the products of its two bytes. A unit with no v_dot_quads has this.
+    "v_dot_halves": "vi v_dot_halves(vi sum, vi unsigned_bytes, vi bytes)",
     # Each lane holds its own element of each of the four rows.
     "v_load_quads": "vi v_load_quads(const void *a, const void *b, const void *c, const void *d)",
     # The low 7 bits of each int16 of `at` pick one of the 128 in the other four.

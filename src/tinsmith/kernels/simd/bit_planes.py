@@ -55,7 +55,10 @@ class BitPlanes:
         steps = self.by_panels(stored.view(f"<u{self.depth}"))
         if self.bits < 8:
             steps = steps.reshape(len(steps), -1, BLOCK // self.depth, self.lanes)
-            planes = [_plane(steps, 0, 4), *([_plane(steps, 4, self.bits - 4)] if self.bits > 4 else [])]
+            planes = [
+                _plane(steps, 0, 4),
+                *([_plane(steps, 4, self.bits - 4)] if self.bits > 4 else []),
+            ]
             steps = np.concatenate(planes, 2)
         return steps.reshape(len(steps), -1).view(np.int8)
 
@@ -63,7 +66,9 @@ class BitPlanes:
         """Returns C for the stored codes of one step of the block at this pointer."""
         size = self.lanes * self.depth
         if self.bits == 8:
-            return f"v_load_{'pairs' if self.depth == 2 else 'raw'}({total(block, times(step, size))})"
+            return (
+                f"v_load_{'pairs' if self.depth == 2 else 'raw'}({total(block, times(step, size))})"
+            )
         assert isinstance(step, int)
 
         def field(first_vector: int, bits: int, to: int) -> str:
@@ -78,7 +83,9 @@ class BitPlanes:
     def scalar(self, k: KernelBuilder, lane: str, i: Index) -> str:
         """Returns C for the code of input `i`. `lane` points to an output's first byte."""
         size = self.lanes * self.depth
-        at = k.index("at", total(times(quotient(i, BLOCK), self.block_bytes), remainder(i, self.depth)))
+        at = k.index(
+            "at", total(times(quotient(i, BLOCK), self.block_bytes), remainder(i, self.depth))
+        )
         step = k.index("step", quotient(remainder(i, BLOCK), self.depth))
         if self.bits == 8:
             byte = f"{lane}[{total(at, times(step, size))}]"
@@ -86,7 +93,9 @@ class BitPlanes:
 
         def field(first_vector: int, bits: int) -> str:
             place = total(at, first_vector * size, f"{step} / {8 // bits} * {size}")
-            return f"((uint8_t){lane}[{place}] >> {step} % {8 // bits} * {bits} & {(1 << bits) - 1})"
+            return (
+                f"((uint8_t){lane}[{place}] >> {step} % {8 // bits} * {bits} & {(1 << bits) - 1})"
+            )
 
         high = f" + 16 * {field(4, self.bits - 4)}" if self.bits > 4 else ""
         return f"({field(0, 4)}{high} - {self.offset})"

@@ -1,7 +1,7 @@
 """Generates a decoder's attention, whose time follows the positions and not the cache's length.
 
 A work item is a tile of up to four rows that share a head of the cache: the heads of one query, and
-then those of the next. The keys are stored transposed, so both products read whole vectors in place.
+then those of the next. The keys are transposed, so both products read whole vectors in place.
 """
 
 from collections.abc import Sequence
@@ -76,7 +76,11 @@ def causal_attention(
                     if cap:
                         inner = k.let(f"const {lanes.type(FLOAT)}", "t", score)
                         score = f"{lanes.call('tanh', FLOAT, inner)} * {FLOAT.literal(cap)}"
-                    k.line(lanes.store(FLOAT, scores, total(i * tokens, column, j * lanes.count), score))
+                    k.line(
+                        lanes.store(
+                            FLOAT, scores, total(i * tokens, column, j * lanes.count), score
+                        )
+                    )
         with k.loop("r", rows) as r:
             line = k.let("float *", "line", total(scores, times(r, tokens)))
             _exponentials(Row(k, lanes, tokens), line, r)
@@ -114,11 +118,15 @@ def _exponentials(row: Row, line: str, r: Index) -> None:
     """Turns a row of scores into the terms of its softmax, and notes their factor in `shares`."""
     k, lanes = row.k, row.lanes
     k.line(f"for (int i = first; i < starts[{r}]; ++i) {line}[i] = -INFINITY;")
-    stop = f"(last + {lanes.count - 1}) / {lanes.count} * {lanes.count}" if lanes.count > 1 else "last"
+    stop = (
+        f"(last + {lanes.count - 1}) / {lanes.count} * {lanes.count}" if lanes.count > 1 else "last"
+    )
     k.line(f"for (int i = stops[{r}]; i < {stop}; ++i) {line}[i] = -INFINITY;")
     best = k.let(lanes.type(FLOAT), "best", lanes.splat(FLOAT, "-INFINITY"))
     with k.loop("at", "last", "first", lanes.count) as at:
-        k.line(f"{best} = {lanes.call('larger', FLOAT, best, row.let(lanes.load(FLOAT, line, at)))};")
+        k.line(
+            f"{best} = {lanes.call('larger', FLOAT, best, row.let(lanes.load(FLOAT, line, at)))};"
+        )
     peak = k.let("const float", "peak", lanes.fold("max", best))
     shift = row.splat(f"{peak} == -INFINITY ? 0 : {peak}", "shift")
     partial = k.let(lanes.type(FLOAT), "partial", lanes.literal(FLOAT, 0))

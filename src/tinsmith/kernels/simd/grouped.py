@@ -123,7 +123,9 @@ class _Group:
         element = _INT if x.scales else FLOAT
         number = k.index("at", total(times(self.row, weights.groups), self.group))
         place = total(times(self.panel, weights.groups), self.group)
-        places = [times(total(place, j * weights.groups), lanes.count) for j in range(len(totals[0]))]
+        places = [
+            times(total(place, j * weights.groups), lanes.count) for j in range(len(totals[0]))
+        ]
         zeros = [weights.zero(k, lanes, at) for at in places]
         sums = [
             [k.let(lanes.type(element), "sum", self._first(number, i, zero)) for zero in zeros]
@@ -141,7 +143,11 @@ class _Group:
                 self._scalar_block(sums, a, blocks, zeros)
             else:
                 for line in range(0, planes.block_bytes, _CACHE_LINE):
-                    k.line(" ".join(f"PREFETCH({total(b, len(blocks) * pitch, line)});" for b in blocks))
+                    k.line(
+                        " ".join(
+                            f"PREFETCH({total(b, len(blocks) * pitch, line)});" for b in blocks
+                        )
+                    )
                 if x.scales:
                     self._integer_block(sums, a, blocks)
                 else:
@@ -166,7 +172,9 @@ class _Group:
         sum_ = f"{self.k.reads(self.x.sums, 'sums')}[{total(number, i * self.weights.groups)}]"
         return f"({-shift} - {zero}) * {sum_}" if zero else lanes.splat(_INT, f"{-shift} * {sum_}")
 
-    def _integer_block(self, sums: Sequence[Sequence[str]], a: str, blocks: Sequence[Index]) -> None:
+    def _integer_block(
+        self, sums: Sequence[Sequence[str]], a: str, blocks: Sequence[Index]
+    ) -> None:
         k, planes, unit = self.k, self.weights.planes, self.machine.vectors
         assert unit is not None
 
@@ -183,7 +191,11 @@ class _Group:
         if planes.bits == 8:
             with k.loop("step", steps, step=4) as first:
                 for number in range(4):
-                    step(sums, f"v_dot_{'pairs' if planes.depth == 2 else 'quads'}", total(first, number))
+                    step(
+                        sums,
+                        f"v_dot_{'pairs' if planes.depth == 2 else 'quads'}",
+                        total(first, number),
+                    )
         elif "v_dot_halves" not in unit.rows:
             for number in range(steps):
                 step(sums, "v_dot_quads", number)
@@ -241,5 +253,7 @@ def embedding(weights: GroupedWeights, indices: View, output: View, wrap: bool) 
             at = k.index("at", total(times(group, planes.lanes), within))
             code = f"{planes.scalar(k, lane, i)} - {weights.zero(k, SCALAR, at) or 0}"
             place = total(times(number, weights.depth), i)
-            k.line(f"{k.writes(output)}[{place}] = (float)({code}) * {weights.scale(k, SCALAR, at)};")
+            k.line(
+                f"{k.writes(output)}[{place}] = (float)({code}) * {weights.scale(k, SCALAR, at)};"
+            )
     return k.finish(16 * output.size)

@@ -27,7 +27,7 @@ def _require_weights(codes: Value, scales: Value, zeros: Value | None) -> None:
     require(zeros is None or zeros.type == codes.type.with_shape(scales.shape), "zeros do not fit")
 
 
-def _real(b: Builder, codes: Value, scales: Value, zeros: Value | None) -> Value:
+def real_weights(b: Builder, codes: Value, scales: Value, zeros: Value | None = None) -> Value:
     """Returns the floats that codes stand for. The groups divide the last axis."""
     size = codes.shape[-1] // scales.shape[-1]
     steps = c.cast(b, c.reshape(b, codes, (*scales.shape, size)), DType.FLOAT32)
@@ -67,7 +67,7 @@ class GroupedLinear(Composite):
             scale = b.add(Clamp(low=LEAST_ROW_SCALE), c.div(b, peak, 127.0))
             steps = c.unary(b, UnaryFunction.ROUND, c.mul(b, groups, c.div(b, 1.0, scale)))
             x = c.reshape(b, c.mul(b, steps, scale), x.shape)
-        return b.add(Linear(), x, _real(b, codes, scales, zeros), bias)
+        return b.add(Linear(), x, real_weights(b, codes, scales, zeros), bias)
 
 
 @dataclass(frozen=True)
@@ -84,4 +84,4 @@ class GroupedEmbedding(Composite):
         def rows(table: Value) -> Value:
             return b.add(Take(0, self.wrap), table, indices)
 
-        return _real(b, rows(codes), rows(scales), zeros and rows(zeros))
+        return real_weights(b, rows(codes), rows(scales), zeros and rows(zeros))

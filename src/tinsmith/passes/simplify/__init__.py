@@ -11,6 +11,7 @@ from tinsmith.passes.simplify import (
     activations,
     attention,
     constants,
+    grouped,
     identities,
     movement,
     norms,
@@ -29,7 +30,7 @@ def simplify(graph: Graph) -> Graph:
     # The phases are apart because each needs true counts of uses, and because folding `x + 3`
     # into a bias would hide a hard sigmoid.
     # Norms are sought twice: layout may pull their pieces apart, or bring their axis last.
-    graph = rewrite(share(graph), (*CLEANUP, *norms.RULES))
+    graph = rewrite(share(rewrite(graph, grouped.RULES)), (*CLEANUP, *norms.RULES))
     graph = share(lay_out(graph, CLEANUP))
     graph = change_bodies(graph, simplify)
     graph = rewrite(graph, (*CLEANUP, *_WHOLE_OPERATORS))
