@@ -105,6 +105,26 @@ def test_a_llama_with_a_kv_cache_decodes_pytorchs_tokens(llama):
     assert len(set(theirs)) > 3
 
 
+def test_whisper_gives_pytorchs_tokens_from_a_waveform():
+    require_module("transformers")
+    from transformers import WhisperConfig, WhisperFeatureExtractor, WhisperForConditionalGeneration
+
+    from examples import whisper
+
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 48}
+    config = WhisperConfig(
+        **{f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in sizes.items()},
+        **{"vocab_size": 99, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2},
+        **{"d_model": 32, "max_source_positions": 50, "max_target_positions": 16, "init_std": 0.3},
+    )
+    torch.manual_seed(0)
+    model = WhisperForConditionalGeneration(config).eval()
+    extractor = WhisperFeatureExtractor(chunk_length=1)
+    ours, theirs = whisper.run(model, extractor, torch.randn(12000) / 10, [5, 7])
+    assert ours == theirs
+    assert len(set(theirs)) > 4
+
+
 def test_a_static_cache_needs_no_buffers_and_a_growing_one_is_refused(llama):
     from transformers import DynamicCache, StaticCache
 

@@ -53,7 +53,7 @@ def test_narrow_weights_are_small_and_near(llama):
     for lm, most_bits, most_divergence in (int8, 10, 1e-3), (int4, 7, 0.02):
         assert 0 < divergence(*in_pieces(lm, model, [33, 1, 10, 20])) < most_divergence
         assert 8 * lm.report.weight_bytes < most_bits * parameters
-        assert lm.report.warning is None
+        assert 0 < lm.report.divergence < 2 * most_divergence and lm.report.warning is None
 
 
 def test_what_does_not_fit_is_refused_and_changes_nothing(llama):

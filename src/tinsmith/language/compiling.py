@@ -32,7 +32,6 @@ _CHUNK = 32
 _CHECKED_TOKENS = _CHUNK + 10
 _MOST_CACHE_BYTES = 2**31 - 2**27
 _MOST_TOKENS = 1 << 20
-_POOR_DIVERGENCE = 0.25
 
 
 def compile_language_model(
@@ -168,10 +167,8 @@ def _sample(decoder: Decoder, text: Array) -> tuple[Array, ...]:
 
 
 def _accuracy(expected: Array, actual: Array, layers: Sequence[LayerReport]) -> Accuracy:
-    divergence = checking.divergence(expected, actual)
-    warning = (
-        f"The next token's distribution diverges from PyTorch's by {divergence:.2f} nats.\n"
-        "  Calibrate on more text, or use a wider precision."
+    figures, divergence = (
+        (checking.sqnr_db(expected, actual),),
+        checking.divergence(expected, actual),
     )
-    doubts = () if divergence <= _POOR_DIVERGENCE else (warning,)
-    return Accuracy((checking.sqnr_db(expected, actual),), tuple(layers), warnings=doubts)
+    return Accuracy(figures, tuple(layers), divergence=max(divergence, 0.0))

@@ -20,6 +20,8 @@ from tinsmith.verify.code_distance import furthest, is_unusually_far
 from tinsmith.verify.comparison import sqnr_db
 from tinsmith.verify.losses import Loss, losses
 
+_MOST_GOOD_DIVERGENCE = 0.25
+
 
 @dataclass(frozen=True)
 class TensorReport:
@@ -75,6 +77,8 @@ class Figures:
     distance_codes: float | None = None
     """For a quantized file, this is the worst output's RMS difference from its own runtime."""
     output_distance_codes: tuple[float | None, ...] = ()
+    divergence: float | None = None
+    """For a language model, this is the next token's mean KL divergence from PyTorch, in nats."""
 
     @classmethod
     def of(cls, model: Model, executable: Executable) -> Self:
@@ -112,6 +116,7 @@ class Figures:
             doubts=(*accuracy.warnings, *_example_doubts(model)),
             distance_codes=furthest(accuracy.output_distance_codes),
             output_distance_codes=accuracy.output_distance_codes,
+            divergence=accuracy.divergence,
         )
 
     @property
@@ -134,6 +139,8 @@ class Figures:
 
     @property
     def is_inaccurate(self) -> bool:
+        if self.divergence is not None:
+            return not self.divergence <= _MOST_GOOD_DIVERGENCE
         if self.sqnr_db is not None and self.output_distance_codes:
             return is_unusually_far(self.sqnr_db, self.output_distance_codes)
         return self.sqnr_db is not None and self.sqnr_db < LEAST_GOOD_SQNR_DB
@@ -144,6 +151,11 @@ class Figures:
         return "\n".join(filter(None, (self._poor_accuracy(), *self.doubts))) or None
 
     def _poor_accuracy(self) -> str | None:
+        if self.divergence is not None and self.is_inaccurate:
+            return (
+                f"The next token's distribution is {self.divergence:.2f} nats from PyTorch's.\n"
+                "  Calibrate on more text, or use a wider precision."
+            )
         where = f" in {self.worst_part}" if self.worst_part else ""
         findings = [f"The SQNR is only {self.sqnr_db:.1f} dB{where}"] if self.is_inaccurate else []
         asked, reached = self.min_sqnr_db, self.sqnr_db

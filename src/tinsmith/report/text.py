@@ -27,6 +27,8 @@ def facts(report: Figures) -> list[tuple[str, str]]:
     if report.sqnr_db is not None:
         where = f", in {report.worst_part}" if report.worst_part else ""
         rows.append(("SQNR", decibels(report.sqnr_db) + where))
+    if report.divergence is not None:
+        rows.append(("divergence", f"{report.divergence:.4f} nats from PyTorch's next token"))
     if report.distance_codes is not None:
         rows.append(("distance", f"{report.distance_codes:.2f} codes RMS from the file's runtime"))
     if report.agreement is not None:

@@ -141,6 +141,8 @@ class Accuracy:
     """These are other reasons not to trust the program, such as calibration on zeros."""
     output_distance_codes: tuple[float | None, ...] = ()
     """For a quantized file, this is each output's RMS difference from its runtime's, in codes."""
+    divergence: float | None = None
+    """For a language model, this is the mean KL divergence of the next token, in nats."""
 
 
 @dataclass(frozen=True)

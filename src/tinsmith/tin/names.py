@@ -107,7 +107,7 @@ RECORDS = _by_name(
         "Accuracy",
         model.Accuracy,
         "output_sqnr_db layers example_sqnr_db checked_on output_agreement worst_parts"
-        " disagreements warnings output_distance_codes",
+        " disagreements warnings output_distance_codes divergence",
     ),
     StoredForm(
         "Layer", LayerReport, "origin ops precision sqnr_db local_sqnr_db note multiply_adds"
