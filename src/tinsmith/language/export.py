@@ -5,25 +5,25 @@ from importlib.resources import files
 
 import jinja2
 
-from tinsmith.language.model import MOST_SINGLE_STEPS
-
 
 def generation_header(
     name: str,
     chunk: int,
+    single_steps: int,
     vocabulary: int,
     max_tokens: int,
     end_tokens: Sequence[int],
     separate_state: bool,
 ) -> str:
     text = files(__package__).joinpath("generate.h.jinja").read_text()
-    return jinja2.Template(
+    template: jinja2.Template = jinja2.Template(
         text, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
-    ).render(
+    )
+    return template.render(
         name=name,
         NAME=name.upper(),
         chunk=chunk,
-        single_steps=MOST_SINGLE_STEPS,
+        single_steps=single_steps,
         vocabulary=vocabulary,
         max_tokens=int(max_tokens),
         is_end=" || ".join(f"best == {int(token)}" for token in end_tokens),

@@ -65,7 +65,7 @@ def as_tokens(ids: Any, vocabulary: int) -> Array:
         raise InputError(f"expected one or more token numbers, of shape [1, n], but got {came}")
     if (outside := tokens[(tokens < 0) | (tokens >= vocabulary)]).size:
         raise InputError(f"There is no token {outside[0]}. They go from 0 to {vocabulary - 1}.")
-    return tokens.astype(np.int64)
+    return np.array(tokens, np.int64)
 
 
 def _like(ids: Any, array: Array) -> Any:
@@ -89,7 +89,7 @@ class LanguageModel(Program):
         self._chunk, self._vocabulary = read.inputs[0].shape[1], read.outputs[0].shape[1]
         self._length = 0
 
-    def __call__(self, /, ids: Any) -> Any:  # type: ignore[override]
+    def __call__(self, /, ids: Any) -> Any:
         """Appends `[1, n]` tokens to the context, and gives the last one's `[1, vocabulary]`."""
         tokens = as_tokens(ids, self._vocabulary)
         with self._instance.lock:
@@ -140,7 +140,7 @@ class LanguageModel(Program):
     def _extra_files(self, name: str, separate_state: bool) -> dict[str, bytes]:
         from tinsmith.language.export import generation_header
 
-        facts = self._chunk, self._vocabulary, self.max_tokens, self._end_tokens
+        facts = self._chunk, MOST_SINGLE_STEPS, self._vocabulary, self.max_tokens, self._end_tokens
         header = generation_header(str(name), *facts, separate_state)
         return {f"{name}_generate.h": header.encode(errors="replace")}
 

@@ -55,7 +55,7 @@ def quantized(
     if precision is Precision.DYNAMIC_INT4:
         texts = texts or model.write(_OWN_TEXTS, min(_OWN_TEXT_LENGTH, max_tokens), seed=1)
         starts = np.cumsum([0, *(text.size for text in texts)])
-        importance = model.importance(texts[: np.searchsorted(starts, _GRADIENT_TOKENS)])
+        importance = model.importance(texts[: int(np.searchsorted(starts, _GRADIENT_TOKENS))])
     scheme = GroupedScheme(decoder.graph, precision, _moments(decoder, texts), importance)
     return MixedScheme(decoder.graph, Request(precision), None, {precision: scheme}).convert({})
 
