@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from tinsmith.backends.interface import Footprint
-from tinsmith.build import build_entry_points
+from tinsmith.build import build_entry_points, require_varying_sizes
 from tinsmith.data.images import ImageFolder
 from tinsmith.frontends.dispatch import import_entry_points
 from tinsmith.ir import Graph
 from tinsmith.ir.runs import inputs_that_become_codes
 from tinsmith.passes.simplify import simplify
 from tinsmith.program.built import BuiltModel
-from tinsmith.program.entry_points import examples, with_calibration
+from tinsmith.program.entry_points import examples, shapes_of, with_calibration
 from tinsmith.program.lazy_instance import LazyInstance
 from tinsmith.program.program import Program, load
 from tinsmith.progress import Progress, progress
@@ -54,6 +54,7 @@ def compile(
     stream_step: int | None = None,
     module_precision: Mapping[str, str] | None = None,
     max_flash_bytes: int | None = None,
+    dynamic_shapes: Any = None,
 ) -> Program:
     """Compiles a model for a target, and checks the result against the model's own runtime.
 
@@ -84,6 +85,8 @@ def compile(
         module_precision: a precision for the layers under each of some module paths.
         max_flash_bytes: fit code and weights in this, by giving the least sensitive layers 4-bit
             weights, or raise `BudgetError`.
+        dynamic_shapes: the axes that may vary from call to call, as for `torch.export`. Each needs
+            a maximum. With `entry_points`, it maps names to these.
     """
     threads = positive("threads", threads)
     recipe = Recipe.checked(
@@ -99,9 +102,12 @@ def compile(
     )
     streaming = Streaming.checked(stream_axis, stream_step)
     calls = examples(example_inputs, example_kwargs, entry_points)
+    shapes = shapes_of(dynamic_shapes, entry_points)
+    if shapes:
+        require_varying_sizes(replace(recipe, streaming=streaming))
     with progress() as show:
         show("Importing")
-        imported = import_entry_points(model, calls)
+        imported = import_entry_points(model, calls, shapes)
         imported, data = with_calibration(imported, calibration)
         if streaming:
             imported, data, recipe = as_stream(imported, data, recipe, streaming)

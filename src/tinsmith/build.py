@@ -6,7 +6,7 @@ from tinsmith import targets
 from tinsmith.backends import c
 from tinsmith.backends.accelerator import AcceleratorOptions
 from tinsmith.backends.interface import Executable
-from tinsmith.errors import InputError
+from tinsmith.errors import InputError, UnsupportedError
 from tinsmith.ir import Graph
 from tinsmith.targets.cpu import CpuTarget
 from tinsmith.tin.model import Recipe
@@ -37,6 +37,18 @@ def build_entry_points(
 
 def build(graph: Graph, recipe: Recipe, threads: int = 1) -> Executable:
     return build_entry_points([graph], recipe, threads)[0]
+
+
+def require_varying_sizes(recipe: Recipe) -> None:
+    """Raises `UnsupportedError` unless a model of this recipe can have `dynamic_shapes`."""
+    if recipe.streaming:
+        raise UnsupportedError("A stream takes a fixed step, so it cannot have dynamic_shapes.")
+    if not isinstance(targets.find(recipe.target), CpuTarget):
+        raise UnsupportedError(
+            f"{recipe.target} compiles its commands for fixed shapes, so it cannot take"
+            " dynamic_shapes.\n  Give entry_points an example for each of a few sizes, or compile"
+            " for a CPU."
+        )
 
 
 def _winograd(recipe: Recipe) -> bool:

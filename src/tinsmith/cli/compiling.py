@@ -1,8 +1,9 @@
 """Implements the commands that write a program: `compile` and `export`."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -55,6 +56,14 @@ def compile(
     module_precision: Annotated[
         list[str] | None,
         Option(metavar="PATH=PRECISION", help="A module's own precision. May be repeated."),
+    ] = None,
+    dynamic_shapes: Annotated[
+        list[str] | None,
+        Option(
+            metavar="INPUT:AXIS=NAME:MIN..MAX",
+            help="An axis whose size may vary, as in ids:1=tokens:1..256. May be repeated. With"
+            " --entry, start with the entry point's name and a colon.",
+        ),
     ] = None,
     entry: Annotated[
         list[str] | None,
@@ -115,6 +124,7 @@ def compile(
             target_options=settings,
             module_precision=options.pairs("--module-precision", module_precision or []),
             max_flash_bytes=max_flash_bytes,
+            dynamic_shapes=_dynamic_shapes(dynamic_shapes or [], has_entries=bool(entry)),
             entry_points=options.entry_points(entry, example) if entry else None,
         )
     program.save(output)
@@ -156,6 +166,18 @@ def export(
         wheel=wheel,
     )
     show(f"{program.report}\nExported to {folder}", program.report, as_json)
+
+
+def _dynamic_shapes(texts: list[str], has_entries: bool) -> dict[str, Any] | None:
+    """Turns the flags into the argument of the same name, whose sizes may be text."""
+    entries: dict[str, dict[str, dict[int, str]]] = {}
+    for text in texts:
+        found = re.fullmatch(("(\\w+):" if has_entries else "()") + r"(.+):(-?\d{1,3})=(.+)", text)
+        if not found:
+            example = "encode:" * has_entries + "ids:1=tokens:1..256"
+            raise InputError(f"--dynamic-shapes takes text such as {example}, and not {text!r}")
+        entries.setdefault(found[1], {}).setdefault(found[2], {})[int(found[3])] = found[4]
+    return (entries or None) if has_entries else entries.get("")
 
 
 def _calibration_paths(texts: list[str], entries: list[str]) -> Mapping[str, Path | None]:

@@ -7,6 +7,7 @@ rows, which are regrouped into the model's batch.
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,17 +24,20 @@ from tinsmith.ir.structure import Port
 
 def samples(data: Any, signature: Signature) -> Iterator[list[Array]]:
     """Yields each call's inputs as it reads. A short last batch is filled by repeating its rows."""
-    return (signature.to_graph(batch) for batch, _ in batches(data, signature))
+    return (signature.to_graph(batch, repeats=True) for batch, _ in batches(data, signature))
 
 
 def batches(data: Any, signature: Signature) -> Iterator[tuple[list[Array], int | None]]:
     """Yields samples in the user's layout, each with its count of real rows if it was filled."""
-    ports = signature.inputs
+    ports: Sequence[Port] = signature.tensors
     rows: list[Sequence[Array]] = []
     is_empty = True
     for place, item in _items(data, signature):
         try:
             given = [as_data(leaf) for leaf in _leaves(item, signature)]
+            ports = _sized_like(given, signature)
+            if rows and [row.shape for row in rows[0]] != [port.shape[1:] for port in ports]:
+                raise InputError("the rows of one batch differ in size")
             whole, loose = _split(given, ports)
             for sample in whole:
                 is_empty = False
@@ -44,6 +48,9 @@ def batches(data: Any, signature: Signature) -> Iterator[tuple[list[Array], int 
                 if len(rows) == ports[0].shape[0]:
                     yield _stacked(rows, ports), None
                     rows = []
+            if rows and any(axis.axis == 0 for size in signature.sizes for axis in size.axes):
+                yield [np.stack(column) for column in zip(*rows, strict=True)], None
+                rows = []
         except InputError as error:
             raise InputError(f"{place}: {error}") from None
     if rows:
@@ -52,9 +59,24 @@ def batches(data: Any, signature: Signature) -> Iterator[tuple[list[Array], int 
         raise InputError("the data is empty: it holds no samples")
 
 
+def _sized_like(given: Sequence[Array], signature: Signature) -> Sequence[Port]:
+    """Returns the ports with the data's extent on each axis that varies.
+
+    Axes are matched from the last. A batch that is too large is cut to its bound.
+    """
+    ports = list(signature.tensors)
+    for place in (axis for size in signature.sizes for axis in size.axes):
+        port, shape = ports[place.input], list(ports[place.input].shape)
+        extent = ((1,) * len(shape) + given[place.input].shape)[place.axis - len(shape)]
+        is_batch = place.axis == 0 and _has_batch_axis(signature.tensors)
+        shape[place.axis] = min(extent, shape[0]) if is_batch else extent
+        ports[place.input] = replace(port, shape=tuple(shape))
+    return ports
+
+
 def _items(data: Any, signature: Signature) -> Iterator[tuple[str, Any]]:
     if isinstance(data, ImageFolder):
-        yield from data.items(signature.inputs)
+        yield from data.items(signature.tensors)
     elif isinstance(data, str | os.PathLike):
         yield from _items_at(Path(data), signature)
     elif _is_item(data, signature):
@@ -70,11 +92,11 @@ def _items(data: Any, signature: Signature) -> Iterator[tuple[str, Any]]:
 def _items_at(root: Path, signature: Signature) -> Iterator[tuple[str, Any]]:
     paths = folders.data_files(root)
     if folders.is_image(paths[0]):
-        yield from ImageFolder(root).items(signature.inputs)
+        yield from ImageFolder(root).items(signature.tensors)
         return
     audio.require_one_rate([path for path in paths if path.suffix.lower() in folders.AUDIO])
     for path in paths:
-        content = reading.read(path, signature.inputs)
+        content = reading.read(path, signature.tensors)
         for place, item in _items(content, signature):
             yield (str(path) if item is content else f"{path}, {place}"), item
 
@@ -89,7 +111,7 @@ def _is_item(data: Any, signature: Signature) -> bool:
         return True
     if not isinstance(data, tuple | list) or not data or not all(map(is_array, data)):
         return False
-    ports = signature.inputs
+    ports = signature.tensors
     if len(ports) != 1:
         return True
     is_pair = len(data) == 2 and data[0].shape[:1] == data[1].shape[:1]
@@ -97,7 +119,7 @@ def _is_item(data: Any, signature: Signature) -> bool:
 
 
 def _leaves(item: Any, signature: Signature) -> Sequence[Any]:
-    ports, names = signature.inputs, signature.arguments.keys
+    ports, names = signature.tensors, signature.arguments.keys
     if isinstance(item, Mapping):
         if all(name in item for name in names):
             return signature.flatten((), {str(name): item[name] for name in names})
@@ -114,7 +136,7 @@ def _leaves(item: Any, signature: Signature) -> Sequence[Any]:
 
 def _is_uncollated(first: Any, signature: Signature) -> bool:
     """Tells whether this is a tuple of rows, as a detector's loader leaves its images."""
-    if signature.arguments.children != signature.inputs[:1] or not isinstance(first, tuple | list):
+    if signature.arguments.children != signature.tensors[:1] or not isinstance(first, tuple | list):
         return False
     return all(map(is_array, first)) and len({tuple(row.shape) for row in first}) == 1
 
@@ -125,7 +147,7 @@ def _holds_all_inputs(first: Any, signature: Signature) -> bool:
         return signature.arguments.keys[0] in first
     takes_a_tensor = isinstance(signature.arguments.children[0], Port)
     return (
-        takes_a_tensor and isinstance(first, tuple | list) and len(first) == len(signature.inputs)
+        takes_a_tensor and isinstance(first, tuple | list) and len(first) == len(signature.tensors)
     )
 
 

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, cast
 
 from tinsmith import formats
-from tinsmith.errors import require_extra
+from tinsmith.errors import UnsupportedError, require_extra
 from tinsmith.formats import Format
-from tinsmith.frontends.interface import Example, Imported
+from tinsmith.frontends.interface import NO_SHAPES, Example, Imported
 
-_Import = Callable[[Any, Mapping[str, Example]], dict[str, Imported]]
+_Import = Callable[..., dict[str, Imported]]
 
 
 @dataclass(frozen=True)
@@ -36,18 +36,28 @@ _FRONT_ENDS = {
 }
 
 
-def import_entry_points(model: Any, examples: Mapping[str, Example]) -> dict[str, Imported]:
-    """Imports one entry point for each example. A wrong file is named before a framework loads."""
+def import_entry_points(
+    model: Any, examples: Mapping[str, Example], shapes: Mapping[str, Any] = NO_SHAPES
+) -> dict[str, Imported]:
+    """Imports one entry point for each example. A wrong file is named before a framework loads.
+
+    `shapes` holds the `dynamic_shapes` of those entry points that have any.
+    """
     if isinstance(model, str | os.PathLike):
         model = Path(model)
         found = formats.require(model, *_FRONT_ENDS)
         if found is Format.EXPORT:
             formats.require_intact(model)
-        return _load(found)(model, examples)
+        if found is Format.TFLITE and shapes:
+            raise UnsupportedError(
+                "dynamic_shapes is not supported for a .tflite.\n"
+                "  Compile the model that it was made from, or give each size an entry point."
+            )
+        return _load(found)(model, examples, shapes) if shapes else _load(found)(model, examples)
     if mistaken := formats.recognise_object(model):
         expected = "a torch.nn.Module, an ExportedProgram or the path of a model file"
         raise formats.refusal("The model", mistaken, expected)
-    return _load(Format.EXPORT)(model, examples)
+    return _load(Format.EXPORT)(model, examples, shapes)
 
 
 def _load(format_: Format) -> _Import:

@@ -5,6 +5,7 @@ Nothing here depends on a framework, so the rest of the compiler works alike for
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, Protocol, TypeAlias
 
 from tinsmith.ir import Array, Graph, Value
@@ -12,6 +13,9 @@ from tinsmith.ir.signature import Signature
 
 Example: TypeAlias = tuple[Any, Mapping[str, Any] | None]
 """The positional inputs and the keywords of an example call, as the user gave them."""
+
+NO_SHAPES: Mapping[str, Any] = MappingProxyType({})
+"""The `dynamic_shapes` of each entry point, for a model in which none has any."""
 
 
 class Oracle(Protocol):

@@ -136,12 +136,14 @@ class KernelBuilder(Code):
         self._work = work
 
     @contextmanager
-    def items(self, work: int, hint: str = "item") -> Iterator[Index]:
-        """Loops over this call's share of the work."""
+    def items(self, work: int, hint: str = "item", needed: Index | None = None) -> Iterator[Index]:
+        """Loops over this call's share of the work, or of the first `needed` items of it."""
         if work == 1:
             yield 0
             return
         self.split(work)
+        for limit in () if needed is None else ("begin", "end"):
+            self.line(f"{limit} = (int)((int64_t){limit} * ({needed}) / {work});")
         with self.loop(hint, "end", "begin") as item:
             yield item
 

@@ -5,6 +5,7 @@ A copy is the simplest such map. Copies that transpose go by blocks, to use each
 
 import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from tinsmith.kernels.expression import Apply, Expression, Literal, Load, TableE
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.machine import Machine
+from tinsmith.kernels.region import EVERYTHING, Region
 from tinsmith.kernels.scalar import SCALAR
 from tinsmith.kernels.vector import VectorLanes
 from tinsmith.kernels.view import View
@@ -21,10 +23,14 @@ from tinsmith.targets.cpu import InstructionSet
 
 _LONGEST_ROW = 4096
 """A longer row is cut into items, so that threads can share it."""
+_LONGEST_SKIPPED_ROW = 512
+"""A map that may skip a part of its output does so by runs of at most this many elements."""
 _TRANSPOSE_BLOCK = 16
 
 
-def elementwise(machine: Machine, output: View, expression: Expression) -> Kernel:
+def elementwise(
+    machine: Machine, output: View, expression: Expression, region: Region = EVERYTHING
+) -> Kernel:
     """Computes `output = expression`, walking the output in the order of its memory."""
     is_copy = isinstance(expression, Load)
     k = KernelBuilder("copy" if is_copy else "map")
@@ -51,7 +57,7 @@ def elementwise(machine: Machine, output: View, expression: Expression) -> Kerne
     elif target.rank > 1 and not is_contiguous and length > _TRANSPOSE_BLOCK:
         _blocked(k, target, expression)
     else:
-        _by_rows(k, lanes, target, expression)
+        _by_rows(k, lanes, target, expression, region.transposed(_memory_order(output)))
     return k.finish(cost=4 * output.size * len(list(expression.walk())))
 
 
@@ -62,12 +68,15 @@ def allow_in_place(k: KernelBuilder, output: View, expression: Expression) -> No
             k.may_overlap(output, view)
 
 
+def _memory_order(view: View) -> list[int]:
+    return sorted(range(view.rank), key=lambda axis: -abs(view.strides[axis]))
+
+
 def merge_axes(views: Sequence[View]) -> dict[View, View]:
     """Puts views of one shape on the fewest axes that suit them all, in the first one's order."""
     first = views[0]
-    order = sorted(range(first.rank), key=lambda axis: -abs(first.strides[axis]))
     merged: list[tuple[int, list[int]]] = []
-    for axis in order:
+    for axis in _memory_order(first):
         extent, strides = first.shape[axis], [view.strides[axis] for view in views]
         if merged and merged[-1][1] == [extent * stride for stride in strides]:
             merged[-1] = (merged[-1][0] * extent, strides)
@@ -80,13 +89,19 @@ def merge_axes(views: Sequence[View]) -> dict[View, View]:
     }
 
 
-def _by_rows(k: KernelBuilder, lanes: Lanes, output: View, expression: Expression) -> None:
+def _by_rows(
+    k: KernelBuilder, lanes: Lanes, output: View, expression: Expression, region: Region
+) -> None:
     *outer, length = output.shape
     rows = math.prod(outer)
     span = length if rows >= 8 else min(length, _LONGEST_ROW)
-    cuts = ceil_div(length, span)
-    with k.items(rows * cuts) as item:
+    span = min(span, _LONGEST_SKIPPED_ROW) if region.is_partial else span
+    cuts, needed = ceil_div(length, span), region.read(k)
+    work = rows * cuts
+    count = needed.items(work, span) if rows == 1 else needed.items(work, length, cuts)
+    with k.items(work, needed=count) as item, ExitStack() as inside:
         row, cut = unflatten(item, [rows, cuts])
+        inside.enter_context(needed.touches(total(times(row, length), times(cut, span)), span))
         starts = {
             view: k.index(
                 "at", total(offset(row, view.axes[:-1]), times(cut, span * view.strides[-1]))

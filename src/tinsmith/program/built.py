@@ -12,7 +12,7 @@ from tinsmith import files
 from tinsmith.backends.c.names import check_name
 from tinsmith.backends.c.native import NativeExecutable
 from tinsmith.backends.interface import Executable, ExportOptions, Measurement
-from tinsmith.build import build_entry_points
+from tinsmith.build import build_entry_points, require_varying_sizes
 from tinsmith.data.board_log import read_board_log
 from tinsmith.data.outputs import device_outputs
 from tinsmith.data.samples import samples
@@ -54,6 +54,8 @@ class BuiltModel:
         threads = positive("threads", threads)
         saved = archive.read(file.path, file.content)
         recipe, checked_on = saved[0].recipe.moved_to(target), saved[0].accuracy.checked_on
+        if any(model.signature.sizes for model in saved):
+            require_varying_sizes(recipe)
         models = [replace(model, recipe=recipe) for model in saved]
         with progress() as show:
             show(f"Building for {recipe.target}")

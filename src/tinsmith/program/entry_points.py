@@ -56,6 +56,16 @@ def examples(
     return {name: (example, None) for name, example in entry_points.items()}
 
 
+def shapes_of(dynamic_shapes: Any, entry_points: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Returns the `dynamic_shapes` of each entry point that has any."""
+    if dynamic_shapes is None or entry_points is None:
+        return {} if dynamic_shapes is None else {FORWARD: dynamic_shapes}
+    if not isinstance(dynamic_shapes, Mapping) or not dynamic_shapes.keys() <= entry_points.keys():
+        expected = ", ".join(f"{name!r}: ..." for name in entry_points)
+        raise InputError(f"each entry point has its own sizes: pass dynamic_shapes={{{expected}}}")
+    return {name: shapes for name, shapes in dynamic_shapes.items() if shapes is not None}
+
+
 def with_calibration(
     imported: Mapping[str, Imported], calibration: Any
 ) -> tuple[dict[str, Imported], Calls | None]:

@@ -11,7 +11,7 @@ import safetensors.numpy
 from tinsmith import files
 from tinsmith.data.samples import batches
 from tinsmith.errors import InputError
-from tinsmith.ir import Array
+from tinsmith.ir import Array, Shape
 from tinsmith.ir.structure import flatten, ports
 from tinsmith.program.program import Program, model_of
 from tinsmith.progress import progress
@@ -22,8 +22,8 @@ def calls(program: Program, data: Any) -> Iterator[tuple[tuple[Any, ...], dict[s
     model = model_of(program)
     signature = model.signature
     if data is None:
-        pairs = zip(signature.inputs, model.example, strict=True)
-        data = [{port.name: port.from_graph(array.copy()) for port, array in pairs}]
+        pairs = zip(signature.tensors, signature.real_inputs(model.example), strict=True)
+        data = [{port.name: array.copy("K") for port, array in pairs}]
     for arrays, rows in batches(data, signature):
         yield *signature.call_with(arrays), 0 if rows is None else len(arrays[0]) - rows
 
@@ -37,7 +37,9 @@ def run_all(program: Program, data: Any, reference: bool) -> dict[str, Array]:
             show("Running sample", len(runs))
             result = (program.reference if reference else program)(*args, **kwargs)
             runs.append(list(flatten(signature.result, result, "output")))
-    batch = signature.inputs[0].shape[:1] if signature.inputs else ()
+    batch: Shape | None = signature.inputs[0].shape[:1] if signature.inputs else ()
+    if any(axis.axis == 0 for size in signature.sizes for axis in size.axes):
+        batch = None
     return {
         port.name: _joined(arrays, batch, filling)
         for port, arrays in zip(ports(signature.result), zip(*runs, strict=True), strict=True)
@@ -75,11 +77,20 @@ def preview(outputs: Mapping[str, Array]) -> str:
     )
 
 
-def _joined(arrays: Sequence[Array], batch: tuple[int, ...], filling: int) -> Array:
-    """Joins an output of several runs along its batch axis, or along a new one if it has none."""
+def _joined(arrays: Sequence[Array], batch: Shape | None, filling: int) -> Array:
+    """Joins an output of several runs along its batch axis, or along a new one if it has none.
+
+    `batch` is None if its size varies.
+    """
+    if len({array.shape[batch is None :] for array in arrays}) > 1:
+        raise InputError(
+            "The outputs differ in shape, so they cannot be joined.\n  Run each size apart."
+        )
+    if batch is None and arrays[0].ndim:
+        return np.concatenate(arrays)
     if batch and arrays[0].shape[:1] == batch:
         return np.concatenate(arrays)[: len(arrays) * batch[0] - filling]
-    if filling:
+    if batch and filling:
         raise InputError(
             f"the rows do not fill batches of {batch[0]}, and an output has no batch axis to trim"
         )

@@ -7,6 +7,7 @@ the tensors. Reading trusts nothing in it, since what it holds ends up in genera
 import hashlib
 import io
 import json
+import re
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -22,7 +23,7 @@ from tinsmith.errors import InputError, UnsupportedError
 from tinsmith.ir import Array, Graph, InvalidGraphError, require
 from tinsmith.ir.runs import is_real
 from tinsmith.ir.signature import Signature
-from tinsmith.ir.structure import Group, Port, Tree
+from tinsmith.ir.structure import Group, Port, Tree, ports
 from tinsmith.tin.codec import DecodeError, decode, encode
 from tinsmith.tin.graph_format import Tensors, from_record, to_record
 from tinsmith.tin.migrations import VERSION, migrated
@@ -148,17 +149,37 @@ def _check_signature(signature: Signature, graph: Graph, example: tuple[Array, .
     _check_tree(signature.arguments)
     _check_tree(signature.result)
     require(0 <= signature.positional <= len(signature.arguments.keys), "too many positions")
-    require(all(0 <= i < len(signature.inputs) for i in signature.written), "no such input")
+    require(all(0 <= i < len(signature.tensors) for i in signature.written), "no such input")
+    _check_sizes(signature)
     counts = len(signature.inputs), len(example), len(signature.outputs)
     fits = counts == (len(graph.inputs), len(graph.inputs), len(graph.outputs))
     require(fits, "the signature does not fit the graph")
-    ports, values = (*signature.inputs, *signature.outputs), (*graph.inputs, *graph.outputs)
-    for port, value in zip(ports, values, strict=True):
+    described, values = (*signature.inputs, *signature.outputs), (*graph.inputs, *graph.outputs)
+    for port, value in zip(described, values, strict=True):
         typed = port.dtype is value.dtype or (port.dtype.is_float and is_real(value))
         require(typed and _graph_shape(port) == value.shape, f"{port.name} does not fit the graph")
     for port, array in zip(signature.inputs, example, strict=True):
         fits = (array.dtype, array.shape) == (port.dtype.numpy, _graph_shape(port))
         require(fits, f"the example does not fit {port.name}")
+
+
+def _check_sizes(signature: Signature) -> None:
+    count = len(list(ports(signature.result))) + len(signature.written)
+    require(all(0 <= index < count for index in signature.sized_outputs), "no such output")
+    require(
+        len({size.name.upper() for size in signature.sizes}) == len(signature.sizes),
+        "two sizes have one name",
+    )
+    shapes = dict(enumerate(dict(enumerate(port.shape)) for port in signature.tensors))
+    for size in signature.sizes:
+        require(re.fullmatch(r"[A-Za-z_]\w{0,63}", size.name, re.ASCII), "a size has a bad name")
+        require(size.axes and 0 <= size.least < size.most < 2**31, f"{size.name} has no range")
+        for axis in size.axes:
+            bound = shapes.get(axis.input, {}).get(axis.axis)
+            fits = (
+                axis.scale > 0 and axis.extent(size.least) > 0 and axis.extent(size.most) == bound
+            )
+            require(fits, f"{size.name} does not fit its input")
 
 
 def _check_tree(tree: Tree) -> None:

@@ -15,6 +15,7 @@ from typing import Any
 from tinsmith.errors import UnsupportedError
 from tinsmith.ir import Graph, Origin, Quantization, TensorType, structure
 from tinsmith.ir.signature import Signature
+from tinsmith.ir.sizes import NamedSize, SizedAxis
 from tinsmith.ops import (
     causal,
     contraction,
@@ -91,7 +92,13 @@ RECORDS = _by_name(
         "EntryPoint", records.EntryPointRecord, "name signature graph example accuracy fingerprints"
     ),
     StoredForm("Streaming", model.Streaming, "axis step window"),
-    StoredForm("Signature", Signature, "arguments positional result written notes refuses_nan"),
+    StoredForm(
+        "Signature",
+        Signature,
+        "arguments positional result written notes refuses_nan sizes sized_outputs",
+    ),
+    StoredForm("NamedSize", NamedSize, "name least most axes"),
+    StoredForm("SizedAxis", SizedAxis, "input axis scale offset"),
     StoredForm("Group", structure.Group, "container keys children class_name"),
     StoredForm("Port", structure.Port, "name dtype shape channels_last bfloat16"),
     StoredForm("Fixed", structure.Fixed, "value"),

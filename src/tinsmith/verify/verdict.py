@@ -16,6 +16,7 @@ from tinsmith.quantize.scoring import Agreement, OutputScore
 from tinsmith.tin.model import Model
 from tinsmith.verify.checker import Checker, CheckOutcome
 from tinsmith.verify.code_distance import distances
+from tinsmith.verify.sizes import calls_at_other_sizes
 from tinsmith.verify.source import (
     FloatSource,
     accepts,
@@ -94,6 +95,7 @@ def _checked_model(checker: Checker, real_calls: Steps) -> Model:
     on_example = checker.check(repeated(model.graph, reference, model.example))
     if on_example.fault:
         raise MismatchError(str(on_example.fault))
+    model = with_warnings(model, _check_sizes(checker))
     is_flat = is_placeholder(model.example)
     steps, inputs = real_calls[: probe_count(model.graph)], "calibration data"
     is_real = bool(steps) and accepts(reference, steps)
@@ -120,6 +122,21 @@ def _checked_model(checker: Checker, real_calls: Steps) -> Model:
         accuracy=replace(model.accuracy, example_sqnr_db=on_example.sqnr_db),
     )
     return with_warnings(model, [_UNCHECKED] if is_flat and not on_others else [])
+
+
+def _check_sizes(checker: Checker) -> list[str]:
+    """Checks the ends of each size's range, and warns of a size that the model cannot take."""
+    warnings = []
+    for label, call in calls_at_other_sizes(checker.model):
+        try:
+            checker.run_reference([call])
+        except InputError as error:
+            reason = str(error).partition("\n")[0]
+            warnings.append(f"The example could not be checked at {label}.\n  {reason}")
+            continue
+        if fault := checker.check([call]).fault:
+            raise MismatchError(f"At {label}, {fault}")
+    return warnings
 
 
 def _check_others(checker: Checker, steps: Steps, inputs: str) -> CheckOutcome | None:

@@ -26,6 +26,7 @@ from tinsmith.verify.drift import steepest_fall
 from tinsmith.verify.findings import Check, Fault, Stage, Verification
 from tinsmith.verify.losses import losses
 from tinsmith.verify.saturation import saturation
+from tinsmith.verify.sizes import calls_at_other_sizes
 from tinsmith.verify.source import FloatSource, accepts, repeated
 from tinsmith.verify.turns import fault_in_turns
 from tinsmith.verify.verdict import describe_disagreement, name_of_part
@@ -37,13 +38,17 @@ _NOTICED_DB = 3
 
 def sources_of(models: Sequence[Model], against: Any) -> list[FloatSource]:
     """Imports the user's model again, on the inputs that its entry points were compiled for."""
-    again = import_entry_points(against, {model.name: _example_call(model) for model in models})
+    shapes = {model.name: model.signature.sizes for model in models if model.signature.sizes}
+    again = import_entry_points(against, {m.name: _example_call(m) for m in models}, shapes)
     return [_source(model, again[model.name]) for model in models]
 
 
 def _example_call(model: Model) -> Example:
-    pairs = zip(model.signature.inputs, whole_example(model), strict=True)
-    return model.signature.call_with(port.from_graph(x.copy()) for port, x in pairs)
+    signature, example = model.signature, whole_example(model)
+    if signature.sizes:
+        return signature.call_with(x.copy("K") for x in signature.real_inputs(example))
+    pairs = zip(signature.inputs, example, strict=True)
+    return signature.call_with(port.from_graph(x.copy()) for port, x in pairs)
 
 
 def _source(model: Model, again: Imported) -> FloatSource:
@@ -73,6 +78,12 @@ def verify(checker: Checker, samples: Steps | None, from_device: Steps | None) -
             outcome = checker.check(steps)
             figure = outcome.sqnr_db if checker.is_lossless else None
             checks.append(Check(label, figure, outcome.fault))
+        for label, call in () if from_device else calls_at_other_sizes(checker.model):
+            if accepts(checker.run_reference, [call]):
+                show(f"Checking {label}")
+                outcome = checker.check([call])
+                figure = outcome.sqnr_db if checker.is_lossless else None
+                checks.append(Check(label, figure, outcome.fault))
     ran_on = "the device's outputs" if from_device else checker.runs_on
     return Verification(ran_on, tuple(checks), tuple(_notes(checker, checks)))
 

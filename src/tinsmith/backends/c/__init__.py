@@ -34,6 +34,7 @@ from tinsmith.kernels.machine import Machine
 from tinsmith.passes import strips
 from tinsmith.passes.fuse import fuse
 from tinsmith.passes.lower import lower
+from tinsmith.passes.needs import find_needs, skip_unneeded
 from tinsmith.passes.order import order
 from tinsmith.passes.prune import prune
 from tinsmith.targets import host
@@ -139,9 +140,12 @@ def _selectors(machine: Machine) -> tuple[Selector, ...]:
 
 
 def _plan_lowered(graph: Graph, machine: Machine, selectors: Sequence[Selector]) -> Plan:
+    graph = skip_unneeded(graph)
+    needs = find_needs(graph)
     fused = fuse(
         graph,
         lambda node: any(s.has_epilogue and s.takes(node) for s in selectors),
-        lambda node: width(node, machine),
+        # A layer that may skip rows must not get an epilogue that has to write them all.
+        lambda node: (width(node, machine), needs.partial_axes(node.output)),
     )
     return place(fused, schedule(fused, machine, (*tied.selectors(fused), *selectors)), machine)

@@ -107,4 +107,6 @@ def _described(
     x, output = layer.input(0, anything), layer.output(0, dense_rows)
     zero_point = layer.node.inputs[0].type.zero_point
     others |= {"headroom": layer.headroom, "shares_weights": layer.machine.shares_weights}
-    return LayerSpec(operation, x, weights, bias, output, epilogue, zero_point, **others)
+    return LayerSpec(
+        operation, x, weights, bias, output, epilogue, zero_point, region=layer.region, **others
+    )

@@ -54,7 +54,7 @@ def _combine(op: Put | Scatter) -> str | None:
 @selects(Take)
 def take(layer: Layer[Take]) -> Sequence[Kernel]:
     x, indices, op = layer.input(0, anything), layer.input(1, anything), layer.op
-    return [indexing.take(x, indices, layer.output(0, anything), op.axis, op.wrap)]
+    return [indexing.take(x, indices, layer.output(0, anything), op.axis, op.wrap, layer.region)]
 
 
 @selects(Gather)
@@ -107,7 +107,9 @@ def recur(layer: Layer[Recurrent]) -> Sequence[Kernel]:
     others = [layer.input(index) for index in range(2, len(layer.node.inputs))]
     operands = [layer.input(0), View.constant(layer.machine.stored(layer.constant(1).T)), *others]
     results = [layer.output(index) for index in range(len(layer.results))]
-    return [recurrent.recurrent(layer.machine, layer.op.cell.value, operands, results)]
+    return [
+        recurrent.recurrent(layer.machine, layer.op.cell.value, operands, results, layer.region)
+    ]
 
 
 @selects(TrueIndices, when=_has_elements)

@@ -17,6 +17,7 @@ from tinsmith.kernels.epilogue import Epilogue, EpilogueStage
 from tinsmith.kernels.expression import Accumulator, Apply, Expression
 from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.machine import Machine
+from tinsmith.kernels.region import Region
 from tinsmith.kernels.view import Array, View
 from tinsmith.ops.elementwise import Elementwise
 from tinsmith.ops.nested import Fused
@@ -51,6 +52,16 @@ class Layer(Generic[OpT]):
     def headroom(self) -> int:
         """About how many bytes of scratch it can use without making the arena larger."""
         return self._tensors.headroom[self._outer]
+
+    @property
+    def region(self) -> Region:
+        """The part of the first result that anything reads. A kernel may skip the rest."""
+        return self._tensors.needed(self.results[0])
+
+    def unmasked(self, index: int) -> Region:
+        """Returns the part of an operand outside which it is false or minus infinity."""
+        value = self.node.inputs[index]
+        return self._tensors.unmasked(self._outside.get(value, value))
 
     def view(self, value: Value, accepts: Accepts = dense) -> View:
         """Returns an operand of the node or a follower, as a dense copy if `accepts` refuses it."""

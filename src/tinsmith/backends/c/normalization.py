@@ -14,7 +14,7 @@ from tinsmith.ops.normalization import LayerNorm, RmsNorm, Softmax
 @selects(Softmax, when=lambda node: is_float32(node) and node.op.axis == node.output.rank - 1)
 def _softmax(layer: Layer[Softmax]) -> Sequence[Kernel]:
     x = layer.input(0, dense_rows)
-    return [rows.softmax(layer.machine, x, layer.output(0, dense_rows), layer.op.log)]
+    return [rows.softmax(layer.machine, x, layer.output(0, dense_rows), layer.op.log, layer.region)]
 
 
 @selects(LayerNorm, RmsNorm, when=is_float32, epilogue=True)
@@ -25,7 +25,9 @@ def _norm(layer: Layer[LayerNorm | RmsNorm]) -> Sequence[Kernel]:
         scaled = apply(function, scaled, load(layer.view(parameter).broadcast(x.shape)))
     epilogue, centered = layer.epilogue(scaled), isinstance(layer.op, LayerNorm)
     output = layer.output(0, dense_rows)
-    return [rows.normalize(layer.machine, x, output, epilogue, layer.op.epsilon, centered)]
+    return [
+        rows.normalize(layer.machine, x, output, epilogue, layer.op.epsilon, centered, layer.region)
+    ]
 
 
 SELECTORS = (_softmax, _norm)

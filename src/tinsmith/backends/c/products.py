@@ -14,6 +14,7 @@ from tinsmith.kernels.expression import Accumulator, Expression, apply, cast, lo
 from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.layer import INT8, Formats, LayerSpec, Operation
 from tinsmith.kernels.machine import Machine
+from tinsmith.kernels.region import Count
 from tinsmith.kernels.simd import gemm, matmul, rows
 from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.view import View
@@ -71,7 +72,7 @@ def _dynamic_linear(layer: Layer[DynamicLinear]) -> Sequence[Kernel]:
     assert quantization is not None
     lanes = layer.machine.lanes_for(layer.epilogue())
     dot = Dot.exact(layer.machine, lanes, Operation.DENSE, INT8)
-    x = rows.quantize_rows(dot, layer.input(0, dense_rows), LEAST_ROW_SCALE)
+    x = rows.quantize_rows(dot, layer.input(0, dense_rows), LEAST_ROW_SCALE, layer.region)
 
     def spread(view: View) -> Expression:
         return load(view.broadcast(shape))
@@ -85,7 +86,16 @@ def _dynamic_linear(layer: Layer[DynamicLinear]) -> Sequence[Kernel]:
     epilogue = layer.staged_epilogue(apply("add", real, spread(View.constant(layer.constant(2)))))
     no_bias = np.zeros(len(weights), np.int32)
     output = layer.output(0, dense_rows)
-    product = LayerSpec(Operation.DENSE, x.codes, weights, no_bias, output, epilogue, -dot.offset)
+    product = LayerSpec(
+        Operation.DENSE,
+        x.codes,
+        weights,
+        no_bias,
+        output,
+        epilogue,
+        -dot.offset,
+        region=layer.region,
+    )
     return [x.kernel, gemm.linear(layer.machine, product, dot, is_staged=True)]
 
 
@@ -97,11 +107,13 @@ def _matmul(layer: Layer[MatMul]) -> Sequence[Kernel]:
 @selects(Attention, when=is_float32)
 def _attention(layer: Layer[Attention]) -> Sequence[Kernel]:
     q, k, v = (layer.input(index, dense_rows) for index in range(3))
-    mask = None
+    mask: View | None = None
+    key_count: Count = ()
     if len(layer.node.inputs) > 3:
         mask = layer.input(3, lambda view: view.strides[-1] in (0, 1))
+        key_count = layer.unmasked(3).count(3)
         mask = mask.broadcast((*q.shape[:3], k.shape[2]))
-    heads = matmul.Heads(q, k, v, mask, layer.output(0, dense_rows))
+    heads = matmul.Heads(q, k, v, mask, layer.output(0, dense_rows), layer.region, key_count)
     return [matmul.attention(layer.machine, heads, layer.op.scale)]
 
 

@@ -125,7 +125,7 @@ def _kernels(
         if selector.takes(layer.node) and (kernels := selector.select(layer)) is not None:
             return kernels
     expression = layer.translator().translate(layer.followers)
-    return [elementwise(tensors.machine, layer.output(0, dense_rows), expression)]
+    return [elementwise(tensors.machine, layer.output(0, dense_rows), expression, layer.region)]
 
 
 def _move(node: Node[Op], tensors: ValueViews) -> Sequence[Kernel]:
@@ -145,7 +145,7 @@ def _move(node: Node[Op], tensors: ValueViews) -> Sequence[Kernel]:
         case _:
             whole = tensors.write(node.output, anything)
             for value, part in zip(node.inputs, parts(node, whole), strict=True):
-                tensors.copy(tensors.read(value), part)
+                tensors.copy(tensors.read(value), part, tensors.needed(value))
             if isinstance(op, Pad):
                 fill = Literal(whole.element, op.value)
                 return [elementwise(tensors.machine, side, fill) for side in _borders(whole, op)]

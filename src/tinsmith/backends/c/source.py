@@ -21,6 +21,7 @@ from tinsmith.backends.interface import DEFAULT_EXPORT, ExportOptions
 from tinsmith.backends.library import Slot
 from tinsmith.ir import Array, DType
 from tinsmith.ir.signature import Signature
+from tinsmith.ir.sizes import NamedSize
 from tinsmith.ir.structure import Port
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.kernel import Argument, Failure, Kernel
@@ -69,6 +70,25 @@ class EntryPlan:
     @property
     def ports(self) -> list[Accessor]:
         return accessors(self.plan.inputs, self.plan.outputs, self.signature)
+
+    @property
+    def size_inputs(self) -> list[tuple[NamedSize, int]]:
+        """Each size that varies, with the number of the input that holds it."""
+        signature = self.signature
+        return (
+            [(x, i) for i, x in enumerate(signature.sizes, len(signature.tensors))]
+            if signature
+            else []
+        )
+
+    @property
+    def shape_outputs(self) -> list[tuple[int, int | None]]:
+        """Each tensor among the outputs, with the number of the output that holds its shape."""
+        if not (signature := self.signature) or not signature.sizes:
+            return []
+        count = len(signature.outputs) - len(signature.sized_outputs) - len(signature.sizes)
+        shapes = {index: count + place for place, index in enumerate(signature.sized_outputs)}
+        return [(index, shapes.get(index)) for index in range(count)]
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,11 @@ from tinsmith.kernels.expression import load
 from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import elementwise
+from tinsmith.kernels.region import EVERYTHING, CountTerm, Region
 from tinsmith.kernels.view import View
 from tinsmith.ops.movement import Concat, Pad, Reshape, Transpose, replace_extent
 from tinsmith.passes.layers import headroom
+from tinsmith.passes.needs import Need, find_needs
 
 Accepts: TypeAlias = Callable[[View], bool]
 
@@ -67,7 +69,8 @@ class ValueViews:
         self._results = set(graph.results)
         self._emit = emit
         self._views = {value: fresh(value) for value in graph.sources}
-        self._copies: dict[View, View] = {}
+        self._copies: dict[tuple[View, Region], View] = {}
+        self._needs = find_needs(graph)
         self._homes: dict[Value, View] = {}
         for node in reversed(graph.nodes):
             self._offer_homes(node)
@@ -83,11 +86,18 @@ class ValueViews:
         view = self._views[value]
         if view.is_dense or accepts(view):
             return view
-        if view not in self._copies:
-            self._copies[view] = (
-                self.copied(view) if view.data is None else View.constant(view.data)
-            )
-        return self._copies[view]
+        key = view, self.needed(value)
+        if key not in self._copies:
+            self._copies[key] = self.copied(*key) if view.data is None else View.constant(view.data)
+        return self._copies[key]
+
+    def needed(self, value: Value) -> Region:
+        """Returns the part of a value that can affect a result of the graph."""
+        return self._region(value, self._needs.parts.get(value, ()))
+
+    def unmasked(self, value: Value) -> Region:
+        """Returns the part of a value outside which it is false or minus infinity."""
+        return self._region(value, self._needs.masks.get(value, ()))
 
     def write(self, value: Value, accepts: Accepts) -> View:
         """Returns where a value is to be written: where its reader wants it, or a new storage."""
@@ -104,16 +114,26 @@ class ValueViews:
             self.bind(value, view)
         return is_free
 
-    def copy(self, source: View, destination: View) -> None:
+    def copy(self, source: View, destination: View, region: Region = EVERYTHING) -> None:
         """Emits a copy, unless the two are the same elements."""
         if source.size and not source.coincides(destination):
-            self._emit(elementwise(self.machine, destination, load(source)))
+            self._emit(elementwise(self.machine, destination, load(source), region))
 
-    def copied(self, view: View) -> View:
+    def copied(self, view: View, region: Region = EVERYTHING) -> View:
         """Returns a dense copy in the arena."""
         destination = View.fresh(view.element, view.shape)
-        self.copy(view, destination)
+        self.copy(view, destination, region)
         return destination
+
+    def _region(self, value: Value, need: Need) -> Region:
+        counts = tuple(
+            tuple(
+                CountTerm(self.read(size) if size else None, scale, offset)
+                for size, scale, offset in terms
+            )
+            for terms in need
+        )
+        return Region(value.shape, counts) if counts else EVERYTHING
 
     def _has_one_reader(self, value: Value) -> bool:
         return len(self._graph.users[value]) == 1 and value not in self._results

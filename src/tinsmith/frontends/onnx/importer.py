@@ -28,7 +28,9 @@ from tinsmith.frontends.onnx.rule import (
     UseDefinitionError,
 )
 from tinsmith.frontends.onnx.rules.selection import TAKES_BOUNDED
+from tinsmith.frontends.onnx.rules.varying import VARYING_RULES
 from tinsmith.frontends.onnx.tensors import Item, Widened, no_such_dtype, stored_tensor
+from tinsmith.frontends.onnx.varying import SizeTables
 from tinsmith.ir import InvalidGraphError, Origin, Value, constant
 from tinsmith.ops.bounded import BoundedBuilder
 
@@ -50,6 +52,7 @@ class Scope:
     caller: Origin | None = None
     is_definition: bool = False
     depth: int = 0
+    is_subgraph: bool = False
 
     def origin_of(self, node: NodeProto) -> Origin:
         """Names a node as the file does, or else after its first output."""
@@ -79,8 +82,10 @@ class Scope:
 class OnnxImporter:
     """Imports one model. `items` then holds what each name of its main graph became."""
 
-    def __init__(self, model: ModelProto, path: Path, known: KnownValues) -> None:
-        self._model, self._path, self._known = model, path, known
+    def __init__(
+        self, model: ModelProto, path: Path, known: KnownValues, tables: SizeTables | None = None
+    ) -> None:
+        self._model, self._path, self._known, self._tables = model, path, known, tables
         self._functions = reader.functions_of(model)
         self._visited = 0
         self.items: dict[str, Any] = {}
@@ -107,7 +112,9 @@ class OnnxImporter:
         self, graph: GraphProto, outer: Scope, b: BoundedBuilder, *inputs: Item
     ) -> list[Item]:
         items = dict(zip((entry.name for entry in graph.input), inputs, strict=True))
-        scope = replace(outer, items=outer.items.new_child(items), depth=outer.depth + 1)
+        scope = replace(
+            outer, items=outer.items.new_child(items), depth=outer.depth + 1, is_subgraph=True
+        )
         return self._graph(b, graph, scope)
 
     def _nodes(
@@ -160,7 +167,14 @@ class OnnxImporter:
             )
             settings = {a.name: self._setting(a, scope) for a in attributes}
             with contextlib.suppress(UseDefinitionError):
-                results = _apply(name, site, node, inputs, settings)
+                results = _apply(
+                    name,
+                    site,
+                    node,
+                    inputs,
+                    settings,
+                    self._tables if not scope.is_subgraph else None,
+                )
                 b.nodes += site.nodes
                 return results
         if schema is None or not definitions.is_defined(schema):
@@ -185,6 +199,7 @@ class OnnxImporter:
             outer.origin_of(node),
             is_definition or outer.is_definition,
             outer.depth + 1,
+            outer.is_subgraph,
         )
         pairs = zip(node.output, function.output, strict=False)
         return self._nodes(b, function.node, [name if used else "" for used, name in pairs], scope)
@@ -228,7 +243,12 @@ def _operator_name(node: NodeProto) -> str:
 
 
 def _apply(
-    name: str, site: NodeSite, node: NodeProto, inputs: Sequence[Item], settings: Mapping[str, Any]
+    name: str,
+    site: NodeSite,
+    node: NodeProto,
+    inputs: Sequence[Item],
+    settings: Mapping[str, Any],
+    tables: SizeTables | None,
 ) -> list[Item]:
     """Calls a rule. Every tensor with no elements becomes a constant, so no back end meets one."""
     for unknown in sorted(settings.keys() - ATTRIBUTES[name]):
@@ -236,16 +256,23 @@ def _apply(
     for item in inputs:
         if isinstance(item, Widened) and name not in TAKES_ANY_ITEM:
             raise no_such_dtype(item.element_type)
-        if isinstance(item, Value) and name not in TAKES_BOUNDED:
-            site.require_fixed(item)
     try:
-        given = RULES[name](site, *inputs, **settings)
+        given = None
+        if tables and name in VARYING_RULES and all(isinstance(x, Value | None) for x in inputs):
+            given = VARYING_RULES[name](site, tables, *inputs, **settings)
+        if given is None:
+            for item in inputs:
+                if isinstance(item, Value) and name not in TAKES_BOUNDED:
+                    site.require_fixed(item)
+            given = RULES[name](site, *inputs, **settings)
     except InvalidGraphError as error:
         types = ", ".join(str(item.type) for item in inputs if isinstance(item, Value))
         raise site.refusal(f"on {types}: {error}") from error
     results: list[Item] = given if isinstance(given, list) else [given]
     if any(node.output[len(results) :]):
         raise site.refusal(f"with {len(node.output)} outputs")
+    if tables:
+        results = [tables.settled(site, x) if isinstance(x, Value) else x for x in results]
     return [
         constant(np.zeros(x.shape), x.dtype) if isinstance(x, Value) and not x.type.size else x
         for x in results

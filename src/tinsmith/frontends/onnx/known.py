@@ -1,6 +1,6 @@
 """Computes values during import, where a rule needs numbers and not a tensor.
 
-Every shape is fixed, so `Shape` gives a constant, and the arithmetic that exporters do on shapes
+For a fixed shape, `Shape` gives a constant, and the arithmetic that exporters do on shapes
 depends on no input. A small input that steers a shape, such as the `k` of a `TopK`, is fixed at the
 example's value. The program then checks, each time it runs, that the input still has that value.
 """
@@ -51,7 +51,7 @@ class KnownValues:
                 return frozenset()
             return frozenset([x]) if x in self._steerable else self._needs.get(x)
 
-        for node in _producers(value, self._needs.__contains__):
+        for node in producers(value, self._needs.__contains__):
             parts = [part for x in node.inputs if (part := needs(x)) is not None]
             joined = frozenset().union(*parts) if len(parts) == len(node.inputs) else None
             self._needs.update(dict.fromkeys(node.outputs, joined))
@@ -61,13 +61,13 @@ class KnownValues:
         def read(x: Value) -> Array:
             return self._arrays[x] if x.data is None else x.data
 
-        for node in _producers(value, self._arrays.__contains__):
+        for node in producers(value, self._arrays.__contains__):
             results = evaluate(node, [read(x) for x in node.inputs])
             self._arrays.update(zip(node.outputs, results, strict=True))
         return read(value)
 
 
-def _producers(value: Value, is_done: Callable[[Value], bool]) -> Iterator[Node[Op]]:
+def producers(value: Value, is_done: Callable[[Value], bool]) -> Iterator[Node[Op]]:
     """Yields the nodes behind a value in an order that they can run in.
 
     The caller must mark each node's results as done before it takes the next.

@@ -1,8 +1,10 @@
 """Takes an ONNX file to a graph: reads it, fixes its shapes by the example, and imports it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from onnx import GraphProto, ModelProto, ValueInfoProto
@@ -10,8 +12,9 @@ from onnx import GraphProto, ModelProto, ValueInfoProto
 from tinsmith.errors import InputError, UnsupportedError
 from tinsmith.frontends import model_file
 from tinsmith.frontends.codes import plain
-from tinsmith.frontends.interface import Example, Imported
+from tinsmith.frontends.interface import NO_SHAPES, Example, Imported, Oracle
 from tinsmith.frontends.model_file import printable
+from tinsmith.frontends.onnx.dynamic import read_sizes
 from tinsmith.frontends.onnx.failures import MALFORMED, RefusedNodesError
 from tinsmith.frontends.onnx.importer import OnnxImporter
 from tinsmith.frontends.onnx.known import KnownValues, guarded
@@ -23,16 +26,25 @@ from tinsmith.frontends.onnx.own_quantization import (
 )
 from tinsmith.frontends.onnx.reader import read_model
 from tinsmith.frontends.onnx.tensors import Item, Widened, dtype_of, no_such_dtype, require_size
+from tinsmith.frontends.onnx.varying import SizeTables
 from tinsmith.frontends.refusals import Refusals
+from tinsmith.frontends.sizes import SizedOracle, size_input, sized_outputs
 from tinsmith.ir import Array, InvalidGraphError, TensorType, Value, constant, verify
+from tinsmith.ir.sizes import shapes_at
+from tinsmith.ops import compose as c
 from tinsmith.ops.bounded import BoundedBuilder
 
 
-def import_entry_points(path: Path, examples: Mapping[str, Example]) -> dict[str, Imported]:
-    """Imports the file's graph once for each example, which fixes its symbolic sizes."""
+def import_entry_points(
+    path: Path, examples: Mapping[str, Example], shapes: Mapping[str, Any] = NO_SHAPES
+) -> dict[str, Imported]:
+    """Imports the file's graph once for each example, which fixes the sizes that do not vary."""
     model = read_model(path)
     try:
-        return {name: _import(model, path, example) for name, example in examples.items()}
+        return {
+            name: _import(model, path, example, shapes.get(name))
+            for name, example in examples.items()
+        }
     except RefusedNodesError as error:
         refusals = Refusals()
         for reason, place in error.refused:
@@ -43,35 +55,62 @@ def import_entry_points(path: Path, examples: Mapping[str, Example]) -> dict[str
         raise InputError(f"{path} cannot be imported: {error}") from error
 
 
-def _import(model: ModelProto, path: Path, example: Example) -> Imported:
+def _import(model: ModelProto, path: Path, example: Example, spec: Any) -> Imported:
     declared = _true_inputs(model.graph)
     names = model_file.port_names([entry.name for entry in declared], "input")
     output_names = model_file.port_names([entry.name for entry in model.graph.output], "output")
     _require_tensors(declared)
     given = model_file.given_example(example, names)
-    inputs = [
-        Value(as_input_codes(_input_type(entry, array), entry.name, model.graph, path))
-        for entry, array in zip_longest(declared, given or ())
+    types = [_input_type(entry, array) for entry, array in zip_longest(declared, given or ())]
+    shapes = [
+        _declared_shape(entry) or ["?"] * x.rank for entry, x in zip(declared, types, strict=True)
     ]
+    sizes = read_sizes(spec, dict(zip(names, shapes, strict=True)))
+    bounds = shapes_at(sizes, [size.most for size in sizes], [x.shape for x in types])
+    inputs = [
+        Value(as_input_codes(type_.with_shape(shape), entry.name, model.graph, path))
+        for entry, type_, shape in zip(declared, types, bounds, strict=True)
+    ]
+    varying = {(axis.input, axis.axis) for size in sizes for axis in size.axes}
+    examples = dict(zip(inputs, given or (), strict=False))
+    for index, _ in varying:
+        require_size(inputs[index].shape, inputs[index].dtype.itemsize)
+        examples.pop(inputs[index], None)
 
-    b, known = BoundedBuilder(), KnownValues(dict(zip(inputs, given or (), strict=False)))
-    importer = OnnxImporter(model, path, known)
+    b, known = BoundedBuilder(), KnownValues(examples)
+    scalars = [size_input(b, size) for size in sizes]
+    tables = SizeTables(sizes, [value for _, value in scalars]) if sizes else None
+    importer = OnnxImporter(model, path, known, tables)
     sources = {
         entry.name: plain(b, x) if x.type.size else constant(np.zeros(x.shape), x.dtype)
         for entry, x in zip(declared, inputs, strict=True)
     }
-    outputs = _as_outputs(b, importer.run(b, sources), output_names)
-    notes = [note for pair in zip(declared, inputs, strict=True) for note in _size_notes(*pair)]
+    for size, (_, value) in zip(sizes, scalars, strict=True):
+        for axis in size.axes:
+            name, extent = (
+                declared[axis.input].name,
+                c.add(b, c.mul(b, value, axis.scale), axis.offset),
+            )
+            assert tables is not None
+            sources[name] = tables.settled(b, b.with_size(sources[name], axis.axis, extent))
+    outputs = _as_outputs(b, importer.run(b, sources), output_names, may_vary=bool(sizes))
+    notes = [
+        f"dynamic dimension {axis} of {names[index]} is fixed at the example's {x.shape[axis]}"
+        for index, (entry, x) in enumerate(zip(declared, inputs, strict=True))
+        for axis, extent in enumerate(_declared_shape(entry) or ())
+        if isinstance(extent, str) and (index, axis) not in varying
+    ]
     for name, x in zip(names, inputs, strict=True):
         if x in known.fixed:
             outputs = guarded(b, outputs, x, name, known.fixed[x])
             notes.append(f"{name} steers a shape, and is fixed at {known.fixed[x].tolist()}")
-    graph = b.finish(inputs, outputs)
+    given_sizes = [scalar for scalar, _ in scalars]
+    graph = b.finish([*inputs, *given_sizes], sized_outputs(b, outputs, given_sizes))
     verify(graph)
 
     arrays = given or model_file.placeholder_example([x.type for x in inputs])
     is_quantized = rounds_activations(model)
-    oracle = OnnxOracle(
+    oracle: Oracle = OnnxOracle(
         model,
         path,
         dict(zip(sources, arrays, strict=True)),
@@ -83,7 +122,12 @@ def _import(model: ModelProto, path: Path, example: Example) -> Imported:
         },
         is_quantized,
     )
-    signature = model_file.file_signature(graph, names, output_names, notes)
+    tensors = replace(graph, inputs=tuple(inputs), outputs=tuple(outputs))
+    signature = model_file.file_signature(tensors, names, output_names, notes)
+    if sizes:
+        bounded = tuple(index for index, x in enumerate(outputs) if b.is_bounded(x))
+        signature = replace(signature, sizes=sizes, sized_outputs=bounded)
+        arrays, oracle = signature.to_graph(arrays, repeats=True), SizedOracle(oracle, signature)
     return Imported(
         graph,
         signature,
@@ -118,10 +162,12 @@ def _not_a_tensor() -> UnsupportedError:
     return UnsupportedError("A compiled model takes and gives tensors, and no sequences or maps.")
 
 
-def _as_outputs(b: BoundedBuilder, items: Sequence[Item], names: Sequence[str]) -> list[Value]:
+def _as_outputs(
+    b: BoundedBuilder, items: Sequence[Item], names: Sequence[str], may_vary: bool
+) -> list[Value]:
     outputs, refused = [], []
     for item, name in zip(items, names, strict=True):
-        if isinstance(item, Value) and not b.is_bounded(item):
+        if isinstance(item, Value) and (may_vary or not b.is_bounded(item)):
             outputs.append(as_output_codes(item))
             continue
         if isinstance(item, Value):
@@ -175,13 +221,3 @@ def _input_type(entry: ValueInfoProto, example: Array | None) -> TensorType:
             f" but the example is {example.dtype} {list(example.shape)}."
         )
     return TensorType(dtype, example.shape)
-
-
-def _size_notes(entry: ValueInfoProto, x: Value) -> list[str]:
-    return [
-        f"dynamic dimension {axis} of {printable(entry.name)} is fixed at the example's {extent}"
-        for axis, (size, extent) in enumerate(
-            zip(_declared_shape(entry) or (), x.shape, strict=False)
-        )
-        if isinstance(size, str)
-    ]

@@ -76,7 +76,8 @@ class NodeSite(BoundedBuilder):
     def require_fixed(self, x: Value) -> None:
         if self.is_bounded(x):
             raise self.refusal(
-                "on a tensor whose size depends on the data", "Apply it before the selection."
+                "on a tensor whose size depends on the data, or varies",
+                "Apply it before the selection, or leave that axis out of dynamic_shapes.",
             )
 
     def refusal(self, what: str, advice: str = "") -> UnsupportedError:

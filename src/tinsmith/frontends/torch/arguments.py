@@ -23,22 +23,27 @@ from torch.utils import _pytree as pytree
 from tinsmith.errors import UnsupportedError
 from tinsmith.frontends.refusals import explain
 from tinsmith.frontends.torch.capture import Call
-from tinsmith.frontends.torch.tensors import is_channels_last, type_of
+from tinsmith.frontends.torch.tensors import is_channels_last, tensors_in, type_of
 from tinsmith.ir.signature import Signature
+from tinsmith.ir.sizes import NamedSize, shapes_at
 from tinsmith.ir.structure import Container, Fixed, Group, Port, Tree, remember_class
 
 Layout = Callable[[torch.Tensor], bool]
 
 
-def read_arguments(program: ExportedProgram, example: Call) -> Signature:
+def read_arguments(
+    program: ExportedProgram, example: Call, sizes: tuple[NamedSize, ...] = ()
+) -> Signature:
     """Returns a signature with no result yet. The example says which inputs are channels last."""
     specs = [s for s in program.graph_signature.input_specs if s.kind is InputKind.USER_INPUT]
-    args, kwargs = pytree.tree_unflatten(_leaves(program.graph, specs), program.call_spec.in_spec)
+    leaves = _at_bounds(_leaves(program.graph, specs), sizes)
+    args, kwargs = pytree.tree_unflatten(leaves, program.call_spec.in_spec)
     named = {**dict(zip(_parameter_names(program, len(args)), args, strict=True)), **kwargs}
 
     def signature(layout: Layout) -> Signature:
         trees = tuple(_describe(value, name, layout) for name, value in named.items())
-        return Signature(Group(Container.MAPPING, tuple(named), trees), len(args), Fixed(None))
+        arguments = Group(Container.MAPPING, tuple(named), trees)
+        return Signature(arguments, len(args), Fixed(None), sizes=sizes)
 
     tensors = iter(signature(lambda _: False).flatten(example.args, example.kwargs))
     return signature(lambda _: is_channels_last(next(tensors)))
@@ -70,6 +75,18 @@ def _leaves(graph: torch.fx.Graph, specs: Sequence[InputSpec | OutputSpec]) -> l
     examples = {node.name: node.meta.get("val") for node in graph.nodes}
     arguments = (spec.arg for spec in specs)
     return [a.value if isinstance(a, ConstantArgument) else examples[a.name] for a in arguments]
+
+
+def _at_bounds(leaves: list[Any], sizes: Sequence[NamedSize]) -> list[Any]:
+    """Returns the inputs with each tensor replaced by one of its greatest shape, with no data."""
+    if not sizes:
+        return leaves
+    symbolic = [tuple(tensor.shape) for tensor in tensors_in(leaves)]
+    shapes = iter(shapes_at(sizes, [size.most for size in sizes], symbolic))
+    return [
+        torch.empty(next(shapes), dtype=x.dtype, device="meta") if torch.is_tensor(x) else x
+        for x in leaves
+    ]
 
 
 def _parameter_names(program: ExportedProgram, count: int) -> list[str]:

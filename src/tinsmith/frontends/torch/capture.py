@@ -21,6 +21,7 @@ from torch.utils import _pytree as pytree
 
 from tinsmith.errors import Error, InputError
 from tinsmith.frontends.refusals import explain
+from tinsmith.frontends.torch.any_length import any_length
 from tinsmith.frontends.torch.assumptions import NUMBERS, TRUTHS, Answers
 from tinsmith.frontends.torch.diagnosis import is_data_dependent, summary, why_not_exported
 from tinsmith.frontends.torch.origin import origin_of_failure
@@ -90,11 +91,14 @@ def by_position(module: nn.Module, call: Call) -> Call:
     return Call(bound.args, bound.kwargs)
 
 
-def export(module: nn.Module, call: Call) -> ExportedProgram:
-    """Exports the module. If Python branches on a tensor, it tries again on recorded answers."""
+def export(module: nn.Module, call: Call, shapes: Any = None) -> ExportedProgram:
+    """Exports the module. If Python branches on a tensor, it tries again on recorded answers.
+
+    `shapes` is the export's `dynamic_shapes`.
+    """
     for questions in (), TRUTHS, TRUTHS | NUMBERS:
         try:
-            return _export(module, call, Answers(questions) if questions else None)
+            return _export(module, call, Answers(questions) if questions else None, shapes)
         except Error:
             raise
         except Exception as error:
@@ -105,14 +109,17 @@ def export(module: nn.Module, call: Call) -> ExportedProgram:
     raise why_not_exported(failure, module) from failure
 
 
-def _export(module: nn.Module, call: Call, answers: Answers | None) -> ExportedProgram:
+def _export(module: nn.Module, call: Call, answers: Answers | None, shapes: Any) -> ExportedProgram:
     if answers:
         with answers:
             _check_eagerly(module, call)
         answers.is_replaying = True
     replaying = answers or contextlib.nullcontext()
-    with quietly(), torch.no_grad(), sandboxed(module), substituted(module), replaying:
-        return torch.export.export(module, call.args, call.kwargs, strict=False)
+    lengths = contextlib.nullcontext() if shapes is None else any_length()
+    with quietly(), torch.no_grad(), sandboxed(module), substituted(module), lengths, replaying:
+        return torch.export.export(
+            module, call.args, call.kwargs, dynamic_shapes=shapes, strict=False
+        )
 
 
 def _check_eagerly(module: nn.Module, call: Call) -> None:

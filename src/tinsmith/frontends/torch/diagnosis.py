@@ -56,6 +56,12 @@ def _cause(error: Exception) -> str:
     is_packing = any(re.search("pack(ed)?_(padded_)?seq", f.f_code.co_name) for f in frames)
     if is_packing or any(type(value) is PackedSequence for value in held):
         return refusals.PACKED_SEQUENCE
+    if "Constraints violated" in str(error):
+        details = str(error).partition("\n")[2].partition("\n\nThe error above")[0]
+        return (
+            "the model does not hold for every size that dynamic_shapes allows. PyTorch says:\n"
+            + "\n".join(line.strip()[:400] for line in details.splitlines()[:12] if line.strip())
+        )
     if is_data_dependent(error):
         return str(refusals.data_dependent_branch())
     if "PendingUnbacked" in type(error).__name__:

@@ -13,6 +13,7 @@ import torch
 from tinsmith.frontends.torch import refusals
 from tinsmith.frontends.torch.rule import Site
 from tinsmith.frontends.torch.symbols import expression_of
+from tinsmith.frontends.torch.tensors import tensors_in
 from tinsmith.ir import Value
 from tinsmith.ops import compose as c
 from tinsmith.ops.bounded import reshaped
@@ -62,6 +63,14 @@ def _has_axes_of(b: Site, x: Value, extents: list[Any]) -> bool:
     )
 
 
+def _is_proven(b: Site, extent: Any) -> bool:
+    """Returns whether no size that depends on the data has a part in this call's extent."""
+    operands = tensors_in([node.meta.get("val") for node in b.node.all_input_nodes])
+    extents = [extent, *(expression_of(n) for operand in operands for n in operand.shape)]
+    varying = [n for n in extents if not isinstance(n, int)]
+    return not isinstance(extent, int) and all(map(b.symbols.follows_inputs, varying))
+
+
 def _fit_axis(b: Site, x: Value, axis: int, extent: Any, is_claim: bool = False) -> Value:
     symbols, own = b.symbols, b.size(x, axis)
     is_symbol = getattr(extent, "is_Symbol", False)
@@ -75,6 +84,6 @@ def _fit_axis(b: Site, x: Value, axis: int, extent: Any, is_claim: bool = False)
         raise refusals.data_dependent_shape(b.target)
     bound, size = symbols.bound(extent), symbols.size(b, extent)
     is_claim = is_claim or is_symbol or isinstance(extent, int)
-    if is_claim and b.sizes(x)[axis] and own is not size:
+    if is_claim and b.sizes(x)[axis] and own is not size and not _is_proven(b, extent):
         x = b.checked(x, c.compare(b, Comparison.EQUAL, own, size or bound))
     return b.with_size(b.with_bound(x, axis, bound), axis, size)

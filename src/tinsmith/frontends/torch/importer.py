@@ -18,15 +18,19 @@ from torch.utils import _pytree as pytree
 from tinsmith.errors import UnsupportedError
 from tinsmith.frontends.layers.movement import to_channels_first
 from tinsmith.frontends.refusals import Refusals
+from tinsmith.frontends.sizes import size_input, sized_outputs
 from tinsmith.frontends.torch import control_flow
 from tinsmith.frontends.torch.ahead import broken_assumptions, computed_ahead, needed
+from tinsmith.frontends.torch.dynamic import input_extents
 from tinsmith.frontends.torch.operators import Unknown, empty, import_call, stand_in
 from tinsmith.frontends.torch.origin import origin_of
 from tinsmith.frontends.torch.refusals import data_dependent_branch, data_dependent_shape
 from tinsmith.frontends.torch.rule import Complex
 from tinsmith.frontends.torch.symbols import Symbols, expression_of
-from tinsmith.frontends.torch.tensors import memory_of, to_array, type_of
-from tinsmith.ir import Builder, Graph, Origin, State, TensorType, Value
+from tinsmith.frontends.torch.tensors import is_channels_last, memory_of, to_array, type_of
+from tinsmith.ir import Graph, Origin, State, TensorType, Value
+from tinsmith.ir.signature import Signature
+from tinsmith.ir.sizes import NamedSize
 from tinsmith.ir.structure import Port
 from tinsmith.ops import compose as c
 from tinsmith.ops.bounded import BoundedBuilder
@@ -42,30 +46,39 @@ class TranslatedProgram:
     the program's graph with every shape settled.
     """
 
-    builder: Builder
+    builder: BoundedBuilder
     inputs: list[Value]
+    sizes: list[Value]
     outputs: list[Value]
     states: list[State]
     values: dict[str, Value]
     source: fx.Graph
 
+    @property
+    def sized_outputs(self) -> tuple[int, ...]:
+        return tuple(index for index, x in enumerate(self.outputs) if self.builder.is_bounded(x))
+
     def finish(self, ports: Sequence[Port]) -> Graph:
         """Returns the graph, with its outputs in the layouts of these ports."""
         outputs = []
-        for port, value in zip(ports, self.outputs, strict=True):
-            self.builder.origin = value.producer.origin if value.producer else Origin()
+        for port, value in zip(ports, self.outputs, strict=False):
+            producer = self.builder.padded(value).producer
+            self.builder.origin = producer.origin if producer else Origin()
             outputs.append(c.transpose(self.builder, value, port.permutation))
-        return self.builder.finish(self.inputs, outputs, self.states)
+        outputs = sized_outputs(self.builder, outputs, self.sizes)
+        return self.builder.finish([*self.inputs, *self.sizes], outputs, self.states)
 
 
 def translate(
-    program: ExportedProgram, ports: Sequence[Port], shared: Mapping[str, torch.Tensor]
+    program: ExportedProgram, signature: Signature, shared: Mapping[str, torch.Tensor]
 ) -> TranslatedProgram:
     """Translates a program, or raises one `UnsupportedError` that lists all that it cannot.
 
     `shared` is the tensors that any entry point mutates. Each is a state, under its name there.
     """
-    importer = _Importer(program, ports, shared)
+    importer = _Importer(program, signature.tensors, shared)
+    for size in signature.sizes:
+        importer.add_size(size, input_extents(program))
     described = program.graph_signature
     unchanging = importer.unchanging(described.input_specs)
     for node in broken_assumptions(program.graph, unchanging):
@@ -97,7 +110,7 @@ def translate(
     ]
     tensors = {node.name: value for node, value in values.items() if isinstance(value, Value)}
     return TranslatedProgram(
-        importer.builder, importer.inputs, outputs + written, states, tensors, graph
+        importer.builder, importer.inputs, importer.sizes, outputs + written, states, tensors, graph
     )
 
 
@@ -109,11 +122,26 @@ class _Importer:
         self.symbols = Symbols()
         self.refusals = Refusals()
         self.inputs: list[Value] = []
+        self.sizes: list[Value] = []
         self.states = {name: Value(type_of(tensor)) for name, tensor in shared.items()}
         self._state_in = {memory_of(tensor): self.states[name] for name, tensor in shared.items()}
         self._tensors: dict[Any, Any] = {**program.state_dict, **program.constants}
         self._ports = ports
         self._constants: dict[object, Value] = {}
+
+    def add_size(self, size: NamedSize, extents: Sequence[Sequence[Any]]) -> None:
+        """Adds a size to the inputs, and binds the symbols in which export writes its axes."""
+        b = self.builder
+        given, value = size_input(b, size)
+        self.sizes.append(given)
+        for axis in size.axes:
+            extent = extents[axis.input][axis.axis]
+            for symbol in getattr(extent, "free_symbols", set()) - self.symbols.bindings.keys():
+                if extent == symbol * axis.scale + axis.offset:
+                    self.symbols.bind_input(symbol, value, size.least, size.most)
+                elif extent == symbol:
+                    own = c.add(b, c.mul(b, value, axis.scale), axis.offset)
+                    self.symbols.bind_input(symbol, own, *map(axis.extent, (size.least, size.most)))
 
     def unchanging(self, specs: Sequence[InputSpec]) -> dict[str, torch.Tensor]:
         """Returns the stored tensors that are not state, by the names of their nodes."""
@@ -128,13 +156,21 @@ class _Importer:
         if spec.kind is InputKind.TOKEN or not isinstance(node.meta.get("val"), torch.Tensor):
             return getattr(spec.arg, "value", Unknown())
         if spec.kind is InputKind.USER_INPUT:
-            return self._input(self._ports[len(self.inputs)])
+            sizes = [
+                self.symbols.size(self.builder, expression_of(n)) for n in node.meta["val"].shape
+            ]
+            return self.builder.with_sizes(self._input(self._ports[len(self.inputs)]), sizes)
         tensor = self._tensors[spec.target]
         if state := self._state_in.get(memory_of(tensor)):
             return state if tensor.numel() else empty(state.type)
         return self._stored(tensor, f"the tensor {spec.target}") if is_used else Unknown()
 
     def stored_as(self, value: Value, state: Value) -> Value:
+        if self.builder.is_bounded(value):
+            raise UnsupportedError(
+                "The model keeps a state whose shape varies.\n"
+                "  Write into a buffer of a fixed shape."
+            )
         return c.broadcast(self.builder, c.cast(self.builder, value, state.dtype), state.shape)
 
     def run(
@@ -218,15 +254,18 @@ class _Importer:
         return list(map(control_flow.as_value, results))
 
     def settle_results(self, graph: fx.Graph, values: Mapping[fx.Node, Any]) -> None:
-        """Refuses each result whose size varies, and notes the shape of one that proved fixed."""
+        """Notes each result's greatest shape. Without varying inputs, no result's may vary."""
         for node in graph.output_node().all_input_nodes:
             value, example = values[node], node.meta.get("val")
             if not isinstance(value, Value) or not isinstance(example, torch.Tensor):
                 continue
             extents = list(map(expression_of, example.shape))
-            if self.builder.is_bounded(value):
+            if self.builder.is_bounded(value) and not self.sizes:
                 symbols = (s for n in extents if not isinstance(n, int) for s in n.free_symbols)
                 cause = self.symbols.bindings[max(symbols, key=str)]
                 self.refusals.add(data_dependent_shape(cause.operator), cause.origin)
             elif not all(isinstance(extent, int) for extent in example.shape):
-                node.meta["val"] = torch.empty(value.shape, dtype=example.dtype, device="meta")
+                hollow = torch.empty(value.shape, dtype=example.dtype, device="meta")
+                if self.sizes and value.rank == 4 and is_channels_last(example):
+                    hollow = hollow.contiguous(memory_format=torch.channels_last)
+                node.meta["val"] = hollow

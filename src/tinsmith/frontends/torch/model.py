@@ -17,12 +17,14 @@ from torch.export import ExportedProgram
 
 import tinsmith.frontends.torch.rules  # noqa: F401
 from tinsmith.errors import Error, InputError
-from tinsmith.frontends.interface import Example, Imported
+from tinsmith.frontends.interface import NO_SHAPES, Example, Imported, Oracle
+from tinsmith.frontends.sizes import SizedOracle
 from tinsmith.frontends.torch import capture
 from tinsmith.frontends.torch.arguments import read_arguments, with_result
 from tinsmith.frontends.torch.capture import Call
 from tinsmith.frontends.torch.carried import Carried, find_carried, listed
 from tinsmith.frontends.torch.decompose import decompose
+from tinsmith.frontends.torch.dynamic import export_with_sizes
 from tinsmith.frontends.torch.eager import Eager
 from tinsmith.frontends.torch.importer import translate
 from tinsmith.frontends.torch.oracle import TRACING, EagerOracle
@@ -30,6 +32,7 @@ from tinsmith.frontends.torch.sandbox import sandboxed
 from tinsmith.frontends.torch.tensors import tensors_in, to_array
 from tinsmith.ir import verify
 from tinsmith.ir.signature import Signature
+from tinsmith.ir.sizes import NamedSize
 
 TorchModel: TypeAlias = nn.Module | ExportedProgram | str | os.PathLike[str]
 
@@ -39,10 +42,11 @@ _BFLOAT16_SQNR_DB = 20.0
 
 @dataclass(frozen=True)
 class _Captured:
-    """An entry point as a program of pure operators and static shapes."""
+    """An entry point as a program of pure operators, whose shapes are static but for `sizes`."""
 
     program: ExportedProgram
     example: Call
+    sizes: tuple[NamedSize, ...]
     dynamic_axes: Sequence[tuple[int, int]]
     frozen: Sequence[str] = ()
     warnings: tuple[str, ...] = ()
@@ -74,7 +78,9 @@ def _tracing() -> Iterator[None]:
 
 
 @_tracing()
-def import_entry_points(model: TorchModel, examples: Mapping[str, Example]) -> dict[str, Imported]:
+def import_entry_points(
+    model: TorchModel, examples: Mapping[str, Example], shapes: Mapping[str, Any] = NO_SHAPES
+) -> dict[str, Imported]:
     """Imports one entry point for each example.
 
     All graphs have the same states, in one order, since what one entry point only reads another may
@@ -98,7 +104,7 @@ def import_entry_points(model: TorchModel, examples: Mapping[str, Example]) -> d
         carried = find_carried(model, [(eager.function(name), calls[name]) for name in calls])
     for name, call in calls.items():
         with _naming_entry_point(name, len(examples)):
-            captured[name] = _capture(eager, name, call, carried)
+            captured[name] = _capture(eager, name, call, carried, shapes.get(name))
     states = eager.find_states(entry.program for entry in captured.values())
     imported = {}
     for name, entry in captured.items():
@@ -117,25 +123,32 @@ def _naming_entry_point(entry_point: str, count: int) -> Iterator[None]:
         raise
 
 
-def _capture(eager: Eager, name: str, example: Call, carried: Carried | None) -> _Captured:
+def _capture(
+    eager: Eager, name: str, example: Call, carried: Carried | None, shapes: Any
+) -> _Captured:
     model = eager.model
     if isinstance(model, ExportedProgram):
         dynamic = capture.dynamic_axes(model)
-        program = capture.export(eager.module, example) if dynamic else model
-        return _Captured(decompose(program), example, dynamic)
+        is_traced = dynamic or shapes is not None
+        program, sizes = (
+            export_with_sizes(eager.module, example, shapes) if is_traced else (model, ())
+        )
+        varying = {(axis.input, axis.axis) for size in sizes for axis in size.axes}
+        fixed = [place for place in dynamic if place not in varying]
+        return _Captured(decompose(program), example, sizes, fixed)
     assert carried is not None
     with sandboxed(model, carried.start):
-        program = capture.export(eager.entry_point(name, carried), example)
-        return _Captured(decompose(program), example, (), carried.frozen, carried.warnings)
+        program, sizes = export_with_sizes(eager.entry_point(name, carried), example, shapes)
+        return _Captured(decompose(program), example, sizes, (), carried.frozen, carried.warnings)
 
 
 def _import(eager: Eager, name: str, entry: _Captured, states: Mapping[str, Tensor]) -> Imported:
     program, example = entry.program, entry.example
-    signature = read_arguments(program, example)
+    signature = read_arguments(program, example, entry.sizes)
     arrays = signature.to_graph(
-        list(map(to_array, signature.flatten(example.args, example.kwargs)))
+        list(map(to_array, signature.flatten(example.args, example.kwargs))), repeats=True
     )
-    translation = translate(program, signature.inputs, states)
+    translation = translate(program, signature, states)
     notes = [_fixed_note(signature, *place) for place in entry.dynamic_axes]
     if entry.frozen:
         notes.append(f"Python numbers that a call changes are fixed: {listed(entry.frozen)}")
@@ -143,10 +156,15 @@ def _import(eager: Eager, name: str, entry: _Captured, states: Mapping[str, Tens
         notes.append(f"the model has no method {name}, so this calls forward")
     if has_bfloat16 := _computes_in_bfloat16(program):
         notes.append("bfloat16 is computed in float32, so results differ by PyTorch's own rounding")
-    signature = replace(with_result(signature, program, translation.source), notes=tuple(notes))
+    signature = replace(
+        with_result(signature, program, translation.source),
+        notes=tuple(notes),
+        sized_outputs=translation.sized_outputs,
+    )
     graph = translation.finish(signature.outputs)
     verify(graph)
-    oracle = EagerOracle(eager, name, program, signature, translation.values)
+    oracle: Oracle = EagerOracle(eager, name, program, signature, translation.values)
+    oracle = SizedOracle(oracle, signature) if entry.sizes else oracle
     noise_db = _BFLOAT16_SQNR_DB if has_bfloat16 else None
     return Imported(graph, signature, arrays, oracle, warnings=entry.warnings, noise_db=noise_db)
 

@@ -55,8 +55,8 @@ class EagerOracle:
         except (IndexError, RuntimeError) as error:
             raise InputError(f"PyTorch itself fails on these inputs: {error}") from error
         outputs = [*result, *(tensors[i] for i in self._signature.written)]
-        pairs = zip(self._signature.outputs, outputs, strict=True)
-        return [to_array(x).transpose(port.permutation).copy() for port, x in pairs]
+        pairs = zip(self._signature.outputs, outputs, strict=not self._signature.sizes)
+        return [to_array(x.movedim(1, -1) if port.channels_last else x).copy() for port, x in pairs]
 
     def layers(self, inputs: Sequence[Array]) -> list[tuple[Value, Array]]:
         """Returns what PyTorch computes for values of the imported graph, in a first run."""
@@ -94,7 +94,11 @@ class EagerOracle:
         names = set(self._program.graph_signature.user_inputs)
         nodes = self._program.graph.find_nodes(op="placeholder")
         examples = tensors_in([node.meta.get("val") for node in nodes if node.name in names])
-        triples = zip(self._signature.inputs, inputs, examples, strict=True)
+        triples = zip(self._signature.tensors, inputs, examples, strict=True)
+        if self._signature.sizes:
+            return [
+                to_tensor(port.from_graph(x)).to(like.dtype, copy=True) for port, x, like in triples
+            ]
         return [copied_like(to_tensor(port.from_graph(x)), like) for port, x, like in triples]
 
     def _leaves(self, tensors: Sequence[torch.Tensor]) -> list[Any]:

@@ -69,14 +69,16 @@ def data_dependent_shape(target: object) -> UnsupportedError:
 
 def needs_fixed_shapes(target: object) -> UnsupportedError:
     return UnsupportedError(
-        f"{operator_name(target)} is not supported on a shape that depends on the data.\n"
-        "Apply it before the selection, or pad the selection to a fixed size first."
+        f"{operator_name(target)} is not supported on a shape that depends on the data,"
+        " or that dynamic_shapes lets vary.\n"
+        "Apply it before the selection, or pad the axis to a fixed size first."
     )
 
 
 def run_time_number(target: object) -> UnsupportedError:
     return UnsupportedError(
-        f"{operator_name(target)} takes a number that depends on the data.\n"
+        f"{operator_name(target)} takes a number that depends on the data, or on a size that"
+        " varies.\n"
         "Keep the number a tensor, and index with index_select or index_copy."
     )
 

@@ -51,6 +51,8 @@ class Binding:
     operator: object
     origin: Origin
     is_size: bool
+    is_input: bool = False
+    """Whether it is a size of the inputs. Export proves all that it assumes about those."""
 
 
 def expression_of(extent: int | torch.SymInt) -> Any:
@@ -77,6 +79,18 @@ class Symbols:
     def bind_size(self, symbol: Any, size: Value, bound: int, operator: object, at: Origin) -> None:
         self.bindings[symbol] = Binding(size, ValueRanges(0, bound), operator, at, is_size=True)
         self._sizes[symbol] = size
+
+    def bind_input(self, symbol: Any, size: Value, least: int, most: int) -> None:
+        range_ = ValueRanges(least, most)
+        self.bindings[symbol] = Binding(size, range_, None, Origin(), is_size=True, is_input=True)
+        self._sizes[symbol] = size
+
+    def follows_inputs(self, expression: Any) -> bool:
+        """Returns whether an extent varies, and only with the sizes of the inputs."""
+        symbols = getattr(expression, "free_symbols", ())
+        return bool(symbols) and all(
+            s in self.bindings and self.bindings[s].is_input for s in symbols
+        )
 
     def bind_number(self, number: torch.SymInt, value: Value, operator: object, at: Origin) -> None:
         """Binds the symbol of `item()`, whose range is what `torch._check` has stated."""

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from tinsmith.kernels.code import Axes, Index, coalesce, least, offset, round_up, times, total
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.general.lines import line, line_count, place_in_line
 from tinsmith.kernels.kernel import Failure, Kernel, KernelBuilder
+from tinsmith.kernels.region import EVERYTHING, Region
 from tinsmith.kernels.scalar import SCALAR
 from tinsmith.kernels.view import Array, View
 
@@ -61,15 +62,22 @@ def _slice_start(view: View, axis: int, rank: int, outer: Index, number: Index) 
     return total(offset(outer, view.axes[:axis]), offset(number, view.axes[axis : axis + rank]))
 
 
-def take(x: View, indices: View, output: View, axis: int, wrap: bool) -> Kernel:
+def take(
+    x: View, indices: View, output: View, axis: int, wrap: bool, region: Region = EVERYTHING
+) -> Kernel:
     """Copies the slices along `axis` that the indices name. With `wrap`, they may be negative."""
     k = KernelBuilder("take")
     source, target = k.reads(x), k.writes(output)
     from_axes, to_axes = x.axes[axis + 1 :], output.axes[axis + indices.rank :]
     length = _size(from_axes)
-    with _shared_loops(k, _size(x.axes[:axis]), indices.size) as (outer, number):
+    needed = region.leading(axis + indices.rank).read(k)
+    with (
+        _shared_loops(k, _size(x.axes[:axis]), indices.size) as (outer, number),
+        ExitStack() as inside,
+    ):
         place = offset(number, indices.axes)
         _check(k, indices, place, x.shape[axis], wrap)
+        inside.enter_context(needed.touches(total(times(outer, indices.size), number)))
         position = _position(k, indices, place, x.shape[axis], wrap)
         read = k.index("from", _slice_start(x, axis, 1, outer, position))
         write = k.index("to", _slice_start(output, axis, indices.rank, outer, number))

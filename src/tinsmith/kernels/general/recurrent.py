@@ -9,6 +9,7 @@ from tinsmith.kernels.expression import Accumulator
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.machine import Machine
+from tinsmith.kernels.region import EVERYTHING, Region, read_count
 from tinsmith.kernels.view import View
 
 _ACCUMULATORS = 8
@@ -81,7 +82,11 @@ def _feed_back(
 
 
 def recurrent(
-    machine: Machine, cell: str, operands: Sequence[View], results: Sequence[View]
+    machine: Machine,
+    cell: str,
+    operands: Sequence[View],
+    results: Sequence[View],
+    region: Region = EVERYTHING,
 ) -> Kernel:
     """Runs a cell over time. All views are dense, and the weight is `[width, gates * width]`."""
     x, weight, bias, hidden, *memories = operands
@@ -90,14 +95,17 @@ def recurrent(
     element, (steps, batch, width), length = x.element, history.shape, x.shape[-1]
     lanes = machine.lanes_for(Accumulator(element))
     fed, readable = k.scratch(element, [length], "fed"), f"const {element.stored} *"
-    with k.items(batch) as item:
+    needed_steps, needed_batch = read_count(k, region.count(0), steps), region.count(1)
+    with k.items(
+        batch, needed=read_count(k, needed_batch, batch) if needed_batch else None
+    ) as item:
         start, memory = times(item, width), ""
         previous = k.let(readable, "previous", total(k.reads(hidden, "hidden"), start))
         if memories:
             memory = k.let(f"{element.stored} *", "memory", total(k.writes(results[1]), start))
             initial = total(k.reads(memories[0], "initial"), start)
             k.line(f"memcpy({memory}, {initial}, {width * element.size});")
-        with k.loop("step", steps) as step:
+        with k.loop("step", needed_steps) as step:
             row = k.index("row", total(times(step, batch), item))
             given = k.let(readable, "given", total(k.reads(x), times(row, length)))
             current = k.let(

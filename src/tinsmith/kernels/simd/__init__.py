@@ -56,7 +56,8 @@ def _products(machine: Machine, layer: LayerSpec, dot: Dot) -> list[Kernel]:
         layer = replace(layer, x=sampled, window=None)
     if layer.window is None:
         return [gemm.linear(machine, layer, dot)]
-    fast = winograd.convolution(machine, layer)
+    # Winograd mixes the inputs of a patch, of which some may then be left uncomputed.
+    fast = None if layer.region.is_partial else winograd.convolution(machine, layer)
     return [fast] if fast else gemm.convolution(machine, layer, dot)
 
 

@@ -118,7 +118,16 @@ def _product(
     if not is_ready:
         staged = k.scratch(dot.activations, (block, run), "staged")
         current = k.let("int", "current", -1)
-    with k.items(groups * blocks * panels) as item:
+    needed, work = layer.region.leading(-1).read(k), groups * blocks * panels
+    count = needed.items(work, block, panels) if groups == 1 else None
+    per_row: Index = ceil_div(panel_size, tiles * tile.rows)
+    per_step: Index = ceil_div(dot.stored(tile.pitch), tiles)
+    if prefetches and needed.stop is not None:
+        used = k.index("tiles", f"({least(needed.stop, block)} - 1) / {tile.rows} + 1")
+        used = k.index("tiles", f"{used} > 0 ? {used} : 1")
+        per_row = k.index("per_row", f"({ceil_div(panel_size, tile.rows)} + {used} - 1) / {used}")
+        per_step = k.index("per_step", f"({dot.stored(tile.pitch)} + {used} - 1) / {used}")
+    with k.items(work, needed=count) as item:
         coordinates = zip(
             ("group", "block", "panel"), unflatten(item, [groups, blocks, panels]), strict=True
         )
@@ -128,11 +137,12 @@ def _product(
         if not is_ready:
             with k.block(f"if ({current} != {number})"):
                 k.line(f"{current} = {number};")
-                _stage(k, dot, x, source, staged, first, stop, run)
+                end = stop if count is None else least(stop, needed.stop or 0)
+                _stage(k, dot, x, source, staged, first, end, run)
         column = k.index("column", times(panel, tile.columns))
         base = total(w, times(group, packed.shape[1]), times(panel, panel_size))
         for wide in tile.across(k, panel, columns):
-            for row, part in wide.down(k, first, stop, height):
+            for row, part in wide.down(k, first, stop, height, needed):
                 if is_ready:
                     within = times(group, layer.weights.shape[-1] * x.strides[-1])
                     offsets = row_offsets(k, rows, row, part.rows, tile.rows)
@@ -143,8 +153,8 @@ def _product(
                         for i in range(part.rows)
                     ]
                 # Each tile of this panel fetches its share of the next.
-                share = f"({row} - {first}) * {ceil_div(panel_size, tiles * tile.rows)}"
-                ahead = (total(base, panel_size, share), ceil_div(dot.stored(tile.pitch), tiles))
+                share = f"({row} - {first}) * {per_row}"
+                ahead = (total(base, panel_size, share), per_step)
                 lane = total(times(group, bias.shape[1]), column)
                 sums = part.start(k, b, lane)
                 part.multiply(k, sums, starts, depth, base, prefetch=ahead if prefetches else None)

@@ -4,11 +4,14 @@ They use the register tile of `gemm.py`, but pack the right operand at run time.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from tinsmith.kernels.code import (
     Index,
     ceil_div,
+    least,
     offset,
     quotient,
     round_up,
@@ -21,6 +24,7 @@ from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.layer import LayerSpec
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import elementwise, transpose
+from tinsmith.kernels.region import EVERYTHING, Count, Region, read_count
 from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.simd.rows import FLOAT, Row
 from tinsmith.kernels.simd.tile import RegisterTile
@@ -70,12 +74,14 @@ def matmul(machine: Machine, layer: LayerSpec, dot: Dot) -> list[Kernel]:
         a = a.with_axes([*a.axes[:-1], (a.shape[-1], 1)])
     return [
         *kernels,
-        _product(dot, a, b, output, layer.epilogue.expression, layer.right_zero_point),
+        _product(
+            dot, a, b, output, layer.epilogue.expression, layer.right_zero_point, layer.region
+        ),
     ]
 
 
 def _product(
-    dot: Dot, a: View, b: View, output: View, epilogue: Expression, zero_point: int
+    dot: Dot, a: View, b: View, output: View, epilogue: Expression, zero_point: int, region: Region
 ) -> Kernel:
     """Computes `a @ (b - zero_point)` for equal batches.
 
@@ -89,9 +95,14 @@ def _product(
     panels = ceil_div(columns, tile.columns)
     k = KernelBuilder("matmul")
     left, right = k.reads(a, "a"), k.reads(b, "b")
-    with k.items(math.prod(batches) * panels) as item:
+    needed_batches = region.leading(-2).read(k)
+    needed_rows = Region((rows,), (region.count(-2),)).read(k)
+    needed_columns = Region((columns,), (region.count(-1),)).read(k)
+    with k.items(math.prod(batches) * panels) as item, ExitStack() as inside:
         batch, panel = (k.index("at", at) for at in unflatten(item, [math.prod(batches), panels]))
         column = k.index("column", times(panel, tile.columns))
+        inside.enter_context(needed_batches.touches(batch))
+        inside.enter_context(needed_columns.touches(column))
         weights = total(right, offset(batch, b.axes[:-2]), times(column, b.strides[-1]))
         packed = (
             "" if in_place else k.scratch(dot.weights, [depth // dot.depth, tile.pitch], "packed")
@@ -99,7 +110,7 @@ def _product(
         for wide in tile.across(k, panel, columns):
             if packed:
                 _pack_panel(k, wide, b, weights, packed, zero_point)
-            for row, part in wide.down(k, 0, rows, rows):
+            for row, part in wide.down(k, 0, rows, rows, needed_rows):
                 matrix = total(left, offset(batch, a.axes[:-2]))
                 starts = [
                     total(matrix, times(total(row, i), a.strides[-2])) for i in range(part.rows)
@@ -116,13 +127,19 @@ def _product(
 
 @dataclass(frozen=True)
 class Heads:
-    """Attention's operands, each `[batch, heads, tokens, depth]` with dense rows."""
+    """Attention's operands, each `[batch, heads, tokens, depth]` with dense rows.
+
+    `region` is the needed part of the output. The mask hides every key from `key_count` on, and
+    what those keys and their values hold then has no effect.
+    """
 
     queries: View
     keys: View
     values: View
     mask: View | None
     output: View
+    region: Region = EVERYTHING
+    key_count: Count = ()
 
 
 def attention(machine: Machine, heads: Heads, scale: float) -> Kernel:
@@ -145,10 +162,29 @@ def attention(machine: Machine, heads: Heads, scale: float) -> Kernel:
     # A shallow head makes a tile of one vector, which would spend its time on loads.
     key_panel = panel * (2 if panel == lanes.count and 2 * tile.rows + 3 <= lanes.registers else 1)
     current = k.let("int", "current", -1)
+    needed_heads = heads.region.leading(2).read(k)
+    needed_queries = Region((queries,), (heads.region.count(2),)).read(k)
+    seen, used = read_count(k, heads.key_count, tokens), None
+    if heads.key_count:
+        used = k.let(
+            "const int", "used", f"({seen} + {lanes.count - 1}) / {lanes.count} * {lanes.count}"
+        )
+
+    def key_panels() -> Iterator[tuple[Index, int]]:
+        whole = tokens - tokens % key_panel
+        if used is None:
+            yield from k.pieces("column", tokens, key_panel)
+            return
+        if whole:
+            with k.loop("column", least(seen, whole), step=key_panel) as column:
+                yield column, key_panel
+        if whole < tokens:
+            with k.block(f"if ({seen} > {whole})"):
+                yield whole, tokens - whole
 
     def block(rows: int) -> None:
         query = total(k.reads(q, "q"), q.at(batch, head, first))
-        for column, width in k.pieces("column", tokens, key_panel):
+        for column, width in key_panels():
             part = RegisterTile(dot, rows, width)
             sums = part.start(k)
             starts = [total(query, i * q.strides[2]) for i in range(rows)]
@@ -159,7 +195,10 @@ def attention(machine: Machine, heads: Heads, scale: float) -> Kernel:
                     place = total(mask.at(batch, head, total(first, i)), times(at, mask.strides[3]))
                     score += f" + {lanes.read(k, mask, place, lanes_used)}"
                 k.line(lanes.store(FLOAT, scores, total(i * pitch, at), score))
-        row = Row(k, lanes, tokens)
+        if used:
+            with k.loop("r", rows) as r, k.loop("unseen", used, seen) as unseen:
+                k.line(f"{scores}[{total(times(r, pitch), unseen)}] = -INFINITY;")
+        row = Row(k, lanes, tokens, used)
         with k.loop("r", rows) as r:
             line = k.let("float *", "line", total(scores, times(r, pitch)))
             best = row.fold("best", "max", row.reader(line))
@@ -173,22 +212,24 @@ def attention(machine: Machine, heads: Heads, scale: float) -> Kernel:
             sums = part.start(k)
             values = total(k.reads(v, "v"), v.at(batch, shared, 0), column)
             starts = [total(scores, i * pitch) for i in range(rows)]
-            part.multiply(k, sums, starts, [(tokens, 1)], values, pitch=v.strides[2])
+            part.multiply(k, sums, starts, [(seen, 1)], values, pitch=v.strides[2])
             for i, j, at, lanes_used in _cells(part, column):
                 place = total(heads.output.at(batch, head, total(first, i)), at)
                 mixed = f"{sums[i][j]} * {shares}[{i}]"
                 k.line(lanes.store(FLOAT, k.writes(heads.output), place, mixed, lanes_used))
 
-    with k.items(batches * count * blocks) as item:
+    with k.items(batches * count * blocks) as item, ExitStack() as inside:
         batch, head, number = (
             k.index("at", at) for at in unflatten(item, [batches, count, blocks])
         )
         shared = k.index("shared", quotient(head, count // keys.shape[1]))
         first = k.index("first", times(number, tile.rows))
+        inside.enter_context(needed_heads.touches(total(times(batch, count), head)))
+        inside.enter_context(needed_queries.touches(first))
         wanted = total(times(batch, keys.shape[1]), shared)
         with k.block(f"if ({current} != {wanted})"):
             k.line(f"{current} = {wanted};")
-            for column, width in k.pieces("column", tokens, key_panel):
+            for column, width in key_panels():
                 start = total(k.reads(keys, "keys"), keys.at(batch, shared, column))
                 to = total(packed, times(column, depth))
                 _pack_panel(

@@ -14,6 +14,7 @@ from tinsmith.kernels.expression import Expression
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.machine import Machine
+from tinsmith.kernels.region import EVERYTHING, Region
 from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.view import View
 
@@ -27,11 +28,15 @@ _BATCH_ELEMENTS = 2048
 
 @dataclass(frozen=True)
 class Row:
-    """Writes passes over `length` float32 elements."""
+    """Writes passes over `length` float32 elements.
+
+    With `used`, a fold covers only that many, which is a whole number of vectors.
+    """
 
     k: KernelBuilder
     lanes: Lanes
     length: int
+    used: str | None = None
 
     def let(self, value: str, hint: str = "t") -> str:
         return self.k.let(f"const {self.lanes.type(FLOAT)}", hint, value)
@@ -45,7 +50,7 @@ class Row:
         chains = min(_CHAINS, ceil_div(self.length, lanes.count))
         first = lanes.literal(FLOAT, neutral)
         partials = [k.let(lanes.type(FLOAT), "partial", first) for _ in range(chains)]
-        for start, size in k.pieces("i", self.length, chains * lanes.count):
+        for start, size in self._pieces(chains * lanes.count):
             for partial, at in zip(partials, range(0, size, lanes.count), strict=False):
                 width = min(lanes.count, size - at)
                 value = self.let(lanes.filled(term(total(start, at), width), width, neutral))
@@ -53,6 +58,17 @@ class Row:
         for partial in partials[1:]:
             k.line(f"{partials[0]} = {lanes.call(combine, FLOAT, partials[0], partial)};")
         return k.let("const float", hint, lanes.fold(function, partials[0]))
+
+    def _pieces(self, step: int) -> Iterator[tuple[Index, int]]:
+        k, count = self.k, self.lanes.count
+        if self.used is None:
+            yield from k.pieces("i", self.length, step)
+            return
+        whole = k.index("whole", f"{self.used} / {step} * {step}")
+        with k.loop("i", whole, step=step) as start:
+            yield start, step
+        with k.loop("i", self.used, whole, count) as start:
+            yield start, count
 
     def reader(self, pointer: str) -> Callable[[Index, int], str]:
         return lambda at, width: self.lanes.load(FLOAT, pointer, at, width)
@@ -83,14 +99,16 @@ class Batch:
 
     @staticmethod
     @contextmanager
-    def items(k: KernelBuilder, lanes: Lanes, x: View) -> Iterator["Batch"]:
+    def items(k: KernelBuilder, lanes: Lanes, x: View, region: Region) -> Iterator["Batch"]:
         rows = x.size // x.shape[-1]
         most = _MOST_ROWS if lanes.count > 1 else 1
         size = max(min(most, _BATCH_ELEMENTS // x.shape[-1], rows), 1)
-        with k.items(ceil_div(rows, size)) as item:
+        needed, work = region.leading(-1).read(k), ceil_div(rows, size)
+        with k.items(work, needed=needed.items(work, size)) as item:
             first = k.index("first", times(item, size))
             count = least(f"{rows} - {first}", size) if rows % size else size
-            yield Batch(k, first, k.index("count", count), most)
+            with needed.touches(first, size):
+                yield Batch(k, first, k.index("count", count), most)
 
     def scalars(self, hint: str) -> str:
         """Declares a float for each row."""
@@ -113,14 +131,16 @@ class Batch:
         return self.k.let(f"{view.element.stored} *", "row", start)
 
 
-def softmax(machine: Machine, x: View, output: View, log: bool) -> Kernel:
+def softmax(
+    machine: Machine, x: View, output: View, log: bool, region: Region = EVERYTHING
+) -> Kernel:
     k, lanes = KernelBuilder("softmax"), machine.lanes
     row = Row(k, lanes, x.shape[-1])
     # A probability that is flushed to zero would make its logarithm infinite, and an entropy NaN.
     exponential = "exp_negative" if log else "exp_subnormal"
     if x.axes == output.axes:
         k.may_overlap(output, x)
-    with Batch.items(k, lanes, x) as batch:
+    with Batch.items(k, lanes, x, region) as batch:
         bests, factors = batch.scalars("bests"), batch.scalars("factors")
         with batch.each() as r:
             k.line(f"{bests}[{r}] = {row.fold('best', 'max', row.reader(batch.source(x, r)))};")
@@ -138,7 +158,13 @@ def softmax(machine: Machine, x: View, output: View, log: bool) -> Kernel:
 
 
 def normalize(
-    machine: Machine, x: View, output: View, epilogue: Expression, epsilon: float, centered: bool
+    machine: Machine,
+    x: View,
+    output: View,
+    epilogue: Expression,
+    epsilon: float,
+    centered: bool,
+    region: Region = EVERYTHING,
 ) -> Kernel:
     """Divides each row, less its mean if `centered`, by its root mean square.
 
@@ -154,7 +180,7 @@ def normalize(
         less = f" - {row.splat(f'{means}[{r}]', 'mean')}" if centered else ""
         return lambda at, width: row.let(read(at, width) + less)
 
-    with Batch.items(k, lanes, x) as batch:
+    with Batch.items(k, lanes, x, region) as batch:
         means, factors = batch.scalars("means") if centered else "", batch.scalars("factors")
         if centered:
             with batch.each() as r:
@@ -230,7 +256,9 @@ class QuantizedRows:
     """None where the codes are wide enough to have their zero taken off."""
 
 
-def quantize_rows(dot: Dot, x: View, least_scale: float) -> QuantizedRows:
+def quantize_rows(
+    dot: Dot, x: View, least_scale: float, region: Region = EVERYTHING
+) -> QuantizedRows:
     """Spreads each row, and zero, over 256 codes. A row that is not finite gets a NaN scale."""
     k, lanes = KernelBuilder("quantize_rows"), dot.lanes
     *outer, length = x.shape
@@ -238,7 +266,7 @@ def quantize_rows(dot: Dot, x: View, least_scale: float) -> QuantizedRows:
     codes = View.fresh(dot.activations, [*outer, round_up(length, dot.depth)])
     scales = View.fresh(FLOAT, [*outer, 1])
     zeros = None if dot.activations is Element.INT16 else View.fresh(Element.INT32, [*outer, 1])
-    with Batch.items(k, lanes, x) as batch:
+    with Batch.items(k, lanes, x, region) as batch:
         steps, bottoms = batch.scalars("steps"), batch.scalars("bottoms")
         with batch.each() as r:
             read = row.reader(batch.source(x, r))

@@ -19,6 +19,7 @@ from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.layer import LayerSpec, WindowAxis
 from tinsmith.kernels.machine import Machine
+from tinsmith.kernels.region import Region
 from tinsmith.kernels.simd.dot import stored_element
 from tinsmith.kernels.view import Array, View
 
@@ -72,7 +73,7 @@ def depthwise(machine: Machine, layer: LayerSpec) -> Kernel:
     fold = _WindowFold(
         lanes, layer.x, layer.output, epilogue, sums, bias, "add", weights, layer.zero_point
     )
-    return _kernel("depthwise", fold, layer.axes)
+    return _kernel("depthwise", fold, layer.axes, layer.region)
 
 
 def max_pool(machine: Machine, layer: LayerSpec) -> Kernel:
@@ -80,7 +81,7 @@ def max_pool(machine: Machine, layer: LayerSpec) -> Kernel:
     lowest = -math.inf if x.element.is_float else x.element.limits[0]
     lanes = machine.lanes_for(epilogue, Accumulator(x.element))
     fold = _WindowFold(lanes, x, layer.output, epilogue, x.element, lowest, "max")
-    return _kernel("max_pool", fold, layer.axes)
+    return _kernel("max_pool", fold, layer.axes, layer.region)
 
 
 def sum_pool(machine: Machine, layer: LayerSpec) -> Kernel:
@@ -90,13 +91,15 @@ def sum_pool(machine: Machine, layer: LayerSpec) -> Kernel:
     fold = _WindowFold(
         lanes, layer.x, layer.output, epilogue, layer.sums, first, padding=layer.zero_point
     )
-    return _kernel("sum_pool", fold, layer.axes)
+    return _kernel("sum_pool", fold, layer.axes, layer.region)
 
 
-def _kernel(kind: str, fold: _WindowFold, axes: Sequence[WindowAxis]) -> Kernel:
+def _kernel(kind: str, fold: _WindowFold, axes: Sequence[WindowAxis], region: Region) -> Kernel:
     x, lanes = fold.x, fold.lanes
     if lanes.count == 1 or axes[-1].size > LONGEST_UNROLLED_WINDOW:
         axes = [*axes, WindowAxis()]
+        if region.is_partial:
+            region = Region(_with_unit_axis(fold.output).shape, (*region.counts[:-1], (), ()))
         fold = replace(
             fold,
             output=_with_unit_axis(fold.output),
@@ -111,14 +114,19 @@ def _kernel(kind: str, fold: _WindowFold, axes: Sequence[WindowAxis]) -> Kernel:
         length = (inner.extent - 1) * abs(inner.pitch) + channels
         blank = k.scratch(x.element, [length], "blank")
         k.line(f"memset({blank}, {fold.padding}, {length});")
-    with k.items(math.prod(places)) as item:
+    needed = region.leading(-2).read(k)
+    needed_positions = Region((positions,), (region.count(-2),)).read(k)
+    with k.items(math.prod(places)) as item, needed.touches(item):
         place = [k.index("place", at) for at in unflatten(item, places)]
         starts = {view: k.index("at", view.at(*place)) for view in views}
         image = total(source, times(place[0], x.strides[0]))
         for position, count, pattern in tiles(
             k, inner, positions, lanes.registers - inner.size - 2
         ):
-            with k.overlapping("channel", channels, lanes.count) as channel:
+            with (
+                needed_positions.touches(position),
+                k.overlapping("channel", channels, lanes.count) as channel,
+            ):
                 sums = _start(k, fold, channel, count)
                 across = total(times(position, inner.stride * inner.pitch), channel)
                 with ExitStack() as loops:

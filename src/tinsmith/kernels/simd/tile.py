@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from tinsmith.kernels.code import Axes, Index, ceil_div, coalesce, offset, times, total
 from tinsmith.kernels.expression import Apply, Expression, Literal, Load
 from tinsmith.kernels.kernel import KernelBuilder
+from tinsmith.kernels.region import RegionTest
 from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.view import View
 
@@ -81,11 +82,11 @@ class RegisterTile:
         k: KernelBuilder,
         sums: Sequence[Sequence[str]],
         rows: Sequence[Index],
-        depth: Axes,
+        depth: Sequence[tuple[Index, int]],
         weights: Index,
         *,
         pitch: int | None = None,
-        prefetch: tuple[Index, int] | None = None,
+        prefetch: tuple[Index, Index] | None = None,
     ) -> None:
         """Adds the products along `depth`, whose last axis is whole steps, from each row's pointer.
 
@@ -98,9 +99,8 @@ class RegisterTile:
         w = k.let(pointer, "w", weights)
         ahead = k.let(pointer, "ahead", prefetch[0]) if prefetch else ""
         *outer, (run, stride) = depth
-        unrolled = (
-            run if run <= _LONGEST_UNROLLED_RUN * dot.depth and lanes.count > 1 else dot.depth
-        )
+        longest = _LONGEST_UNROLLED_RUN * dot.depth if lanes.count > 1 else 0
+        unrolled = run if isinstance(run, int) and run <= longest else dot.depth
         is_plain, pitch = pitch is not None, self.pitch if pitch is None else pitch
         if outer and lanes.count > 1:
             # Windows overlap. A compiler that sees it shares their loads, and spills the sums.
@@ -175,9 +175,18 @@ class RegisterTile:
             yield RegisterTile(self.dot, self.rows, rest)
 
     def down(
-        self, k: KernelBuilder, first: Index, stop: Index, rows: int
+        self,
+        k: KernelBuilder,
+        first: Index,
+        stop: Index,
+        rows: int,
+        needed: RegionTest | None = None,
     ) -> Iterator[tuple[Index, "RegisterTile"]]:
-        """Covers rows from a multiple of the tile's, to another or to the matrix's last."""
+        """Covers rows from a multiple of the tile's, to another or to the matrix's last.
+
+        It skips tiles that are not `needed`, and halves the last if that many rows are enough.
+        """
+        needed = needed or RegionTest(k, rows, ())
         whole = rows - rows % self.rows
         last = (
             stop
@@ -186,10 +195,18 @@ class RegisterTile:
             if isinstance(stop, int)
             else total(stop, 1 - self.rows)
         )
-        with k.loop("row", last, first, self.rows) as row:
-            yield row, self
+        half = self.rows // 2
+        with k.loop("row", last, first, self.rows) as row, needed.touches(row, self.rows):
+            if needed.stop is None or not half:
+                yield row, self
+            else:
+                with k.block(f"if ({total(row, half)} < {needed.stop})"):
+                    yield row, self
+                with k.block("else"):
+                    yield row, RegisterTile(self.dot, half, self.columns)
         if whole < rows:
-            with k.block("" if isinstance(stop, int) else f"if ({stop} == {rows})"):
+            at_end = "" if isinstance(stop, int) else f"if ({stop} == {rows})"
+            with k.block(at_end), needed.touches(whole, rows - whole):
                 yield whole, RegisterTile(self.dot, rows - whole, self.columns)
 
 

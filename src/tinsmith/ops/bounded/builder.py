@@ -11,7 +11,7 @@ from typing import Any
 from tinsmith.errors import UnsupportedError
 from tinsmith.ir import DType, Node, Op, Shape, Value, constant
 from tinsmith.ops import compose as c
-from tinsmith.ops.bounded import indexing
+from tinsmith.ops.bounded import indexing, windows
 from tinsmith.ops.bounded.shaping import flattened, sizes_after_reshape
 from tinsmith.ops.bounded.sizes import Sizes, SizeTracker, replace_size
 from tinsmith.ops.contraction import Convolution, Linear, MatMul
@@ -42,8 +42,8 @@ class BoundedBuilder(SizeTracker):
 
 def _refusal(op: Op) -> UnsupportedError:
     return UnsupportedError(
-        f"{op.name} is not supported along an axis whose size depends on the data.\n"
-        "Apply it before the selection, or pad the selection to a fixed size first."
+        f"{op.name} is not supported along an axis whose size varies, or depends on the data.\n"
+        "Apply it before the selection, or pad the axis to a fixed size first."
     )
 
 
@@ -215,9 +215,11 @@ _RULES: dict[type, Callable[..., Any]] = {
     **dict.fromkeys((Reduce, ArgReduce), _reduce),
     **dict.fromkeys((LayerNorm, RmsNorm), _row_norm),
     **dict.fromkeys((Put, Scatter), indexing.write),
-    **dict.fromkeys(
-        (Convolution, MaxPool, AveragePool, Resize, GroupNorm, Cholesky), _over_batch(1)
-    ),
+    **dict.fromkeys((Resize, Cholesky), _over_batch(1)),
+    Convolution: windows.convolution,
+    MaxPool: windows.max_pool,
+    AveragePool: windows.average_pool,
+    GroupNorm: windows.group_norm,
     **dict.fromkeys((GridSample, DeformableWindows, Solve), _over_batch(2)),
     Transpose: _transpose,
     Reshape: _reshape,

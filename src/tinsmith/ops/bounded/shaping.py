@@ -92,6 +92,8 @@ def reshaped(b: SizeTracker, x: Value, shape: Shape, sizes: Sizes) -> Value:
     """Returns the real elements of `x`, in row-major order, under other bounds and sizes."""
     padded, old = b.padded(x), b.sizes(x)
     is_aligned = not any(old) or _outer_counts(x.shape, old) == _outer_counts(shape, sizes)
+    shared = [size for size in old if size and size in sizes]
+    is_aligned &= shared == [size for size in sizes if size and size in old]
     if is_aligned and x.type.size == math.prod(shape):
         return b.with_sizes(c.reshape(b, padded, shape), sizes)
     rest = constant(0, DType.INT32)

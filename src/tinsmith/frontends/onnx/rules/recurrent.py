@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tinsmith.frontends.layers.indexing import positions, reverse_sequences
-from tinsmith.frontends.layers.movement import flip, full, split, stack
+from tinsmith.frontends.layers.movement import full, split, stack
 from tinsmith.frontends.layers.products import linear
+from tinsmith.frontends.layers.sequences import last_step, recur, reversed_along
 from tinsmith.frontends.onnx.rule import ATTRIBUTES, NodeSite, in_float32, onnx
 from tinsmith.ir import Builder, Value, require
 from tinsmith.ops import compose as c
@@ -135,7 +136,11 @@ def recurrent_layer(
         return b.folded(c.concat(b, [gates[place] for place in _GATE_ORDERS[kind]], 0))
 
     def reversed_in_time(sequence: Value) -> Value:
-        return reverse_sequences(b, sequence, lengths, 0, 1) if lengths else flip(b, sequence, 0)
+        return (
+            reverse_sequences(b, sequence, lengths, 0, 1)
+            if lengths
+            else reversed_along(b, sequence, 0)
+        )
 
     histories, finals = [], []
     for index, is_backwards in enumerate(backwards):
@@ -190,8 +195,8 @@ def _run(
     """Returns the hidden state after each step, and then the last value of each state."""
     steps, batch, _ = given.shape
     if lengths is None and (cell := form.whole):
-        history, *memory = b.add_multiple(Recurrent(cell), given, weight, bias, *firsts)
-        return history, _row(b, history, steps - 1), *memory
+        history, *memory = recur(b, Recurrent(cell), given, weight, bias, *firsts)
+        return history, c.reshape(b, last_step(b, history), history.shape[1:]), *memory
 
     def turn(inner: NodeSite, states: Values, slices: Values) -> tuple[Values, Values]:
         following = form.step(inner, slices[0], weight, bias, states)

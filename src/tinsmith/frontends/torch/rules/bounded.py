@@ -11,6 +11,8 @@ from typing import Any
 
 from torch import Tag
 
+from tinsmith.frontends.layers.padding import Border
+from tinsmith.frontends.layers.sequences import bordered_along, reversed_along
 from tinsmith.frontends.torch import refusals, rule
 from tinsmith.frontends.torch.fitting import with_shape_of
 from tinsmith.frontends.torch.rule import ImportRule, Operand, Site, along
@@ -41,15 +43,15 @@ _ALONG_ANY_AXIS = f"""{_ELEMENTWISE} alias alias_copy clone contiguous detach de
     scaled_dot_product_attention embedding index_select take gather index unsafe_index index_put
     unsafe_index_put scatter scatter_add scatter_reduce index_reduce index_copy index_add one_hot
     nonzero nonzero_static masked_select unique2 unique_consecutive bincount nms roi_align
-    ps_roi_align"""
-_ALONG_THE_BATCH = """conv1d conv2d conv3d convolution conv_transpose1d conv_transpose2d
-    conv_transpose3d avg_pool1d avg_pool2d max_pool1d max_pool2d max_pool2d_with_indices
-    adaptive_avg_pool1d adaptive_avg_pool2d upsample_nearest2d upsample_bilinear2d grid_sampler
-    grid_sampler_2d batch_norm native_batch_norm_legit_no_training group_norm instance_norm
-    pixel_shuffle deform_conv2d linalg_inv linalg_solve linalg_det linalg_cholesky"""
+    ps_roi_align recurrent conv1d conv2d conv3d convolution conv_transpose1d conv_transpose2d
+    conv_transpose3d max_pool1d max_pool2d max_pool3d batch_norm group_norm instance_norm
+    native_batch_norm_legit_no_training"""
+_ALONG_THE_BATCH = """max_pool2d_with_indices upsample_nearest2d upsample_bilinear2d grid_sampler
+    grid_sampler_2d pixel_shuffle deform_conv2d linalg_inv linalg_solve linalg_det
+    linalg_cholesky"""
 
 _RULES: dict[str, ImportRule] = {}
-_aten = functools.partial(rule.aten, table=_RULES)
+own_aten = functools.partial(rule.aten, table=_RULES)
 
 
 def own_rule(target: object) -> ImportRule | None:
@@ -73,13 +75,15 @@ def _index(b: Site, x: Position) -> Value:
     return b.typed(x, DType.INT64)
 
 
-@_aten("view.default view_copy.default _unsafe_view view_as reshape reshape_as flatten unflatten")
-@_aten("squeeze squeeze_copy unsqueeze unsqueeze_copy ravel")
+@own_aten(
+    "view.default view_copy.default _unsafe_view view_as reshape reshape_as flatten unflatten"
+)
+@own_aten("squeeze squeeze_copy unsqueeze unsqueeze_copy ravel")
 def view(b: Site, x: Value, *_: object) -> Value:
     return with_shape_of(b, x, b.node.meta["val"])
 
 
-@_aten("slice slice_copy")
+@own_aten("slice slice_copy")
 def slice_(
     b: Site, x: Value, dim: int, start: Position | None, end: Position | None, step: int
 ) -> Value:
@@ -88,13 +92,13 @@ def slice_(
     return movement.slice_(b, x, dim, start, end, step)
 
 
-@_aten("narrow.default narrow_copy")
+@own_aten("narrow.default narrow_copy")
 def narrow(b: Site, x: Value, dim: int, start: Position, count: Position) -> Value:
     first = _index(b, slice_end(b, x, dim % x.rank, start))
     return bounded.sliced(b, x, dim % x.rank, first, c.add(b, first, _index(b, count)))
 
 
-@_aten("split_with_sizes split_with_sizes_copy")
+@own_aten("split_with_sizes split_with_sizes_copy")
 def split(b: Site, x: Value, counts: Sequence[Position], dim: int) -> list[Value]:
     parts: list[Value] = []
     start: Position = 0
@@ -108,12 +112,12 @@ def split(b: Site, x: Value, counts: Sequence[Position], dim: int) -> list[Value
     return parts
 
 
-@_aten("select select_copy")
+@own_aten("select select_copy")
 def select(b: Site, x: Value, dim: int, index: Position) -> Value:
     return indexing.select(b, x, dim, _index(b, index) if b.sizes(x)[dim] else index)
 
 
-@_aten("select_scatter")
+@own_aten("select_scatter")
 def select_scatter(b: Site, x: Value, values: Value, dim: int, index: Position) -> Value:
     return b.add(Put(dim % x.rank, wrap=True), x, _index(b, index), b.typed(values))
 
@@ -133,7 +137,7 @@ def _placed(b: Site, x: Value, axis: int, places: Value, around: Operand) -> Val
     return c.select(b, upright, taken, around)
 
 
-@_aten("slice_scatter")
+@own_aten("slice_scatter")
 def slice_scatter(
     b: Site, x: Value, values: Value, dim: int, start: Position | None, _end: object, step: int
 ) -> Value:
@@ -144,9 +148,12 @@ def slice_scatter(
     return _placed(b, b.typed(values), axis, places, x)
 
 
-@_aten("constant_pad_nd")
+@own_aten("constant_pad_nd")
 def constant_pad(b: Site, x: Value, amounts: Sequence[Position], fill: Operand) -> Value:
     """Gives each padded axis its result's bound, and leaves its size for the importer to set."""
+    fixed = [amount for amount in amounts if isinstance(amount, int) and amount >= 0]
+    if len(fixed) == len(amounts) and not isinstance(fill, Value):
+        return padding.constant_pad(b, x, fixed, fill)
     for axis, before, after in zip(range(x.rank)[::-1], amounts[::2], amounts[1::2], strict=False):
         if before or after:
             places = c.sub(b, _index(b, bounded.iota(b.result.shape[axis])), _index(b, before))
@@ -154,27 +161,34 @@ def constant_pad(b: Site, x: Value, amounts: Sequence[Position], fill: Operand) 
     return x
 
 
-@_aten("pad")
+@own_aten("pad")
 def pad(b: Site, x: Value, amounts: Sequence[Any], mode: str, fill: Any) -> Value:
     if mode == "constant":
         return constant_pad(b, x, amounts, fill or 0)
     if any(isinstance(amount, Value) for amount in amounts):
         raise refusals.run_time_number(b.target)
-    return padding.pad(b, x, amounts, mode, fill)
-
-
-@_aten("flip")
-def flip(b: Site, x: Value, dims: Sequence[int]) -> Value:
-    for dim in dims:
-        if size := b.sizes(x)[dim]:
-            places = c.sub(b, c.sub(b, size, 1), bounded.iota(x.shape[dim]))
-            x = b.add(Take(dim % x.rank), x, b.with_size(places, 0, size))
-        else:
-            x = movement.flip(b, x, [dim])
+    border = {"circular": Border.WRAP, "reflect": Border.REFLECT}.get(mode, Border.EDGE)
+    for axis, before, after in zip(range(x.rank)[::-1], amounts[::2], amounts[1::2], strict=False):
+        if not b.sizes(x)[axis]:
+            x = padding.pad(b, x, [0, 0] * (x.rank - 1 - axis) + [before, after], mode, fill)
+        elif before or after:
+            x = bordered_along(b, x, axis, (before, after), border)
     return x
 
 
-@_aten("repeat")
+@own_aten("reflection_pad1d reflection_pad2d replication_pad1d replication_pad2d")
+def border_pad(b: Site, x: Value, amounts: Sequence[Any]) -> Value:
+    return pad(b, x, amounts, "reflect" if b.operator.startswith("reflect") else "replicate", None)
+
+
+@own_aten("flip")
+def flip(b: Site, x: Value, dims: Sequence[int]) -> Value:
+    for dim in dims:
+        x = reversed_along(b, x, dim % x.rank)
+    return x
+
+
+@own_aten("repeat")
 def repeat(b: Site, x: Value, counts: Sequence[Position]) -> Value:
     x = c.with_rank(b, x, len(counts))
     for axis, count in enumerate(counts):
@@ -187,14 +201,14 @@ def repeat(b: Site, x: Value, counts: Sequence[Position]) -> Value:
     return x
 
 
-@_aten("arange")
+@own_aten("arange")
 def arange(b: Site, *numbers: Operand) -> Value:
     start, step = (numbers[0] if len(numbers) > 1 else 0), (*numbers, 1, 1)[2]
     steps = c.mul(b, b.wide(bounded.iota(b.result.shape[0])), b.wide(step))
     return c.add(b, steps, b.wide(start))
 
 
-@_aten("topk")
+@own_aten("topk")
 def topk(b: Site, x: Value, k: Position, dim: int, largest: bool, _sorted: bool) -> list[Value]:
     axis = dim % x.rank
     is_limited = b.symbols.has_bound(expression_of(b.node.meta["val"][0].shape[axis]))
@@ -207,14 +221,14 @@ def topk(b: Site, x: Value, k: Position, dim: int, largest: bool, _sorted: bool)
     return [b.checked(result, has_enough) for result in kept]
 
 
-@_aten("kthvalue")
+@own_aten("kthvalue")
 def kth_value(b: Site, x: Value, k: Position, dim: int, _keepdim: bool = False) -> list[Value]:
     axis, place = dim % x.rank, c.sub(b, _index(b, k), 1)
     ordered = b.add_multiple(TopK(x.shape[axis], axis, largest=False), x)
     return [b.add(Take(axis), part, c.with_rank(b, place, 1)) for part in ordered]
 
 
-@_aten("median.dim")
+@own_aten("median.dim")
 def median(b: Site, x: Value, dim: int, _keepdim: bool = False) -> list[Value]:
     """Gives the lower of the two middle values, or the first NaN if there is one."""
     axis = dim % x.rank
@@ -224,7 +238,7 @@ def median(b: Site, x: Value, dim: int, _keepdim: bool = False) -> list[Value]:
     return [c.select(b, has_nan, *pair) for pair in zip(greatest, middle, strict=True)]
 
 
-@_aten("median.default")
+@own_aten("median.default")
 def median_of_all(b: Site, x: Value) -> Value:
     """Gives NaN for an empty selection, by taking that for a selection of one NaN."""
     flat = bounded.flattened(b, x)
@@ -234,7 +248,7 @@ def median_of_all(b: Site, x: Value) -> Value:
     return median(b, flat, 0)[0]
 
 
-@_aten("var.correction std.correction var_mean.correction std_mean.correction")
+@own_aten("var.correction std.correction var_mean.correction std_mean.correction")
 def variance_or_deviation(
     b: Site, x: Value, dims: Dims, *, correction: float | None = None, keepdim: bool = False
 ) -> list[Value]:
@@ -250,7 +264,7 @@ def variance_or_deviation(
     return [variance, mean][: len(b.results)]
 
 
-@_aten("masked_scatter")
+@own_aten("masked_scatter")
 def masked_scatter(b: Site, x: Value, mask: Value, values: Value) -> Value:
     """Reads from the padded values, since an unselected place reads the first even of none."""
     flat = bounded.flattened(b, values)
