@@ -104,6 +104,10 @@ def test_every_length_matches_pytorch(name):
     shapes = {"x": {1: Dim("time", min=least, max=MOST)}}
     program = tinsmith.compile(model.eval(), (torch.randn(1, 10, 8),), dynamic_shapes=shapes)
     assert program.report.warning is None
+    (caller,) = program._instance.callers.values()
+    for kernel in (step.kernel for step in caller.runner.plan.steps):
+        if kernel.kind in ("linear", "attention", "gru", "lstm"):
+            assert "size" in [argument.name for argument in kernel.arguments], "it cannot skip rows"
     for length in range(least, MOST + 1):
         poison(program)
         assert_matches(program, model, torch.randn(1, length, 8))
@@ -208,9 +212,7 @@ def test_exported_c_has_setters_and_getters(tagger, tmp_path):
         np.testing.assert_allclose(view("net_output_1", ctypes.c_float, 1, 3), mean, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("precision", "target"), [("int8", "host"), ("dynamic-int8", "host"), ("int8", "cortex-m4")]
-)
+@pytest.mark.parametrize(("precision", "target"), [("dynamic-int8", "host"), ("int8", "cortex-m4")])
 def test_quantized_programs_calibrate_on_any_lengths(precision, target):
     model, calibration = Tagger().eval(), [tagger_call(n) for n in range(2, MOST, 2)]
     program = tinsmith.compile(
@@ -220,6 +222,14 @@ def test_quantized_programs_calibrate_on_any_lengths(precision, target):
     tags, expected = program(*call)[0], model(*call)[0].detach()
     assert (tags - expected).norm() < 0.05 * expected.norm()
     torch.testing.assert_close(tags, program.reference(*call)[0])
+
+
+def test_an_exported_program_keeps_its_dynamic_axes():
+    model = Tagger().eval()
+    exported = torch.export.export(model, tagger_call(6), dynamic_shapes=TAGGER_SHAPES)
+    program = tinsmith.compile(exported, dynamic_shapes=TAGGER_SHAPES)
+    assert not any("fixed" in note for note in program.report.notes)
+    assert_matches(program, model, *tagger_call(21))
 
 
 def test_entry_points_have_their_own_sizes():

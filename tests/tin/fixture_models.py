@@ -235,6 +235,14 @@ def decoder():
     return Net(run, table=nn.Embedding(128, 32), layer=nn.Linear(32, 32)), {"forward": (6, 32)}
 
 
+@fixture("float32", dynamic_shapes={"forward": ({0: "rows:1..9"},)})
+def any_length():
+    def run(m, x):
+        return m.layer(x).flip(0), x.softmax(0).mean(0)
+
+    return Net(run, layer=nn.Linear(4, 3)), {"forward": (6, 4)}
+
+
 def arrays_in(result):
     return [np.asarray(leaf) for leaf in torch.utils._pytree.tree_leaves(result)]
 

@@ -16,7 +16,7 @@ import numpy as np
 from tinsmith.kernels.code import Index, times, total
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.epilogue import Epilogue
-from tinsmith.kernels.region import EVERYTHING, Region
+from tinsmith.kernels.region import EVERYTHING, NeededRegion
 from tinsmith.kernels.view import Array, View
 
 
@@ -135,7 +135,7 @@ class LayerSpec:
     """About how many bytes of scratch the layer can use without making the arena larger."""
     shares_weights: bool = False
     """Whether its weights must be packed alike for any number of rows, to be shared."""
-    region: Region = EVERYTHING
+    region: NeededRegion = EVERYTHING
     """The part of the output that is needed. Inputs that it does not depend on may hold NaN."""
 
     @property

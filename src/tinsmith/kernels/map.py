@@ -15,7 +15,7 @@ from tinsmith.kernels.expression import Apply, Expression, Literal, Load, TableE
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.machine import Machine
-from tinsmith.kernels.region import EVERYTHING, Region
+from tinsmith.kernels.region import EVERYTHING, NeededRegion
 from tinsmith.kernels.scalar import SCALAR
 from tinsmith.kernels.vector import VectorLanes
 from tinsmith.kernels.view import View
@@ -29,7 +29,7 @@ _TRANSPOSE_BLOCK = 16
 
 
 def elementwise(
-    machine: Machine, output: View, expression: Expression, region: Region = EVERYTHING
+    machine: Machine, output: View, expression: Expression, region: NeededRegion = EVERYTHING
 ) -> Kernel:
     """Computes `output = expression`, walking the output in the order of its memory."""
     is_copy = isinstance(expression, Load)
@@ -90,7 +90,7 @@ def merge_axes(views: Sequence[View]) -> dict[View, View]:
 
 
 def _by_rows(
-    k: KernelBuilder, lanes: Lanes, output: View, expression: Expression, region: Region
+    k: KernelBuilder, lanes: Lanes, output: View, expression: Expression, region: NeededRegion
 ) -> None:
     *outer, length = output.shape
     rows = math.prod(outer)

@@ -41,7 +41,7 @@ def read_count(k: KernelBuilder, count: Count, extent: int) -> Index:
 
 
 @dataclass(frozen=True)
-class Region:
+class NeededRegion:
     """The needed part of a tensor of this shape. The default stands for all of any tensor."""
 
     shape: tuple[int, ...] = ()
@@ -54,14 +54,16 @@ class Region:
     def count(self, axis: int) -> Count:
         return self.counts[axis] if self.counts else ()
 
-    def leading(self, stop: int) -> "Region":
+    def leading(self, stop: int) -> "NeededRegion":
         """Returns the region on the axes before `stop`. With -1, its elements are whole rows."""
-        return Region(self.shape[:stop], self.counts[:stop])
+        return NeededRegion(self.shape[:stop], self.counts[:stop])
 
-    def transposed(self, order: Sequence[int]) -> "Region":
+    def transposed(self, order: Sequence[int]) -> "NeededRegion":
         if not self.counts:
             return self
-        return Region(tuple(self.shape[i] for i in order), tuple(self.counts[i] for i in order))
+        return NeededRegion(
+            tuple(self.shape[i] for i in order), tuple(self.counts[i] for i in order)
+        )
 
     def read(self, k: KernelBuilder) -> "RegionTest":
         """Declares the counts, which a kernel must do before its loops."""
@@ -74,7 +76,7 @@ class Region:
         return RegionTest(k, math.prod(self.shape), tuple(spans))
 
 
-EVERYTHING = Region()
+EVERYTHING = NeededRegion()
 
 
 @dataclass(frozen=True)

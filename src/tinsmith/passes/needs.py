@@ -31,6 +31,7 @@ from tinsmith.ops.nested import Fused
 from tinsmith.ops.normalization import Attention, LayerNorm, RmsNorm, Softmax
 from tinsmith.ops.pooling import AveragePool, MaxPool
 from tinsmith.ops.quantized.dynamic import DynamicLinear
+from tinsmith.ops.quantized.grouped import GroupedLinear
 from tinsmith.ops.quantized.primitives import Table
 from tinsmith.ops.recurrent import Recurrent
 from tinsmith.ops.reduction import Reduce
@@ -252,7 +253,7 @@ def _operand_needs(
             return [
                 tuple(_stretched(p, 1, 1 - n) for p, (n, _) in zip(need, op.padding, strict=True))
             ]
-        case Linear() | DynamicLinear() | LayerNorm() | RmsNorm():
+        case Linear() | DynamicLinear() | GroupedLinear() | LayerNorm() | RmsNorm():
             return [(*need[:-1], ())]
         case Softmax(axis):
             return [(*need[:axis], (), *need[axis + 1 :])]

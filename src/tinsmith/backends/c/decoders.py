@@ -46,7 +46,10 @@ def _linear(layer: Layer[GroupedLinear]) -> Sequence[Kernel]:
         rounding, x = grouped.round_groups(machine.lanes, x.values, weights, LEAST_ROW_SCALE)
         kernels.append(rounding)
     output = layer.output(0, dense_rows)
-    return [*kernels, grouped.linear(machine, x, weights, layer.constant(3), output, epilogue)]
+    return [
+        *kernels,
+        grouped.linear(machine, x, weights, layer.constant(3), output, epilogue, layer.region),
+    ]
 
 
 @selects(GroupedEmbedding, when=_has_whole_blocks)

@@ -17,7 +17,7 @@ from tinsmith.kernels.epilogue import Epilogue, EpilogueStage
 from tinsmith.kernels.expression import Accumulator, Apply, Expression
 from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.machine import Machine
-from tinsmith.kernels.region import Region
+from tinsmith.kernels.region import NeededRegion
 from tinsmith.kernels.view import Array, View
 from tinsmith.ops.elementwise import Elementwise
 from tinsmith.ops.nested import Fused
@@ -54,11 +54,11 @@ class Layer(Generic[OpT]):
         return self._tensors.headroom[self._outer]
 
     @property
-    def region(self) -> Region:
+    def region(self) -> NeededRegion:
         """The part of the first result that anything reads. A kernel may skip the rest."""
         return self._tensors.needed(self.results[0])
 
-    def unmasked(self, index: int) -> Region:
+    def unmasked(self, index: int) -> NeededRegion:
         """Returns the part of an operand outside which it is false or minus infinity."""
         value = self.node.inputs[index]
         return self._tensors.unmasked(self._outside.get(value, value))

@@ -16,7 +16,7 @@ from tinsmith.kernels.expression import load
 from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import elementwise
-from tinsmith.kernels.region import EVERYTHING, CountTerm, Region
+from tinsmith.kernels.region import EVERYTHING, CountTerm, NeededRegion
 from tinsmith.kernels.view import View
 from tinsmith.ops.movement import Concat, Pad, Reshape, Transpose, replace_extent
 from tinsmith.passes.layers import headroom
@@ -69,7 +69,7 @@ class ValueViews:
         self._results = set(graph.results)
         self._emit = emit
         self._views = {value: fresh(value) for value in graph.sources}
-        self._copies: dict[tuple[View, Region], View] = {}
+        self._copies: dict[tuple[View, NeededRegion], View] = {}
         self._needs = find_needs(graph)
         self._homes: dict[Value, View] = {}
         for node in reversed(graph.nodes):
@@ -91,11 +91,11 @@ class ValueViews:
             self._copies[key] = self.copied(*key) if view.data is None else View.constant(view.data)
         return self._copies[key]
 
-    def needed(self, value: Value) -> Region:
+    def needed(self, value: Value) -> NeededRegion:
         """Returns the part of a value that can affect a result of the graph."""
         return self._region(value, self._needs.parts.get(value, ()))
 
-    def unmasked(self, value: Value) -> Region:
+    def unmasked(self, value: Value) -> NeededRegion:
         """Returns the part of a value outside which it is false or minus infinity."""
         return self._region(value, self._needs.masks.get(value, ()))
 
@@ -114,18 +114,18 @@ class ValueViews:
             self.bind(value, view)
         return is_free
 
-    def copy(self, source: View, destination: View, region: Region = EVERYTHING) -> None:
+    def copy(self, source: View, destination: View, region: NeededRegion = EVERYTHING) -> None:
         """Emits a copy, unless the two are the same elements."""
         if source.size and not source.coincides(destination):
             self._emit(elementwise(self.machine, destination, load(source), region))
 
-    def copied(self, view: View, region: Region = EVERYTHING) -> View:
+    def copied(self, view: View, region: NeededRegion = EVERYTHING) -> View:
         """Returns a dense copy in the arena."""
         destination = View.fresh(view.element, view.shape)
         self.copy(view, destination, region)
         return destination
 
-    def _region(self, value: Value, need: Need) -> Region:
+    def _region(self, value: Value, need: Need) -> NeededRegion:
         counts = tuple(
             tuple(
                 CountTerm(self.read(size) if size else None, scale, offset)
@@ -133,7 +133,7 @@ class ValueViews:
             )
             for terms in need
         )
-        return Region(value.shape, counts) if counts else EVERYTHING
+        return NeededRegion(value.shape, counts) if counts else EVERYTHING
 
     def _has_one_reader(self, value: Value) -> bool:
         return len(self._graph.users[value]) == 1 and value not in self._results

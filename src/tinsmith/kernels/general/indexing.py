@@ -9,7 +9,7 @@ from tinsmith.kernels.code import Axes, Index, coalesce, least, offset, round_up
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.general.lines import line, line_count, place_in_line
 from tinsmith.kernels.kernel import Failure, Kernel, KernelBuilder
-from tinsmith.kernels.region import EVERYTHING, Region
+from tinsmith.kernels.region import EVERYTHING, NeededRegion
 from tinsmith.kernels.scalar import SCALAR
 from tinsmith.kernels.view import Array, View
 
@@ -63,7 +63,7 @@ def _slice_start(view: View, axis: int, rank: int, outer: Index, number: Index) 
 
 
 def take(
-    x: View, indices: View, output: View, axis: int, wrap: bool, region: Region = EVERYTHING
+    x: View, indices: View, output: View, axis: int, wrap: bool, region: NeededRegion = EVERYTHING
 ) -> Kernel:
     """Copies the slices along `axis` that the indices name. With `wrap`, they may be negative."""
     k = KernelBuilder("take")

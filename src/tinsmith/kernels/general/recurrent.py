@@ -9,7 +9,7 @@ from tinsmith.kernels.expression import Accumulator
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.machine import Machine
-from tinsmith.kernels.region import EVERYTHING, Region, read_count
+from tinsmith.kernels.region import EVERYTHING, NeededRegion, read_count
 from tinsmith.kernels.view import View
 
 _ACCUMULATORS = 8
@@ -86,7 +86,7 @@ def recurrent(
     cell: str,
     operands: Sequence[View],
     results: Sequence[View],
-    region: Region = EVERYTHING,
+    region: NeededRegion = EVERYTHING,
 ) -> Kernel:
     """Runs a cell over time. All views are dense, and the weight is `[width, gates * width]`."""
     x, weight, bias, hidden, *memories = operands

@@ -16,6 +16,7 @@ from tinsmith.kernels.general.indexing import checked_row
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.machine import Machine
+from tinsmith.kernels.region import EVERYTHING, NeededRegion
 from tinsmith.kernels.scalar import SCALAR
 from tinsmith.kernels.simd.bit_planes import BLOCK, GroupedWeights
 from tinsmith.kernels.simd.dot import Dot
@@ -76,6 +77,7 @@ def linear(
     bias: Array,
     output: View,
     epilogue: Expression,
+    region: NeededRegion = EVERYTHING,
 ) -> Kernel:
     """A work item is a block of rows by a few panels of weights."""
     lanes = machine.lanes_for(epilogue)
@@ -87,24 +89,27 @@ def linear(
     k = KernelBuilder("grouped_linear")
     padded_bias = k.constant(np.pad(bias, (0, -columns % lanes.count)), "bias")
     codes = k.constant(weights.codes)
-    with k.items(blocks * tiles) as item:
+    needed, work = region.leading(-1).read(k), blocks * tiles
+    with k.items(work, needed=needed.items(work, _BLOCK_ROWS, tiles)) as item:
         block, number = (k.index("at", at) for at in unflatten(item, [blocks, tiles]))
         first = k.index("first", times(block, _BLOCK_ROWS))
         stop = k.index("stop", least(total(first, _BLOCK_ROWS), height))
         column = k.index("column", times(number, tile.columns))
         panel = k.index("panel", times(number, vectors))
         for wide in tile.across(k, number, columns):
-            for row, part in wide.down(k, first, stop, height):
+            for row, part in wide.down(k, first, stop, height, needed):
                 totals = part.start(k, padded_bias, column)
                 with k.loop("group", weights.groups) as group:
-                    _Group(k, machine, part, x, weights, codes, row, panel, group).add_to(totals)
+                    _GroupWriter(k, machine, part, x, weights, codes, row, panel, group).add_to(
+                        totals
+                    )
                 part.finish(k, totals, output, epilogue, row, column, rows)
     k.multiplies(x.values.element, output.size * weights.depth)
     return k.finish(output.size * weights.depth)
 
 
 @dataclass(frozen=True)
-class _Group:
+class _GroupWriter:
     """Writes one tile's work on one group of inputs."""
 
     k: KernelBuilder

@@ -24,7 +24,7 @@ from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.layer import LayerSpec
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import elementwise, transpose
-from tinsmith.kernels.region import EVERYTHING, Count, Region, read_count
+from tinsmith.kernels.region import EVERYTHING, Count, NeededRegion, read_count
 from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.simd.rows import FLOAT, Row
 from tinsmith.kernels.simd.tile import RegisterTile
@@ -81,7 +81,13 @@ def matmul(machine: Machine, layer: LayerSpec, dot: Dot) -> list[Kernel]:
 
 
 def _product(
-    dot: Dot, a: View, b: View, output: View, epilogue: Expression, zero_point: int, region: Region
+    dot: Dot,
+    a: View,
+    b: View,
+    output: View,
+    epilogue: Expression,
+    zero_point: int,
+    region: NeededRegion,
 ) -> Kernel:
     """Computes `a @ (b - zero_point)` for equal batches.
 
@@ -96,8 +102,8 @@ def _product(
     k = KernelBuilder("matmul")
     left, right = k.reads(a, "a"), k.reads(b, "b")
     needed_batches = region.leading(-2).read(k)
-    needed_rows = Region((rows,), (region.count(-2),)).read(k)
-    needed_columns = Region((columns,), (region.count(-1),)).read(k)
+    needed_rows = NeededRegion((rows,), (region.count(-2),)).read(k)
+    needed_columns = NeededRegion((columns,), (region.count(-1),)).read(k)
     with k.items(math.prod(batches) * panels) as item, ExitStack() as inside:
         batch, panel = (k.index("at", at) for at in unflatten(item, [math.prod(batches), panels]))
         column = k.index("column", times(panel, tile.columns))
@@ -138,7 +144,7 @@ class Heads:
     values: View
     mask: View | None
     output: View
-    region: Region = EVERYTHING
+    region: NeededRegion = EVERYTHING
     key_count: Count = ()
 
 
@@ -163,7 +169,7 @@ def attention(machine: Machine, heads: Heads, scale: float) -> Kernel:
     key_panel = panel * (2 if panel == lanes.count and 2 * tile.rows + 3 <= lanes.registers else 1)
     current = k.let("int", "current", -1)
     needed_heads = heads.region.leading(2).read(k)
-    needed_queries = Region((queries,), (heads.region.count(2),)).read(k)
+    needed_queries = NeededRegion((queries,), (heads.region.count(2),)).read(k)
     seen, used = read_count(k, heads.key_count, tokens), None
     if heads.key_count:
         used = k.let(

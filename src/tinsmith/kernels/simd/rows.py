@@ -14,7 +14,7 @@ from tinsmith.kernels.expression import Expression
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.machine import Machine
-from tinsmith.kernels.region import EVERYTHING, Region
+from tinsmith.kernels.region import EVERYTHING, NeededRegion
 from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.view import View
 
@@ -99,7 +99,7 @@ class Batch:
 
     @staticmethod
     @contextmanager
-    def items(k: KernelBuilder, lanes: Lanes, x: View, region: Region) -> Iterator["Batch"]:
+    def items(k: KernelBuilder, lanes: Lanes, x: View, region: NeededRegion) -> Iterator["Batch"]:
         rows = x.size // x.shape[-1]
         most = _MOST_ROWS if lanes.count > 1 else 1
         size = max(min(most, _BATCH_ELEMENTS // x.shape[-1], rows), 1)
@@ -132,7 +132,7 @@ class Batch:
 
 
 def softmax(
-    machine: Machine, x: View, output: View, log: bool, region: Region = EVERYTHING
+    machine: Machine, x: View, output: View, log: bool, region: NeededRegion = EVERYTHING
 ) -> Kernel:
     k, lanes = KernelBuilder("softmax"), machine.lanes
     row = Row(k, lanes, x.shape[-1])
@@ -164,7 +164,7 @@ def normalize(
     epilogue: Expression,
     epsilon: float,
     centered: bool,
-    region: Region = EVERYTHING,
+    region: NeededRegion = EVERYTHING,
 ) -> Kernel:
     """Divides each row, less its mean if `centered`, by its root mean square.
 
@@ -257,7 +257,7 @@ class QuantizedRows:
 
 
 def quantize_rows(
-    dot: Dot, x: View, least_scale: float, region: Region = EVERYTHING
+    dot: Dot, x: View, least_scale: float, region: NeededRegion = EVERYTHING
 ) -> QuantizedRows:
     """Spreads each row, and zero, over 256 codes. A row that is not finite gets a NaN scale."""
     k, lanes = KernelBuilder("quantize_rows"), dot.lanes

@@ -19,7 +19,7 @@ from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.layer import LayerSpec, WindowAxis
 from tinsmith.kernels.machine import Machine
-from tinsmith.kernels.region import Region
+from tinsmith.kernels.region import NeededRegion
 from tinsmith.kernels.simd.dot import stored_element
 from tinsmith.kernels.view import Array, View
 
@@ -94,12 +94,14 @@ def sum_pool(machine: Machine, layer: LayerSpec) -> Kernel:
     return _kernel("sum_pool", fold, layer.axes, layer.region)
 
 
-def _kernel(kind: str, fold: _WindowFold, axes: Sequence[WindowAxis], region: Region) -> Kernel:
+def _kernel(
+    kind: str, fold: _WindowFold, axes: Sequence[WindowAxis], region: NeededRegion
+) -> Kernel:
     x, lanes = fold.x, fold.lanes
     if lanes.count == 1 or axes[-1].size > LONGEST_UNROLLED_WINDOW:
         axes = [*axes, WindowAxis()]
         if region.is_partial:
-            region = Region(_with_unit_axis(fold.output).shape, (*region.counts[:-1], (), ()))
+            region = NeededRegion(_with_unit_axis(fold.output).shape, (*region.counts[:-1], (), ()))
         fold = replace(
             fold,
             output=_with_unit_axis(fold.output),
@@ -115,7 +117,7 @@ def _kernel(kind: str, fold: _WindowFold, axes: Sequence[WindowAxis], region: Re
         blank = k.scratch(x.element, [length], "blank")
         k.line(f"memset({blank}, {fold.padding}, {length});")
     needed = region.leading(-2).read(k)
-    needed_positions = Region((positions,), (region.count(-2),)).read(k)
+    needed_positions = NeededRegion((positions,), (region.count(-2),)).read(k)
     with k.items(math.prod(places)) as item, needed.touches(item):
         place = [k.index("place", at) for at in unflatten(item, places)]
         starts = {view: k.index("at", view.at(*place)) for view in views}
