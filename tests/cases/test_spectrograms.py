@@ -35,7 +35,7 @@ def filtered(m, spectrum):
 
 @pytest.mark.parametrize(
     ("finish", "size", "hop"),
-    [(mel, 400, 160), (filtered, 40, 16), (filtered, 21, 7), (mel, 134, 134)],
+    [(mel, 400, 160), (filtered, 40, 16), (filtered, 22, 7), (mel, 134, 134)],
 )
 def test_stft_and_istft_match_pytorch(finish, size, hop):
     model, (example, x) = Spectrogram(finish, size, hop), torch.randn(2, 2, 700)

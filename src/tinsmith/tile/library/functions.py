@@ -40,6 +40,10 @@ def tanh(x: Tile) -> Tile:
     return tile.where(abs(x) < _TANH_SERIES_END, near, sigmoid(x * 2) * 2 - 1)
 
 
+def swiglu(gate: Tile, up: Tile) -> Tile:
+    return silu(gate) * up
+
+
 def gelu(x: Tile) -> Tile:
     t = 1 / (abs(x) * (_ERFC_SLOPE * math.sqrt(0.5)) + 1)
     tail = _polynomial(t, _ERFC) * t * (x * x * -0.5).exp() * 0.5
@@ -106,8 +110,6 @@ FUNCTIONS = {
     "not_equal": _comparison(operator.ne),
     "less": _comparison(operator.lt),
     "less_equal": _comparison(operator.le),
-    "swiglu": TileFunction(
-        2, lambda gate, up: silu(gate) * up, lambda g, up: g * _logistic(g) * up
-    ),
+    "swiglu": TileFunction(2, swiglu, lambda gate, up: gate * _logistic(gate) * up),
     "select": TileFunction(3, lambda on, a, b: tile.where(on != 0, a, b), np.where),
 }

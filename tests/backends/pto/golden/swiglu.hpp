@@ -38,7 +38,7 @@ AICORE inline bool swiglu_16x256(
             VectorTile<float, 16, 256> t7(rows_count0, columns_count1); TASSIGN(t7, 0x0);
             pipe_barrier(PIPE_V);
             TDIV(t7, t1, t6);
-            // "swiglu": Function(2, lambda gate, up: silu(gate) * up, lambda g, up: g * _logistic(g) * up),
+            // return silu(gate) * up
             VectorTile<float, 16, 256> t8(rows_count0, columns_count1); TASSIGN(t8, 0x0);
             pipe_barrier(PIPE_V);
             TMUL(t8, t7, t3);
@@ -87,7 +87,7 @@ AICORE inline bool swiglu_1x4096(
             VectorTile<float, 1, 4096> t7(rows_count0, columns_count1); TASSIGN(t7, 0x0);
             pipe_barrier(PIPE_V);
             TDIV(t7, t1, t6);
-            // "swiglu": Function(2, lambda gate, up: silu(gate) * up, lambda g, up: g * _logistic(g) * up),
+            // return silu(gate) * up
             VectorTile<float, 1, 4096> t8(rows_count0, columns_count1); TASSIGN(t8, 0x0);
             pipe_barrier(PIPE_V);
             TMUL(t8, t7, t3);
