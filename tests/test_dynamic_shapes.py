@@ -224,6 +224,12 @@ def test_quantized_programs_calibrate_on_any_lengths(precision, target):
     torch.testing.assert_close(tags, program.reference(*call)[0])
 
 
+def test_what_export_cannot_prove_is_tried_at_every_size():
+    model = Calls(lambda x: x * 2 if (x.shape[1] ** 2 + x.shape[1]) % 2 == 0 else x)
+    program = tinsmith.compile(model, (torch.randn(1, 6),), dynamic_shapes=({1: "n:1..9"},))
+    assert_matches(program, model, torch.randn(1, 7))
+
+
 def test_an_exported_program_keeps_its_dynamic_axes():
     model = Tagger().eval()
     exported = torch.export.export(model, tagger_call(6), dynamic_shapes=TAGGER_SHAPES)
@@ -252,6 +258,8 @@ def test_entry_points_have_their_own_sizes():
         (torch.relu, "many", {}, "should be a torch.export.Dim"),
         (torch.relu, Dim("n", max=9), {"target": "ethos-u55-128"}, "fixed shapes"),
         (lambda x: x.reshape(6, 4), Dim("n", max=9), {}, "does not hold for every size"),
+        (lambda x: x * (2 if x.shape[1] == 7 else 3), "n:1..99", {}, "does not hold for every"),
+        (lambda x: x * (2 if x.shape[1] > 98 else 3), "n:1..99", {}, "does not hold for every"),
         (lambda x: x.unfold(1, 2, 1), Dim("n", min=3, max=9), {}, "aten.unfold is not supported"),
         (lambda x: x.squeeze(1), Dim("n", max=9), {}, "treats this size apart"),
     ],

@@ -100,7 +100,7 @@ class Figures:
             estimated_cycles=footprint.estimated_cycles,
             inputs=_tensors(model.signature.inputs, model.graph.inputs),
             outputs=_tensors(model.signature.outputs, model.graph.outputs),
-            notes=(*model.signature.notes, *footprint.notes),
+            notes=(*_size_notes(model), *model.signature.notes, *footprint.notes),
             layers=accuracy.layers
             or tuple(
                 LayerReport(s.origin, s.ops, recipe.precision.value) for s in footprint.layers
@@ -207,6 +207,13 @@ def _example_doubts(model: Model) -> list[str]:
         "  Unless they are placeholders, calibrate on inputs like them too."
     )
     return [doubt] if figure < LEAST_GOOD_SQNR_DB <= usual else []
+
+
+def _size_notes(model: Model) -> list[str]:
+    return [
+        f"{size.name} may be from {size.least} to {size.most}, and shapes are given at its greatest"
+        for size in model.signature.sizes
+    ]
 
 
 def _tensors(ports: Sequence[Port], values: Sequence[Value]) -> tuple[TensorReport, ...]:

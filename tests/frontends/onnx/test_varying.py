@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -30,7 +31,8 @@ class Encoder(nn.Module):
         mixed = nn.functional.scaled_dot_product_attention(q, k, v, seen)
         x = self.norm(x + mixed.transpose(1, 2).reshape(batch, -1, 8))
         steps = nn.functional.max_pool1d(self.conv(x.transpose(1, 2)), 3, 1, 1)
-        return x.flip(1), x.mean(1), *self.gru(steps.permute(2, 0, 1))
+        picked = x.gather(1, (ids % length)[..., None].expand(batch, length, 8))
+        return x.flip(1) + picked, x.mean(1), *self.gru(steps.permute(2, 0, 1))
 
 
 def call(batch, length):
@@ -83,6 +85,17 @@ def test_the_command_line_compiles_and_runs_other_sizes(path, tmp_path, monkeypa
         assert result.exit_code == 0, result.output
     assert next(iter(np.load("results.npz").values())).shape == (1, 11, 8)
     assert_matches(tinsmith.load("a.tin"), path, *call(1, 20))
+
+
+def test_coordinates_count_from_the_real_end(tmp_path):
+    text = """<ir_version: 9, opset_import: ["": 18]>
+        pick (float[n, m] x, int64[k, 2] at) => (float[k] y) { y = GatherND(x, at) }"""
+    onnx.save(onnx.parser.parse_model(text), path := tmp_path / "pick.onnx")
+    x, at = np.arange(12, dtype=np.float32).reshape(3, 4), np.array([[0, -1], [-1, 0], [0, 0]])
+    program = tinsmith.compile(path, (x, at), dynamic_shapes=dict.fromkeys("nmk", "1..6"))
+    assert program(x[:2, :3], at[:2]).tolist() == [2, 4]
+    with pytest.raises(tinsmith.InputError, match="out of range"):
+        program(x, np.array([[0, 4]]))
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,11 @@
 """Turns `dynamic_shapes` into named sizes, and those into what `torch.export` takes and gives.
 
-The export always runs on named `Dim`s. For those, PyTorch proves that its trace holds for every
-size in range, and refuses the model otherwise.
+The export runs on named `Dim`s, for which PyTorch proves that its trace holds for every size in
+range. If it cannot, `guards.py` tries every size, and the model is refused only if one fails.
 """
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,10 +14,11 @@ from torch import nn
 from torch.export import Dim, ExportedProgram, ShapesCollection
 from torch.utils import _pytree as pytree
 
-from tinsmith.errors import InputError
+from tinsmith.errors import InputError, UnsupportedError
 from tinsmith.frontends.sizes import StatedAxis, is_settled, named_sizes, stated_axes
 from tinsmith.frontends.torch import capture
 from tinsmith.frontends.torch.capture import Call
+from tinsmith.frontends.torch.guards import holds_for_all, input_tensors
 from tinsmith.frontends.torch.symbols import expression_of
 from tinsmith.frontends.torch.tensors import tensors_in
 from tinsmith.ir.sizes import NamedSize
@@ -37,14 +38,20 @@ def export_with_sizes(
         for axis in size.axes:
             scaled = root * axis.scale if axis.scale > 1 else root
             shapes[axis.input][axis.axis] = scaled + axis.offset if axis.offset else scaled
-    return capture.export(module, call, _collection(tensors, shapes) if sizes else None), sizes
+    try:
+        return capture.export(module, call, _collection(tensors, shapes) if sizes else None), sizes
+    except UnsupportedError as error:
+        if "Constraints violated" not in str(error.__cause__):
+            raise
+        axes = (StatedAxis(x.name, x.least, x.most, axis) for x in sizes for axis in x.axes)
+        if holds_for_all(program := _unproven_export(module, call, axes), sizes):
+            return program, sizes
+        raise
 
 
 def input_extents(program: ExportedProgram) -> list[list[Any]]:
     """Returns the shape of each input tensor, in integers and SymPy expressions."""
-    names = program.graph_signature.user_inputs
-    values = [node.meta.get("val") for node in program.graph.nodes if node.name in names]
-    return [list(map(expression_of, tensor.shape)) for tensor in tensors_in(values)]
+    return [list(map(expression_of, tensor.shape)) for tensor in input_tensors(program)]
 
 
 def _collection(tensors: Sequence[torch.Tensor], shapes: Sequence[dict[int, Any]]) -> Any:
@@ -110,17 +117,24 @@ def _entries(value: Any, spec: Any, path: str) -> Iterator[tuple[str, torch.Tens
             yield from _entries(members[key], entry, f"{path}.{key}" if path else str(key))
 
 
-def _named_by_export(
-    module: nn.Module, call: Call, stated: Sequence[StatedAxis]
-) -> Iterator[StatedAxis]:
-    """Finds out by a trial export which axes without a name the model ties to one another."""
+def _unproven_export(
+    module: nn.Module, call: Call, stated: Iterable[StatedAxis]
+) -> ExportedProgram:
+    """Exports with these axes symbolic, and lets PyTorch assume of them whatever it needs to."""
     tensors = tensors_in((call.args, call.kwargs))
     shapes: list[dict[int, Any]] = [{} for _ in tensors]
     for axis in stated:
         place = axis.place
         limits = {"min": place.extent(axis.least), "max": place.extent(axis.most)}
         shapes[place.input][place.axis] = Dim.AUTO(**limits)
-    extents = input_extents(capture.export(module, call, _collection(tensors, shapes)))
+    return capture.export(module, call, _collection(tensors, shapes))
+
+
+def _named_by_export(
+    module: nn.Module, call: Call, stated: Sequence[StatedAxis]
+) -> Iterator[StatedAxis]:
+    """Finds out by a trial export which axes without a name the model ties to one another."""
+    extents = input_extents(_unproven_export(module, call, stated))
     first: dict[Any, StatedAxis] = {}
     for axis in sorted(stated, key=lambda axis: not axis.name):
         extent = extents[axis.place.input][axis.place.axis]

@@ -5,12 +5,13 @@ bounded tensor unless it is listed in `selection.TAKES_BOUNDED`.
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tinsmith.frontends.layers import windows
+from tinsmith.frontends.layers import indexing, windows
 from tinsmith.frontends.layers.sequences import reversed_along
 from tinsmith.frontends.onnx.geometry import window_of
 from tinsmith.frontends.onnx.rule import RULES, NodeSite, OnnxRule, RuleT, axis_of
@@ -19,6 +20,7 @@ from tinsmith.ir import DType, Value, constant, require
 from tinsmith.ops import bounded
 from tinsmith.ops import compose as c
 from tinsmith.ops.elementwise import Comparison
+from tinsmith.ops.indexing import Take
 from tinsmith.ops.pooling import AveragePool, MaxPool
 
 VARYING_RULES: dict[str, OnnxRule] = {}
@@ -108,6 +110,41 @@ def _reshaped(b: NodeSite, tables: SizeTables, x: Value, numbers: Sequence[Value
 
 def _follows_sizes(b: NodeSite, tables: SizeTables, x: Value) -> bool:
     return b.is_bounded(x) and all(tables.tables(size) for size in b.sizes(x) if size)
+
+
+def _from_front(b: NodeSite, x: Value, axis: int, indices: Value) -> Value:
+    size = c.cast(b, b.size(x, axis), indices.dtype)
+    return c.select(b, c.compare(b, Comparison.LESS, indices, 0), c.add(b, indices, size), indices)
+
+
+@_varying("GatherElements")
+def _gather_elements(
+    b: NodeSite, _: SizeTables, x: Value, indices: Value, axis: int = 0
+) -> Value | None:
+    if not b.is_bounded(x) and not b.is_bounded(indices):
+        return None
+    axis = axis_of(axis, x.rank)
+    return indexing.gather_elements(b, x, axis, _from_front(b, x, axis, indices))
+
+
+@_varying("GatherND")
+def _gather_nd(
+    b: NodeSite, _: SizeTables, x: Value, indices: Value, batch_dims: int = 0
+) -> Value | None:
+    """Finds each slice's place in the padded tensor. A coordinate past a real size makes it -1."""
+    if batch_dims or not b.is_bounded(x) or b.sizes(indices)[-1]:
+        return None
+    depth, place = indices.shape[-1], constant(0, indices.dtype)
+    is_inside = constant(True)
+    for axis in range(depth):
+        column = c.reshape(b, c.narrow(b, indices, indices.rank - 1, axis, 1), indices.shape[:-1])
+        column, size = _from_front(b, x, axis, column), c.cast(b, b.size(x, axis), column.dtype)
+        for low, high in (-1, column), (column, size):
+            is_inside = c.select(b, c.compare(b, Comparison.LESS, low, high), is_inside, False)
+        place = c.add(b, c.mul(b, place, x.shape[axis]), column)
+    rows = c.reshape(b, b.padded(x), (math.prod(x.shape[:depth]), *x.shape[depth:]))
+    rows = b.with_sizes(rows, (None, *b.sizes(x)[depth:]))
+    return b.add(Take(0), rows, c.select(b, is_inside, place, -1))
 
 
 @_varying("Size")
