@@ -88,13 +88,15 @@ class Transcriber(nn.Module):
 
 
 def run(
-    model: Any, extractor: Any, waveform: Tensor, prompt: Sequence[int]
+    model: Any, extractor: Any, waveform: Tensor, prompt: Sequence[int], verify: bool = True
 ) -> tuple[list[int], list[int]]:
     """Returns the greedy tokens of the program, and of Transformers' own features and model."""
     end, longest = model.config.eos_token_id, model.config.max_target_positions
     padded = F.pad(waveform, (0, extractor.n_samples - len(waveform)))[None]
     examples = {"listen": (padded,), "step": (torch.tensor(prompt[:1]), torch.tensor([0]))}
-    program = tinsmith.compile(Transcriber(model, extractor).eval(), entry_points=examples)
+    program = tinsmith.compile(
+        Transcriber(model, extractor).eval(), entry_points=examples, verify=verify
+    )
     print(program.report)
 
     program["listen"](padded)
@@ -129,7 +131,9 @@ if __name__ == "__main__":
         sys.exit(f"Whisper takes 16,000 samples a second, and this file has {rate:,}.")
     model = WhisperForConditionalGeneration.from_pretrained(NAME, dtype=torch.float32).eval()
     prompt = processor.tokenizer.convert_tokens_to_ids(list(PROMPT))
-    ours, theirs = run(model, processor.feature_extractor, torch.tensor(samples.mean(1)), prompt)
+    waveform = torch.tensor(samples.mean(1))
+    # The compile's own check runs the encoder many times in NumPy, which takes minutes.
+    ours, theirs = run(model, processor.feature_extractor, waveform, prompt, verify=False)
     for runtime, tokens in ("Tinsmith:", ours), ("PyTorch: ", theirs):
         print(runtime, processor.tokenizer.decode(tokens, skip_special_tokens=True))
     print("the tokens are equal" if ours == theirs else "the tokens differ")

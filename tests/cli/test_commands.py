@@ -13,6 +13,7 @@ from tests.support.programs import classifier, pictures
 from tinsmith import cli
 
 COMMANDS = ["compile", "run", "verify", "inspect", "profile", "export", "sweep", "targets", "demo"]
+COMMANDS += ["generate"]
 
 
 @pytest.fixture
