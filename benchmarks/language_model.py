@@ -60,7 +60,7 @@ def cpu_seconds() -> float:
 
 
 def ours(model: Any, precision: str, folder: Path, threads: int) -> tuple[Any, int]:
-    path = folder / f"{precision}.tin"
+    path, compiled = folder / f"{precision}.tin", None
     if not path.exists():
         start = cpu_seconds()
         compiled = tinsmith.compile_language_model(model, MAX_TOKENS, precision, threads=threads)
@@ -69,7 +69,7 @@ def ours(model: Any, precision: str, folder: Path, threads: int) -> tuple[Any, i
     start = cpu_seconds()
     loaded = tinsmith.load(path, threads=threads)
     print(f"{precision} loaded in {cpu_seconds() - start:.2f} CPU seconds.", flush=True)
-    return loaded, loaded.report.weight_bytes
+    return loaded, (compiled or loaded).report.weight_bytes
 
 
 def theirs(model: Any, format_: str, folder: Path, threads: int) -> tuple[Any, int]:

@@ -15,7 +15,7 @@ import numpy as np
 from tinsmith.ir import Array, DType, Graph, Node, Op, TensorType, Value, constant
 from tinsmith.ops.contraction import Linear
 from tinsmith.ops.indexing import Take
-from tinsmith.ops.movement import Pad, Slice, replace_extent
+from tinsmith.ops.movement import Pad, Slice
 from tinsmith.ops.quantized.grouped import GROUP_MULTIPLE, GroupedEmbedding, GroupedLinear
 from tinsmith.quantize.conversion import WIDENED, Conversion, Widened
 from tinsmith.quantize.forms import has_parameters, is_lookup, refusal
@@ -90,8 +90,8 @@ class GroupedScheme:
             # Compensation leaves only the part of an input that the others do not predict.
             blocks = map(self._moments[weight].covariance, range(len(self._moments[weight].blocks)))
             remaining = np.concatenate([np.linalg.cholesky(c[0]).diagonal() ** 2 for c in blocks])
-        peaks = np.abs(_in_groups(rows, GROUP_MULTIPLE)).max(2)
-        noise = np.square(peaks).mean(0) @ _in_groups(remaining[None], GROUP_MULTIPLE)[0].sum(1)
+        peaks = np.abs(_in_groups(rows)).max(2)
+        noise = np.square(peaks).mean(0) @ _in_groups(remaining[None])[0].sum(1)
         if importance:
             typical = float(np.median(list(importance.values())))
             return float(noise * weight.shape[0] * importance.get(node.origin.module, typical))
@@ -105,17 +105,16 @@ class GroupedScheme:
 
     def _round(self, weight: Value) -> _RoundedGroups:
         bits, depth, moments = self._bits[weight], weight.shape[1], self._moments.get(weight)
-        size = GROUP_MULTIPLE * (2 if bits == 8 and depth % (2 * GROUP_MULTIPLE) == 0 else 1)
         limits = (-127, 127) if bits == 8 else (-(1 << bits - 1), (1 << bits - 1) - 1)
-        groups = _in_groups(_data(weight).astype(np.float32, copy=False), size)
+        groups = _in_groups(_data(weight).astype(np.float32, copy=False))
         variances = self._variances(weight)
-        emphasis = _in_groups((variances / variances.max())[None], size)[0].astype(np.float32)
+        emphasis = _in_groups((variances / variances.max())[None])[0].astype(np.float32)
         parts = np.array_split(groups, -(-groups.size // _WEIGHTS_AT_ONCE))
         scales = _storable(np.concatenate([_scales(part, limits, emphasis) for part in parts]))
         codes = np.rint(groups / scales[..., None]).clip(*limits).astype(np.int8)
         codes, correction = codes.reshape(len(codes), -1), np.zeros(len(codes))
         if moments:
-            ideal, steps = _data(weight), np.repeat(scales, size, 1)[:, :depth]
+            ideal, steps = _data(weight), np.repeat(scales, GROUP_MULTIPLE, 1)[:, :depth]
             # A table is also read row by row, where one error cannot make up for another.
             for index, block in enumerate(moments.blocks if weight not in self._tables else ()):
                 wanted, covariance = ideal[None, :, block], moments.covariance(index)
@@ -156,11 +155,11 @@ def _data(value: Value) -> Array:
     return value.data
 
 
-def _in_groups(rows: Array, size: int) -> Array:
-    """Returns `[rows, groups, size]`, with zeros to fill the last group."""
-    if missing := -rows.shape[1] % size:
+def _in_groups(rows: Array) -> Array:
+    """Returns `[rows, groups, GROUP_MULTIPLE]`, with zeros to fill the last group."""
+    if missing := -rows.shape[1] % GROUP_MULTIPLE:
         rows = np.pad(rows, [(0, 0), (0, missing)])
-    return rows.reshape(replace_extent(rows.shape, 1, rows.shape[1] // size, size))
+    return rows.reshape(len(rows), -1, GROUP_MULTIPLE)
 
 
 def _shared_out(noises: Mapping[Value, float], tables: set[Value]) -> dict[Value, int]:
