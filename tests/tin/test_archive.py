@@ -17,6 +17,7 @@ from tinsmith.backends.c import plan_graph
 from tinsmith.backends.c.source import sources
 from tinsmith.ir import Interpreter, to_text
 from tinsmith.ir.runs import encoded
+from tinsmith.ops.control.operators import ControlFlow
 from tinsmith.ops.movement import Pad
 from tinsmith.program.program import model_of
 from tinsmith.targets.cpu import PORTABLE
@@ -75,7 +76,11 @@ def through_json(value):
     return decode(json.loads(text), type(value), "it")
 
 
-@pytest.mark.parametrize("name", OPERATORS)
+# A body is a graph, which cannot be made up. The saved files in fixtures/ hold those operators.
+@pytest.mark.parametrize(
+    "name",
+    [n for n, form in OPERATORS.items() if not issubclass(form.python_class, ControlFlow)],
+)
 def test_every_operator_can_be_saved(name):
     op = made_up(OPERATORS[name].python_class)
     assert through_json(op) == op

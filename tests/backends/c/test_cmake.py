@@ -123,10 +123,18 @@ def test_an_rtos_takes_the_folder(name, stand_in, tmp_path):
     assert float(build_and_run(tmp_path).stdout) == 2
 
 
-@pytest.mark.parametrize(("before", "library"), [("", "test"), ("enable_testing()", "test_model")])
-def test_a_model_may_be_named_test(before, library, tmp_path):
-    linear(4, 1).export(tmp_path / "my net", "test")
-    configure(tmp_path, name="test", library=library, before=before)
+@pytest.mark.parametrize(
+    ("name", "before", "library"),
+    [
+        ("test", "", "test"),
+        ("test", "enable_testing()", "test_model"),
+        ("all", "", "all_model"),
+        ("m", "", "m_model"),
+    ],
+)
+def test_a_model_may_have_a_name_that_cmake_keeps(name, before, library, tmp_path):
+    linear(4, 1).export(tmp_path / "my net", name)
+    configure(tmp_path, name=name, library=library, before=before)
     assert build_and_run(tmp_path).status == 0
 
 

@@ -83,7 +83,7 @@ def test_a_name_must_be_an_identifier(name):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("Time", r"<time\.h>"), ("sem", "sem_init"), ("all", "CMake"), ("m", "CMake")],
+    [("Time", r"<time\.h>"), ("sem", "sem_init")],
 )
 def test_a_refusal_says_what_the_name_collides_with(name, message):
     with pytest.raises(InputError, match=message):

@@ -29,13 +29,6 @@ _HEADERS_OF_LIBRARIES = r"""alloca byteswap cet cpuid elf endian features getopt
 # Each of these, followed by `_init`, is a function of the C library.
 _LIBRARY_FUNCTIONS = r"""aio atomic cnd mtx obstack ns_msg res sem posix_\w+ pthread_\w+"""
 
-# CMake keeps these for its own targets or reads them as keywords. The last are system libraries,
-# which a target of the same name would replace on every link line.
-_CMAKE_WORDS = """all clean depend edit_cache help install list_install_components preinstall
-    rebuild_cache ALL_BUILD INSTALL PACKAGE RUN_TESTS ZERO_CHECK debug general optimized ALIAS
-    BEFORE AFTER IMPORTED INTERFACE LINK_PRIVATE LINK_PUBLIC LINK_INTERFACE_LIBRARIES PRIVATE
-    APPEND APPEND_STRING PROPERTY PUBLIC SYSTEM c dl gcc m rt"""
-
 _TOKEN = re.compile(r'/\*.*?\*/|"(?:\\.|[^"\\\n])*"|\w+', re.DOTALL)
 
 
@@ -53,8 +46,6 @@ def check_name(name: str) -> None:
         clash = f"would hide the system's own <{name.lower()}.h>"
     elif _is_among(name, _LIBRARY_FUNCTIONS):
         clash = f"would replace the C library's function {name}_init"
-    elif _is_among(name, _CMAKE_WORDS):
-        clash = "cannot name a library in CMake"
     else:
         return
     raise InputError(f"the name {name!r} {clash}: choose another, such as 'my_{name}'")

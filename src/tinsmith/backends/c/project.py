@@ -30,6 +30,13 @@ _FLOAT_TOLERANCE = 2.0**-6
 """A share of an output's largest magnitude. It shows a broken build, and not rounding."""
 _TOLERANCE_AT_ZERO = 1e-6
 """The tolerance of an output that is all zeros, and so has no magnitude."""
+# CMake keeps these for its own targets or reads them as keywords. The last are system libraries,
+# which a target of the same name would replace on every link line.
+_CMAKE_WORDS = """all clean depend edit_cache help install list_install_components preinstall
+    rebuild_cache ALL_BUILD INSTALL PACKAGE RUN_TESTS ZERO_CHECK debug general optimized ALIAS
+    BEFORE AFTER IMPORTED INTERFACE LINK_PRIVATE LINK_PUBLIC LINK_INTERFACE_LIBRARIES PRIVATE
+    APPEND APPEND_STRING PROPERTY PUBLIC SYSTEM c dl gcc m rt"""
+
 _SOMETIMES_RESERVED = ("test", "package", "package_source")
 """CMake takes these names for itself in a project that uses CTest or CPack."""
 
@@ -114,7 +121,8 @@ def build_files(
 
 
 def library_name(name: str) -> str:
-    return f"{name}_model" if name in _SOMETIMES_RESERVED else name
+    """Returns the name of the export's CMake target, which is its own unless CMake keeps that."""
+    return f"{name}_model" if name in (*_SOMETIMES_RESERVED, *_CMAKE_WORDS.split()) else name
 
 
 def _build_context(
@@ -126,6 +134,7 @@ def _build_context(
         "c_files": c_files,
         "assembly": " ".join(file for file in sources if file.endswith(".S")),
         "library": library_name(name),
+        "has_alias": name in _SOMETIMES_RESERVED,
         "needs_libm": any(b"#include <math.h>" in sources[file] for file in c_files),
         "has_pool": any(f"{file[:-2]}_pool.c" in sources for file in c_files),
         "self_tests": self_tests,
