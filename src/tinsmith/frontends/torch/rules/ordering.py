@@ -53,7 +53,7 @@ def search_sorted(
     side: str | None = None,
     sorter: Value | None = None,
 ) -> Value:
-    """Imports a binary search, which settles one bit of every answer in each step."""
+    """Imports a binary search. It halves as PyTorch does, so they agree on unsorted rows too."""
     count, last = rows.shape[-1], rows.rank - 1
     dtype = promoted(rows, x)
     rows, x = b.typed(rows, dtype), b.typed(x, dtype)
@@ -61,12 +61,16 @@ def search_sorted(
         rows = b.add(Gather(last), rows, sorter)
     look_up = Gather(last) if last else Take(0)
     beyond = Comparison.LESS if right or side == "right" else Comparison.LESS_EQUAL
-    found = b.full(x.shape, 0, DType.INT32)
-    for bit in reversed(range(count.bit_length())):
-        tried = b.add(Clamp(None, count), c.add(b, found, 1 << bit))
-        edge = b.add(look_up, rows, c.sub(b, tried, 1))
-        found = c.select(b, c.compare(b, beyond, x, edge), found, tried)
-    return found
+    low, high = (b.full(x.shape, end, DType.INT32) for end in (0, count))
+    for _ in range(count.bit_length()):
+        middle = c.binary(b, BinaryFunction.SHIFT_RIGHT, c.add(b, low, high), 1)
+        middle = b.add(Clamp(0, count - 1), middle)
+        is_before = c.compare(b, beyond, x, b.add(look_up, rows, middle))
+        # Once the two ends meet, they stay where they are.
+        past = c.binary(b, BinaryFunction.MIN, c.add(b, middle, 1), high)
+        high = c.select(b, is_before, c.binary(b, BinaryFunction.MAX, middle, low), high)
+        low = c.select(b, is_before, low, past)
+    return low
 
 
 @aten("bucketize")
