@@ -12,6 +12,7 @@ from tinsmith.frontends.dispatch import import_entry_points
 from tinsmith.ir import Graph
 from tinsmith.ir.runs import inputs_that_become_codes
 from tinsmith.passes.simplify import simplify
+from tinsmith.passes.simplify.grouped import notes_on_widening
 from tinsmith.program.built import BuiltModel
 from tinsmith.program.entry_points import examples, shapes_of, with_calibration
 from tinsmith.program.lazy_instance import LazyInstance
@@ -167,7 +168,11 @@ def _quantized(
     return [
         Model(
             part.graph,
-            replace(source.imported.signature, refuses_nan=inputs_that_become_codes(part.graph)),
+            replace(
+                source.imported.signature,
+                notes=source.imported.signature.notes + notes_on_widening(source.imported.graph),
+                refuses_nan=inputs_that_become_codes(part.graph),
+            ),
             tuple(array.copy() for array in source.imported.example),
             recipe,
             Accuracy(part.output_sqnr_db, part.layers),

@@ -45,3 +45,14 @@ def test_torchaos_weights_stay_four_bit(mapping):
     static = tinsmith.compile(model, (x,), precision="int8", calibration=[x, x + 1])
     assert {layer.precision for layer in static.report.layers} - {"float32"}
     assert sqnr_db(static, model, x) > 30
+
+
+@pytest.mark.parametrize(("group", "is_noted"), [(16, True), (32, False)])
+def test_the_report_says_when_torchaos_weights_are_widened(group, is_noted):
+    require_module("torchao")
+    from torchao import quantization as ao
+
+    model = nn.Sequential(nn.Linear(64, 8)).eval()
+    ao.quantize_(model, ao.IntxWeightOnlyConfig(torch.int4, ao.PerGroup(group)))
+    notes = tinsmith.compile(model, (torch.randn(1, 64),)).report.notes
+    assert any("Four-bit weights are widened" in note for note in notes) == is_noted

@@ -5,7 +5,7 @@ These rules run before constants are folded, which would turn such weights into 
 
 import numpy as np
 
-from tinsmith.ir import Array, DType, Node, Replacement, Rewriter, Value, constant, rule
+from tinsmith.ir import Array, DType, Graph, Node, Replacement, Rewriter, Value, constant, rule
 from tinsmith.ops.contraction import Linear
 from tinsmith.ops.elementwise import Binary, BinaryFunction, Cast
 from tinsmith.ops.indexing import Take
@@ -32,7 +32,7 @@ def _is_four_bit(codes: Array) -> bool:
     return codes.dtype.kind == "i" and bool(codes.min() >= -8 and codes.max() <= 7)
 
 
-def _parts(weight: Value) -> list[Value] | None:
+def _parts(weight: Value, multiple: int = GROUP_MULTIPLE) -> list[Value] | None:
     """Returns the codes, the scales and any zeros of `reshape((codes - zeros) * scales)`."""
     if weight.rank != 2 or weight.dtype is not DType.FLOAT32 or not weight.type.size:
         return None
@@ -44,7 +44,7 @@ def _parts(weight: Value) -> list[Value] | None:
     found = [_stored(value) for value in (terms[0], factors[1], *terms[1:])]
     arrays = [array for array in found if array is not None]
     size = product.shape[-1] if product.rank else 1
-    if len(arrays) < len(found) or size % GROUP_MULTIPLE or weight.shape[1] % size:
+    if len(arrays) < len(found) or size % multiple or weight.shape[1] % size:
         return None
     codes, scales, *zeros = arrays
     if codes.shape != product.shape or any(x.shape[-1] != 1 for x in (scales, *zeros)):
@@ -79,6 +79,22 @@ def _embedding(b: Rewriter, node: Node[Take]) -> Replacement:
     table, indices = node.inputs
     parts = _parts(table) if node.op.axis == 0 else None
     return b.add(GroupedEmbedding(node.op.wrap), indices, *parts) if parts else None
+
+
+def notes_on_widening(graph: Graph) -> tuple[str, ...]:
+    """Says, for an imported graph, where four-bit weights have groups that no kernel takes."""
+    places = [
+        node.origin
+        for node in graph.nodes
+        if isinstance(node.op, Linear | Take)
+        and any(_parts(value, multiple=1) and not _parts(value) for value in node.inputs[:2])
+    ]
+    if not places:
+        return ()
+    return (
+        f"Four-bit weights are widened in {len(places)} of the layers, since their groups are no"
+        f" multiple of {GROUP_MULTIPLE}. The first is {places[0]}",
+    )
 
 
 RULES = (_linear, _embedding)
