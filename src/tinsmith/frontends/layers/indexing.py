@@ -9,6 +9,7 @@ import numpy as np
 from tinsmith.frontends.layers.movement import corner, overwritten, split
 from tinsmith.ir import Builder, DType, Shape, Value, constant
 from tinsmith.ops import compose as c
+from tinsmith.ops.bounded import iota
 from tinsmith.ops.elementwise import Comparison
 from tinsmith.ops.indexing import Combine, Gather, Put, Scatter, Take
 from tinsmith.ops.movement import replace_extent
@@ -19,11 +20,6 @@ _ON_BOOL = {Combine.ADD: Combine.MAX, Combine.MUL: Combine.MIN}
 def combination_for(how: Combine, dtype: DType) -> Combine:
     """Returns the combination that does this on the dtype: a sum of bools is their maximum."""
     return _ON_BOOL.get(how, how) if dtype is DType.BOOL else how
-
-
-def positions(extent: int, axis: int, rank: int, dtype: DType) -> Value:
-    """Returns the constant `0 .. extent - 1`, laid along one axis of a tensor of this rank."""
-    return constant(np.arange(extent).reshape(replace_extent((1,) * rank, axis, extent)), dtype)
 
 
 @dataclass(frozen=True)
@@ -85,7 +81,7 @@ def index_tuples(b: Builder, x: Value, tuples: Value, batch_axes: int = 0) -> Ad
     The last axis of `tuples` holds an index for each axis of `x` that follows the batch axes.
     """
     *places, count = tuples.shape
-    batch = [positions(x.shape[a], a, len(places), DType.INT32) for a in range(batch_axes)]
+    batch = [iota(x.shape[a], a, len(places), DType.INT32) for a in range(batch_axes)]
     own = [c.reshape(b, part, places) for part in split(b, tuples, len(places), [1] * count)]
     return AdvancedIndex.of(b, x, [*batch, *own])
 
@@ -108,13 +104,13 @@ def scatter_elements(b: Builder, op: Scatter, x: Value, indices: Value, values: 
 def one_hot(b: Builder, classes: Value, count: int, axis: int, on: Value, off: Value) -> Value:
     """Adds an axis that holds `on` at each class. A class outside the axis leaves it all `off`."""
     upright = c.reshape(b, classes, (*classes.shape[:axis], 1, *classes.shape[axis:]))
-    candidates = positions(count, axis, upright.rank, classes.dtype)
+    candidates = iota(count, axis, upright.rank, classes.dtype)
     return c.select(b, c.compare(b, Comparison.EQUAL, upright, candidates), on, off)
 
 
 def reverse_sequences(b: Builder, x: Value, lengths: Value, time: int, batch: int) -> Value:
     """Reverses the first `lengths[i]` steps of sequence `i`, and leaves the later ones in place."""
-    steps = positions(x.shape[time], time, x.rank, lengths.dtype)
+    steps = iota(x.shape[time], time, x.rank, lengths.dtype)
     lengths = c.reshape(b, lengths, replace_extent((1,) * x.rank, batch, x.shape[batch]))
     mirrored = c.sub(b, c.sub(b, lengths, 1), steps)
     sources = c.select(b, c.compare(b, Comparison.LESS, steps, lengths), mirrored, steps)

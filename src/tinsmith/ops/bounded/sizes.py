@@ -16,10 +16,10 @@ Sizes: TypeAlias = tuple[Value | None, ...]
 """For each axis, its real size as an int32 scalar, or None if that is the extent in the type."""
 
 
-def iota(extent: int, axis: int = 0, rank: int = 1) -> Value:
-    """Returns the int32 positions along one axis, shaped to broadcast against a tensor."""
+def iota(extent: int, axis: int = 0, rank: int = 1, dtype: DType = DType.INT32) -> Value:
+    """Returns the positions along one axis, shaped to broadcast against a tensor."""
     shape = [extent if index == axis else 1 for index in range(rank)]
-    return constant(np.arange(extent).reshape(shape), DType.INT32)
+    return constant(np.arange(extent).reshape(shape), dtype)
 
 
 def replace_size(sizes: Sizes, axis: int, *new: Value | None) -> Sizes:

@@ -7,10 +7,11 @@ import numpy as np
 
 from tinsmith.ir import Array, DType, Graph, Node, Replacement, Rewriter, Value, constant, rule
 from tinsmith.ops.contraction import Linear
-from tinsmith.ops.elementwise import Binary, BinaryFunction, Cast
+from tinsmith.ops.elementwise import BinaryFunction, Cast
 from tinsmith.ops.indexing import Take
 from tinsmith.ops.movement import Reshape
 from tinsmith.ops.quantized.grouped import GROUP_MULTIPLE, GroupedEmbedding, GroupedLinear
+from tinsmith.passes.matching import operands
 
 
 def _stored(value: Value) -> Array | None:
@@ -23,11 +24,6 @@ def _stored(value: Value) -> Array | None:
     return None if value.data is None or value.type.quantization else value.data.reshape(shape)
 
 
-def _operands(value: Value, function: BinaryFunction) -> tuple[Value, ...] | None:
-    node = value.made_by(Binary)
-    return node.inputs if node and node.op.function is function else None
-
-
 def _is_four_bit(codes: Array) -> bool:
     return codes.dtype.kind == "i" and bool(codes.min() >= -8 and codes.max() <= 7)
 
@@ -38,9 +34,9 @@ def _parts(weight: Value, multiple: int = GROUP_MULTIPLE) -> list[Value] | None:
         return None
     reshape = weight.made_by(Reshape)
     product = reshape.inputs[0] if reshape else weight
-    if not (factors := _operands(product, BinaryFunction.MUL)):
+    if not (factors := operands(product, BinaryFunction.MUL)):
         return None
-    terms = _operands(factors[0], BinaryFunction.SUB) or factors[:1]
+    terms = operands(factors[0], BinaryFunction.SUB) or factors[:1]
     found = [_stored(value) for value in (terms[0], factors[1], *terms[1:])]
     arrays = [array for array in found if array is not None]
     size = product.shape[-1] if product.rank else 1

@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tinsmith.frontends.layers.indexing import AdvancedIndex, positions
+from tinsmith.frontends.layers.indexing import AdvancedIndex
 from tinsmith.frontends.layers.products import matmul
 from tinsmith.frontends.layers.reduction import reduced
 from tinsmith.frontends.onnx.rule import NodeSite, onnx
 from tinsmith.ir import Builder, DType, Value, require
 from tinsmith.ops import compose as c
+from tinsmith.ops.bounded import iota
 from tinsmith.ops.reduction import Reduction
 
 
@@ -56,7 +57,7 @@ def _diagonal(b: Builder, term: _Term) -> _Term:
     if labels == term.labels:
         return term
     extents = term.extents(labels)
-    places = [positions(n, axis, len(labels), DType.INT32) for axis, n in enumerate(extents)]
+    places = [iota(n, axis, len(labels), DType.INT32) for axis, n in enumerate(extents)]
     indices = [places[labels.index(label)] for label in term.labels]
     return _Term(AdvancedIndex.of(b, term.value, indices).read(b), labels)
 

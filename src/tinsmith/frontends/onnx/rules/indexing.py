@@ -8,6 +8,7 @@ from tinsmith.frontends.onnx.rule import NodeSite, axis_of, only_moves, onnx
 from tinsmith.frontends.onnx.tensors import require_size
 from tinsmith.ir import DType, Value, require
 from tinsmith.ops import compose as c
+from tinsmith.ops.bounded import iota
 from tinsmith.ops.elementwise import BinaryFunction, Comparison
 from tinsmith.ops.indexing import Combine, Put, Scatter, Take
 
@@ -102,7 +103,7 @@ def update_cache(
     """Imports the write of new tokens into a cache, at a position for each item of the batch."""
     require(mode in ("linear", "circular"), f"there is no mode {mode}")
     axis = axis_of(axis, cache.rank)
-    places = indexing.positions(update.shape[axis], axis, cache.rank, DType.INT64)
+    places = iota(update.shape[axis], axis, cache.rank, DType.INT64)
     if starts is not None:
         places = c.add(b, places, c.reshape(b, starts, (*starts.shape, *(1,) * (cache.rank - 1))))
     if mode == "circular":

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from tinsmith.frontends.layers import movement, padding
-from tinsmith.frontends.layers.indexing import positions, reverse_sequences
+from tinsmith.frontends.layers.indexing import reverse_sequences
 from tinsmith.frontends.onnx.rule import Ints, NodeSite, axis_of, begin_end_pairs, only_moves, onnx
 from tinsmith.frontends.onnx.tensors import Item
 from tinsmith.ir import DType, Value, require
 from tinsmith.ops import compose as c
+from tinsmith.ops.bounded import iota
 from tinsmith.ops.elementwise import Comparison
 
 
@@ -164,7 +165,7 @@ def space_to_depth(b: NodeSite, x: Value, *, blocksize: int, mode: str = "DCR") 
 
 @onnx("Trilu")
 def triangle(b: NodeSite, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
-    rows, columns = (positions(x.shape[axis - 2], axis, 2, DType.INT64) for axis in (0, 1))
+    rows, columns = (iota(x.shape[axis - 2], axis, 2, DType.INT64) for axis in (0, 1))
     diagonal = c.add(b, rows, 0 if k is None else c.reshape(b, k, ()))
     ordered = (diagonal, columns) if upper else (columns, diagonal)
     return c.select(b, c.compare(b, Comparison.LESS_EQUAL, *ordered), x, 0)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from tinsmith.frontends.layers import windows
-from tinsmith.frontends.layers.indexing import positions
 from tinsmith.frontends.layers.movement import full
 from tinsmith.frontends.layers.products import conv_channels_first, conv_transpose_channels_first
 from tinsmith.frontends.onnx.definitions import require_corrections
@@ -17,6 +16,7 @@ from tinsmith.frontends.onnx.rule import NodeSite, in_float32, onnx
 from tinsmith.frontends.onnx.tensors import require_size
 from tinsmith.ir import DType, Shape, Value, constant, require
 from tinsmith.ops import compose as c
+from tinsmith.ops.bounded import iota
 from tinsmith.ops.contraction import Conv, ConvTranspose
 from tinsmith.ops.elementwise import BinaryFunction, UnaryFunction
 from tinsmith.ops.indexing import Put, Take
@@ -74,7 +74,7 @@ def max_pool(b: NodeSite, x: Value, *, storage_order: int = 0, **settings: Any) 
     if storage_order:
         by_columns = np.arange(area).reshape(extents, order="F").ravel()
         places = b.add(Take(0), constant(by_columns, DType.INT32), places)
-    starts = c.mul(b, positions(places.shape[0], 0, 2, DType.INT64), area)
+    starts = c.mul(b, iota(places.shape[0], 0, 2, DType.INT64), area)
     return [values, c.reshape(b, c.add(b, c.cast(b, places, DType.INT64), starts), values.shape)]
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tinsmith.frontends.layers.indexing import positions, reverse_sequences
+from tinsmith.frontends.layers.indexing import reverse_sequences
 from tinsmith.frontends.layers.movement import full, split, stack
 from tinsmith.frontends.layers.products import linear
 from tinsmith.frontends.layers.sequences import last_step, recur, reversed_along
@@ -16,6 +16,7 @@ from tinsmith.frontends.onnx.rule import ATTRIBUTES, NodeSite, in_float32, onnx
 from tinsmith.ir import Builder, Value, require
 from tinsmith.ops import compose as c
 from tinsmith.ops import control
+from tinsmith.ops.bounded import iota
 from tinsmith.ops.elementwise import Clamp, Comparison
 from tinsmith.ops.recurrent import Cell, Recurrent
 
@@ -210,6 +211,6 @@ def _run(
     sequences = [given]
     if lengths:
         ends = c.reshape(b, lengths, (1, batch, 1))
-        sequences.append(c.compare(b, Comparison.LESS, positions(steps, 0, 3, ends.dtype), ends))
+        sequences.append(c.compare(b, Comparison.LESS, iota(steps, 0, 3, ends.dtype), ends))
     lasts, (history,) = control.scan(b, turn, firsts, sequences)
     return history, *lasts

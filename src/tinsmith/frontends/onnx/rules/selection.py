@@ -6,12 +6,12 @@ it must be reduced or scattered back before it reaches an output.
 
 import numpy as np
 
-from tinsmith.frontends.layers.indexing import positions
 from tinsmith.frontends.layers.movement import split, stack
 from tinsmith.frontends.onnx.rule import NodeSite, axis_of, onnx
 from tinsmith.ir import DType, Value, constant, require
 from tinsmith.ops import bounded, control
 from tinsmith.ops import compose as c
+from tinsmith.ops.bounded import iota
 from tinsmith.ops.control import Values
 from tinsmith.ops.detection import non_max_suppression
 from tinsmith.ops.elementwise import BinaryFunction, Comparison
@@ -81,7 +81,7 @@ def suppress(
     labels = [constant(labels.repeat(limit), DType.INT32) for labels in pairs]
     table = stack(b, [*labels, c.reshape(b, kept, [kept.type.size])], 1)
     ends = c.reshape(b, counts, (images * classes, 1))
-    is_kept = c.compare(b, Comparison.LESS, positions(limit, 1, 2, DType.INT32), ends)
+    is_kept = c.compare(b, Comparison.LESS, iota(limit, 1, 2, DType.INT32), ends)
     return c.cast(
         b, bounded.compress(b, table, c.reshape(b, is_kept, table.shape[:1]), 0), DType.INT64
     )

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tinsmith.frontends.layers.indexing import positions
 from tinsmith.frontends.layers.reduction import parallel_scan, running_log_sum_exp
 from tinsmith.frontends.torch.rule import Operand, Site, along, aten
 from tinsmith.frontends.torch.rules.logic import isnan, promoted
 from tinsmith.ir import DType, Value
 from tinsmith.ops import compose as c
+from tinsmith.ops.bounded import iota
 from tinsmith.ops.elementwise import BinaryFunction, Clamp, Comparison
 from tinsmith.ops.indexing import Gather, Take
 from tinsmith.ops.reduction import ArgReduce, Reduction, TopK
@@ -89,7 +89,7 @@ def running_extreme(b: Site, x: Value, dim: int) -> list[Value]:
         return [c.select(b, wins, new, old) for new, old in zip(later, earlier, strict=True)]
 
     x, axis = along(b, x, dim)
-    places = positions(x.shape[axis], axis, x.rank, DType.INT32)
+    places = iota(x.shape[axis], axis, x.rank, DType.INT32)
     return parallel_scan(b, [x, c.broadcast(b, places, x.shape)], axis, join)
 
 
