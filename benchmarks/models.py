@@ -40,15 +40,16 @@ class ImageModel:
 
     name: str
     source: str
-    pretrained: bool
-    int8_precision = "int8"
+    pretrained: bool = False
+    int8_precision: str = "int8"
+    size: int = 224
 
     def samples(self, data: Path) -> Samples:
         paths = sorted((data / "photos").glob("*.jpg"))
         needed = CALIBRATION_SAMPLES + HELD_OUT_SAMPLES
         if len(paths) < needed:
             raise SystemExit(f"{data / 'photos'} holds {len(paths)} of the {needed} JPEGs needed")
-        photos = [(photo(path),) for path in paths[:: len(paths) // needed][:needed]]
+        photos = [(photo(path, self.size),) for path in paths[:: len(paths) // needed][:needed]]
         return Samples(photos[::2], photos[1::2])
 
     def module(self, samples: Samples) -> "torch.nn.Module":
@@ -58,6 +59,10 @@ class ImageModel:
         torch.manual_seed(0)
         module = timm.create_model(self.source, pretrained=self.pretrained).eval()
         if not self.pretrained:
+            # timm starts a residual branch's gain at about zero, which would let it be pruned.
+            for name, gain in module.named_parameters():
+                if name.endswith(("weight", "gamma", "gamma_xca")) and gain.abs().max() < 1e-4:
+                    torch.nn.init.constant_(gain, 0.5)
             for layer in module.modules():
                 if isinstance(layer, torch.nn.BatchNorm2d):
                     layer.momentum = 1.0
@@ -115,19 +120,34 @@ MINILM = TextModel("minilm", "sentence-transformers/all-MiniLM-L6-v2")
 DISTILBERT = TextModel("distilbert", "distilbert/distilbert-base-uncased")
 DINOV2 = VisionTransformer("dinov2-small", "facebook/dinov2-small", pretrained=True)
 
-TUNED: tuple[Model, ...] = (RESNET18, MOBILENET_V2, MOBILENET_V3, MINILM)
-UNTUNED: tuple[Model, ...] = (
-    ImageModel("resnet50", "resnet50.a1_in1k", pretrained=True),
-    ImageModel("efficientnet-b0", "efficientnet_b0", pretrained=False),
+HEADLINE: tuple[Model, ...] = (RESNET18, MOBILENET_V2, MOBILENET_V3, MINILM)
+HELD_OUT: tuple[Model, ...] = (
+    ImageModel("dla46x-c", "dla46x_c"),
+    ImageModel("mobilenet-v4-small", "mobilenetv4_conv_small"),
+    ImageModel("edgenext-xxs", "edgenext_xx_small", size=256),
+    ImageModel("pit-ti", "pit_ti_224", int8_precision="dynamic-int8"),
 )
-"""Kernels are not tuned on these, so they show whether a gain is general."""
+"""Kernels are never profiled or tuned on these, so they show whether a gain is general."""
+BROAD: tuple[Model, ...] = (
+    ImageModel("resnet50", "resnet50.a1_in1k", pretrained=True),
+    ImageModel("regnetx-004", "regnetx_004"),
+    ImageModel("efficientnet-b0", "efficientnet_b0"),
+    ImageModel("ghostnet", "ghostnet_100"),
+    ImageModel("convnext-atto", "convnext_atto"),
+    ImageModel("mixnet-s", "mixnet_s"),
+    ImageModel("mobilevit-xxs", "mobilevit_xxs", size=256),
+    ImageModel("deit-tiny", "deit_tiny_patch16_224", int8_precision="dynamic-int8"),
+    *HELD_OUT,
+)
+"""Residual, grouped, depthwise, ghost, large-kernel, hybrid and transformer networks."""
+MODELS = {model.name: model for model in (*HEADLINE, *BROAD)}
 
 
-def photo(path: Path) -> Array:
+def photo(path: Path, size: int = 224) -> Array:
     from PIL import Image, ImageOps
 
     with Image.open(path) as image:
-        pixels = np.asarray(ImageOps.fit(image.convert("RGB"), (224, 224)), np.float32) / 255
+        pixels = np.asarray(ImageOps.fit(image.convert("RGB"), (size, size)), np.float32) / 255
     normalized = (pixels - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
     return np.ascontiguousarray(normalized.transpose(2, 0, 1)[None])
 

@@ -23,9 +23,8 @@ from benchmarks.host.case import Case
 from benchmarks.host.comparison import Comparison, Settings
 from benchmarks.host.report import Report
 from benchmarks.host.runtimes import PEERS, Tinsmith
-from benchmarks.models import TUNED, UNTUNED
+from benchmarks.models import HEADLINE, MODELS
 
-_MODELS = {model.name: model for model in (*TUNED, *UNTUNED)}
 _RUNTIMES = [Tinsmith.name, *(peer.name for peer in PEERS)]
 _PRECISIONS = ["float32", "int8"]
 
@@ -38,7 +37,7 @@ def _arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--data", type=Path, required=True, help="a folder whose photos/ holds 64 or more JPEGs")
-    add("--models", nargs="+", choices=_MODELS, default=[model.name for model in TUNED])
+    add("--models", nargs="+", choices=MODELS, default=[model.name for model in HEADLINE])
     add("--precisions", nargs="+", choices=_PRECISIONS, default=_PRECISIONS)
     add("--threads", nargs="+", type=int, default=[1, 2])
     add("--runtimes", nargs="+", choices=_RUNTIMES, default=_RUNTIMES)
@@ -70,7 +69,7 @@ def main() -> int:
         runtimes, arguments.threads, arguments.rounds, arguments.keep_tin, arguments.time_lowering
     )
     cases = [
-        Case(_MODELS[name], precision == "int8", arguments.data, arguments.cache)
+        Case(MODELS[name], precision == "int8", arguments.data, arguments.cache)
         for name in arguments.models
         for precision in arguments.precisions
     ]

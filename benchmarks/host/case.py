@@ -35,6 +35,11 @@ class Case:
         return isinstance(self.model, TextModel)
 
     @property
+    def is_transformer(self) -> bool:
+        """Whether every runtime gets its own way of quantizing a transformer."""
+        return self.model.int8_precision == "dynamic-int8"
+
+    @property
     def samples(self) -> Samples:
         return _samples(self.model, self.data)
 

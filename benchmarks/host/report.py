@@ -7,10 +7,10 @@ from dataclasses import asdict, dataclass
 
 from benchmarks.host.comparison import Result
 from benchmarks.host.runtimes import ExecuTorch, Tinsmith
-from benchmarks.models import UNTUNED
+from benchmarks.models import BROAD
 from benchmarks.tables import figure, table
 
-_UNTUNED = {model.name for model in UNTUNED}
+_UNTUNED = {model.name for model in BROAD}
 
 
 @dataclass(frozen=True)

@@ -104,13 +104,13 @@ class ExecuTorch:
         from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
         from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-        config = xnnpack.get_symmetric_quantization_config(True, is_dynamic=case.is_text)
+        config = xnnpack.get_symmetric_quantization_config(True, is_dynamic=case.is_transformer)
         quantizer = xnnpack.XNNPACKQuantizer().set_global(config)
         if case.is_text:
             # That step turns integer indices into floats.
             quantizer.transform_for_annotation = lambda model: model
         observed = prepare_pt2e(module, quantizer)
-        for sample in [case.samples.example] if case.is_text else case.samples.calibration:
+        for sample in [case.samples.example] if case.is_transformer else case.samples.calibration:
             observed(*tensors(sample))
         return convert_pt2e(observed)
 
@@ -150,7 +150,7 @@ class OnnxRuntime:
         # The exporter's shapes go stale where the quantizer transposes a weight.
         del model.graph.value_info[:]
         weights = {"per_channel": True, "reduce_range": _sums_saturate()}
-        if case.is_text:
+        if case.is_transformer:
             quantization.quantize_dynamic(model, path, ["MatMul"], **weights)
             return
         feeds = ({model.graph.input[0].name: x} for (x,) in case.samples.calibration)
@@ -196,7 +196,7 @@ class OpenVino:
                 model,
                 nncf.Dataset(case.samples.calibration),
                 subset_size=len(case.samples.calibration),
-                model_type=nncf.ModelType.TRANSFORMER if case.is_text else None,
+                model_type=nncf.ModelType.TRANSFORMER if case.is_transformer else None,
                 advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=fix),
             )
         openvino.save_model(model, folder / "model.xml", compress_to_fp16=False)
