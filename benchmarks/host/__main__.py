@@ -19,14 +19,14 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from benchmarks.host.case import Case
+from benchmarks.host.case import PRECISIONS, Case
 from benchmarks.host.comparison import Comparison, Settings
+from benchmarks.host.peers import PEERS
 from benchmarks.host.report import Report
-from benchmarks.host.runtimes import PEERS, Tinsmith
+from benchmarks.host.runtimes import Tinsmith
 from benchmarks.models import HEADLINE, MODELS
 
 _RUNTIMES = [Tinsmith.name, *(peer.name for peer in PEERS)]
-_PRECISIONS = ["float32", "int8"]
 
 
 def _arguments() -> argparse.Namespace:
@@ -38,7 +38,7 @@ def _arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--data", type=Path, required=True, help="a folder whose photos/ holds 64 or more JPEGs")
     add("--models", nargs="+", choices=MODELS, default=[model.name for model in HEADLINE])
-    add("--precisions", nargs="+", choices=_PRECISIONS, default=_PRECISIONS)
+    add("--precisions", nargs="+", choices=PRECISIONS, default=["float32", "int8"])
     add("--threads", nargs="+", type=int, default=[1, 2])
     add("--runtimes", nargs="+", choices=_RUNTIMES, default=_RUNTIMES)
     add("--target", default="host", help="Tinsmith's target")
@@ -69,7 +69,7 @@ def main() -> int:
         runtimes, arguments.threads, arguments.rounds, arguments.keep_tin, arguments.time_lowering
     )
     cases = [
-        Case(MODELS[name], precision == "int8", arguments.data, arguments.cache)
+        Case(MODELS[name], precision, arguments.data, arguments.cache)
         for name in arguments.models
         for precision in arguments.precisions
     ]

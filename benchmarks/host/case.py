@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from benchmarks.models import Array, Model, Samples, TextModel, eager_outputs
+from benchmarks.models import Array, Model, Samples, TextModel, eager_outputs, tensors
 
 if TYPE_CHECKING:
     import torch
+
+PRECISIONS = ("float32", "int8", "bfloat16")
 
 
 @cache
@@ -22,13 +24,18 @@ def _samples(model: Model, data: Path) -> Samples:
 @dataclass(frozen=True)
 class Case:
     model: Model
-    quantized: bool
+    nominal_precision: str
+    """One of `PRECISIONS`. Each model says which kind of int8 suits it."""
     data: Path
     cache: Path
 
     @property
+    def quantized(self) -> bool:
+        return self.nominal_precision == "int8"
+
+    @property
     def precision(self) -> str:
-        return self.model.int8_precision if self.quantized else "float32"
+        return self.model.int8_precision if self.quantized else self.nominal_precision
 
     @property
     def is_text(self) -> bool:
@@ -62,6 +69,18 @@ class Case:
             torch.save(self.model.module(self.samples), draft := path.with_suffix(".draft"))
             draft.replace(path)
         return torch.load(path, weights_only=False)
+
+    def onnx_file(self) -> Path:
+        """The float32 export that ONNX Runtime and MNN start from."""
+        import torch
+
+        path = self.folder / "model.onnx"
+        if not path.exists():
+            module, example = self.module(), tensors(self.samples.example)
+            draft = path.with_suffix(".draft.onnx")
+            torch.onnx.export(module, example, draft, external_data=False, verbose=False)
+            draft.replace(path)
+        return path
 
     def expected(self) -> Array:
         """What eager PyTorch gives on the held-out samples."""

@@ -12,11 +12,13 @@ from pathlib import Path
 
 from benchmarks.host import tasks
 from benchmarks.host.case import Case
-from benchmarks.host.runtimes import ExecuTorch, Runtime, Tinsmith
+from benchmarks.host.peers import ExecuTorch
+from benchmarks.host.runtimes import Runtime, Tinsmith
 from benchmarks.host.worker import Worker
 from benchmarks.models import sqnr_db
 
 _ROUND_SECONDS = 0.05
+_LEAST_FLOAT32_DB = 40
 _SPOT_CHECKS = 2
 """The samples that every thread count but the first is judged on."""
 
@@ -46,7 +48,15 @@ class Settings:
     def converts_again(self, runtime: Runtime, case: Case) -> bool:
         if isinstance(runtime, Tinsmith):
             return not self.keep_tin
-        return isinstance(runtime, ExecuTorch) and self.time_lowering and not case.quantized
+        return (
+            isinstance(runtime, ExecuTorch) and self.time_lowering and case.precision == "float32"
+        )
+
+
+def _require_right(case: Case, decibels: float) -> None:
+    """A wrong result is not timed. In int8, random weights leave too little signal to tell."""
+    if case.precision == "float32" and not decibels >= _LEAST_FLOAT32_DB:
+        raise ArithmeticError(f"its result has an SQNR of {decibels:.1f} dB")
 
 
 class Comparison(ExitStack):
@@ -56,11 +66,9 @@ class Comparison(ExitStack):
         super().__init__()
         self.settings = settings
         self.failures: list[str] = []
-        # An empty build cache makes Tinsmith's compile cold.
-        self._environment = {
-            "TINSMITH_CACHE": self.enter_context(tempfile.TemporaryDirectory()),
-            "ORT_DISABLE_TELEMETRY": "1",
-        }
+        self._environment = {"ORT_DISABLE_TELEMETRY": "1"}
+        if not settings.keep_tin:  # An empty build cache makes Tinsmith's compile cold.
+            self._environment["TINSMITH_CACHE"] = self.enter_context(tempfile.TemporaryDirectory())
         self._converters: dict[Runtime, Worker] = defaultdict(self._new_worker)
         self._runners: dict[tuple[Runtime, int], Worker] = defaultdict(self._new_worker)
 
@@ -72,7 +80,8 @@ class Comparison(ExitStack):
     def measure(self, case: Case) -> list[Result]:
         compile_seconds: dict[Runtime, float | None] = {}
         checks: dict[tuple[Runtime, int], tasks.Check] = {}
-        for runtime in self.settings.runtimes:
+        expected = case.expected()
+        for runtime in filter(lambda runtime: runtime.takes(case), self.settings.runtimes):
             label = f"{case.model.name} in {case.precision} on {runtime.name}"
             print(label, file=sys.stderr)
             try:
@@ -81,14 +90,14 @@ class Comparison(ExitStack):
                 samples = case.samples.held_out
                 for threads in self.settings.threads:
                     runner = self._runners[runtime, threads]
-                    checks[runtime, threads] = runner.call(
-                        tasks.load, runtime, folder, threads, samples
-                    )
+                    check = runner.call(tasks.load, runtime, case, folder, threads, samples)
+                    _require_right(case, sqnr_db(expected[: len(samples)], check.outputs))
+                    checks[runtime, threads] = check
                     samples = samples[:_SPOT_CHECKS]
             except Exception as error:
                 self.failures.append(f"{label}: {type(error).__name__}: {error}")
                 print(error.__cause__ or error, file=sys.stderr)
-        seconds, expected = self._time(list(checks)), case.expected()
+        seconds = self._time(list(checks))
         return [
             Result(
                 case.model.name,

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from benchmarks.host.comparison import Result
-from benchmarks.host.runtimes import ExecuTorch, Tinsmith
+from benchmarks.host.peers import ExecuTorch
+from benchmarks.host.runtimes import Tinsmith
 from benchmarks.models import BROAD
 from benchmarks.tables import figure, table
 

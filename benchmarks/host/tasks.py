@@ -38,11 +38,13 @@ def convert(runtime: Runtime, case: Case, folder: Path) -> float:
     return seconds
 
 
-def load(runtime: Runtime, folder: Path, threads: int, samples: Sequence[Sample]) -> Check:
+def load(
+    runtime: Runtime, case: Case, folder: Path, threads: int, samples: Sequence[Sample]
+) -> Check:
     """Runs every sample, and keeps the first one's call to be timed."""
     _calls.clear()
     gc.collect()
-    loaded = runtime.load(folder, threads)
+    loaded = runtime.load(case, folder, threads)
     outputs = np.stack([first_output(loaded.bind(sample)()) for sample in samples])
     _calls.append(loaded.bind(samples[0]))
     return Check(outputs, loaded.arena_bytes, loaded.arena_lower_bound)
