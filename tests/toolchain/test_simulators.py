@@ -6,10 +6,12 @@ import pytest
 from tests.support.boards import each_of, require_tools
 from tinsmith.errors import BudgetError, ToolchainError
 from tinsmith.kernels.scalar import LIBM
-from tinsmith.targets import cpu
-from tinsmith.toolchain import simulators
+from tinsmith.targets import cpu, host
+from tinsmith.toolchain import counting, simulators
+from tinsmith.toolchain.user_mode import USER_MODE
 
 each_board = each_of(*cpu.MICROCONTROLLERS)
+EMULATED = [target for target in USER_MODE if not host.can_run(target)]
 
 
 def image_of(target, body, preamble=""):
@@ -29,13 +31,20 @@ def run_with(image, word):
     return simulators.run(image, 64, [(0, struct.pack("<i", word))])
 
 
-@each_board
+@each_of(*cpu.MICROCONTROLLERS, *EMULATED)
 def test_instructions_are_counted_exactly(target):
     image = image_of(target, "for (int n = words[0]; n; --n) words[1] = n")
     once, thousand, million = (run_with(image, 1 + n).instructions for n in (0, 1000, 1000_000))
     per_turn = round((thousand - once) / 1000)
-    assert 2 <= per_turn <= 5
+    assert (1 if simulators.counted_unit(target) == "packets" else 2) <= per_turn <= 5
     assert abs(million - once - 1000_000 * per_turn) <= 1
+
+
+def test_a_qemu_that_refuses_the_plugin_still_runs_the_program(monkeypatch):
+    monkeypatch.setattr(counting, "plugin_arguments", lambda _: ["-plugin", "missing.so"])
+    outcome = run_with(image_of(EMULATED[0], "words[1] = words[0] + 1"), 41)
+    assert outcome.instructions is None
+    assert struct.unpack_from("<ii", outcome.arena) == (41, 42)
 
 
 @each_board

@@ -83,6 +83,10 @@ class Measurement:
     instructions: int | None = None
     stack_bytes: int | None = None
     layers: tuple[LayerCost, ...] = ()
+    unit: str = "instructions"
+    """What `instructions` counts, here and in the layers. On Hexagon it is packets."""
+    why_uncounted: str | None = None
+    """Why there is no count, from a simulator that usually gives one."""
 
 
 @dataclass(frozen=True)

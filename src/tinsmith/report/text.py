@@ -77,7 +77,9 @@ def profile(measurement: Measurement, most: int | None = None) -> str:
     if limits:
         totals.append(("limit", f"{duration(sum(limits))}, at this CPU's measured peaks"))
     if measurement.instructions is not None:
-        totals.append(("instructions", f"{measurement.instructions:,} executed (not cycles)"))
+        totals.append((measurement.unit, f"{measurement.instructions:,} executed (not cycles)"))
+    if measurement.why_uncounted:
+        totals.append((measurement.unit, f"unknown: {measurement.why_uncounted}"))
     if measurement.stack_bytes is not None:
         totals.append(("stack", f"{size(measurement.stack_bytes)}, measured"))
     if omitted := left_out(measurement):

@@ -13,18 +13,15 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
+from tinsmith.errors import UnsupportedError
 from tinsmith.targets import host
 from tinsmith.targets.cpu import CpuTarget
-from tinsmith.toolchain import cache, process, stack, tools
+from tinsmith.toolchain import cache, process, stack, tools, user_mode
 from tinsmith.toolchain.sources import compile_sources, write_files
 
 _BINARY = "model.bin"
 _SIZES = "sizes.json"
-
-# The system's C library is chosen at load time, so its frames cannot be read from the binary.
-_LIBRARY_ALLOWANCE = 2048
-# The red zone and the return address of x86-64, and the realignment of a frame for AVX-512.
-_FRAME_ALLOWANCE = 128 + 8 + 64
+_USUAL_RULE = stack.StackRule()
 
 _LABEL = re.compile(r"^([A-Za-z_][\w.$]*):", re.MULTILINE)
 _WORD = re.compile(r"[A-Za-z_][\w.]*")
@@ -52,14 +49,16 @@ def build_library(
     """
     # Lazy binding would run the dynamic linker on the model's stack.
     binding = [] if sys.platform == "darwin" else ["-Wl,-z,now"]
-    if host.can_build(target):
-        compiler = tools.native_compiler()
-    else:
-        cross = tools.linux_cross_compiler(target.architecture.value)
-        tools.require([cross], f"Building for {target.name}")
-        compiler = (cross.name,)
     flags = ["-fPIC", "-pthread", *target.flags, *flags]
-    return build(files, compiler, entry, flags, ["-shared", *binding])
+    if host.can_build(target):
+        return build(files, tools.native_compiler(), entry, flags, ["-shared", *binding, "-lm"])
+    cross = user_mode.of_architecture(target)
+    if cross is None or cross.runtime:
+        raise UnsupportedError(f"{target.name} has no shared libraries. Export it as C instead.")
+    tools.require(cross.build_tools, f"Building for {target.name}")
+    link_flags = ["-shared", *binding, *cross.link_flags]
+    compiler = (cross.compiler.name,)
+    return build(files, compiler, entry, [*cross.flags, *flags], link_flags, cross.stack_rule)
 
 
 def build(
@@ -68,6 +67,7 @@ def build(
     entry: str | None,
     flags: Sequence[str],
     link_flags: Sequence[str],
+    rule: stack.StackRule = _USUAL_RULE,
 ) -> SizedBinary:
     """Compiles and links the files, or finds the result in the build cache."""
 
@@ -78,12 +78,13 @@ def build(
             sources = [name for name in files if name.endswith(".c")]
             listings = compile_sources([*compiler, *flags, "-S"], sources, ".s", folder)
             inputs = [*listings, *(name for name in files if name.endswith(".S"))]
-            link = [*compiler, *flags, *link_flags, *inputs, "-lm", "-o", str(product / _BINARY)]
+            link = [*compiler, *flags, *inputs, *link_flags, "-o", str(product / _BINARY)]
             process.run(link, folder=folder)
-            stack_bytes = _stack_bound(folder, listings, entry) if entry else None
+            stack_bytes = _stack_bound(folder, listings, entry, rule) if entry else None
         (product / _SIZES).write_text(json.dumps([stack_bytes, _code_bytes(product / _BINARY)]))
 
     settings = [tools.version(compiler), *compiler, *flags, *link_flags, entry or ""]
+    settings += [str(rule.frame_allowance), str(rule.library_allowance)]
     product = cache.entry(["hosted", *settings, *cache.key_of(files)], fill)
     return SizedBinary(product / _BINARY, *json.loads((product / _SIZES).read_text()))
 
@@ -97,32 +98,35 @@ def function_bytes(binary: Path, prefix: str) -> int:
         return sum(symbol["st_size"] for symbol in functions if symbol.name.startswith(prefix))
 
 
-def _stack_bound(folder: Path, listings: Sequence[str], entry: str) -> int | None:
+def _stack_bound(
+    folder: Path, listings: Sequence[str], entry: str, rule: stack.StackRule
+) -> int | None:
     """Reads the call graph off the assembly: a function may call any function that it names."""
     frames = stack.compiler_frames(folder)
-    words: dict[str, set[str]] = {}
+    bodies: dict[str, list[str]] = {}
     for listing in listings:
         _, *parts = _LABEL.split((folder / listing).read_text(errors="replace"))
-        current: set[str] = set()
+        current: list[str] = []
         for label, text in zip(parts[::2], parts[1::2], strict=True):
             if (name := _c_name(label)) in frames:
-                current = words.setdefault(name, set())
-            code = "\n".join(line for line in text.splitlines() if line.lstrip()[:1] not in ".#/;")
-            current.update(map(_c_name, set(_WORD.findall(code))))
-    functions = {
-        name: stack.CallGraphNode(_with_allowance(frames[name]), frozenset(named & words.keys()))
-        for name, named in words.items()
-    }
+                current = bodies.setdefault(name, [])
+            current += text.splitlines()
+
+    def describe(name: str, lines: Sequence[str]) -> stack.CallGraphNode:
+        code = "\n".join(line for line in lines if line.lstrip()[:1] not in ".#/;@")
+        callees = frozenset(map(_c_name, set(_WORD.findall(code))) & bodies.keys())
+        reported, unreported = frames[name], rule.unreported_bytes("\n".join(lines))
+        if reported is None or unreported is None:
+            return stack.CallGraphNode(None, callees)
+        return stack.CallGraphNode(reported + unreported + rule.frame_allowance, callees)
+
+    functions = {name: describe(name, lines) for name, lines in bodies.items()}
     own = stack.bound(functions, [entry]) if entry in functions else None
-    return None if own is None else own + _LIBRARY_ALLOWANCE
+    return None if own is None else own + rule.library_allowance
 
 
 def _c_name(symbol: str) -> str:
     return stack.compiler_name(symbol.removeprefix("_") if sys.platform == "darwin" else symbol)
-
-
-def _with_allowance(frame_bytes: int | None) -> int | None:
-    return None if frame_bytes is None else frame_bytes + _FRAME_ALLOWANCE
 
 
 def _code_bytes(binary: Path) -> int | None:

@@ -1,18 +1,19 @@
 """Builds a model for a CPU that this machine lacks, and runs it under QEMU."""
 
-import itertools
 import os
 import struct
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from tinsmith.errors import BudgetError, InputError, ToolchainError
 from tinsmith.targets import cpu, host
 from tinsmith.targets.cpu import CpuTarget
-from tinsmith.toolchain import firmware, hosted, process, tools
+from tinsmith.toolchain import counting, firmware, hosted, process, tools, user_mode
 from tinsmith.toolchain.boards import BOARDS, Board
+from tinsmith.toolchain.user_mode import USER_MODE
 
 _DEFAULT_SECONDS = 600
 _GUARD = b"\xa5" * 64
@@ -20,9 +21,6 @@ _HARNESS_BYTES = 16 << 10
 """More than the harness takes of either flash or RAM, beside its stack."""
 _PAINTED_BYTES = firmware.STACK_BYTES - 1024
 _COUNTER_PERIOD = 1 << 32
-
-# QEMU emulates no AVX-512.
-_USER_MODE = (cpu.AARCH64, cpu.X86_AVX2)
 
 
 @dataclass(frozen=True)
@@ -47,31 +45,37 @@ class SimulatedRun:
     stack_bytes: int
     """The most stack that the run used, as found by painting the stack beforehand."""
     instructions: int | None
+    """None in user mode, if QEMU cannot load the plugin that counts."""
     layers: tuple[int, ...]
-    """The instructions of each layer that finished, if the image has a hook. Zeros in user mode."""
+    """The instructions of each layer that finished, if the image has a hook. Zeros if uncounted."""
+
+
+def build_tools_for(target: CpuTarget) -> tuple[tools.Tool, ...]:
+    """Returns the C compiler that builds for a target on this machine, and what it calls on."""
+    if target in BOARDS:
+        return (BOARDS[target].toolchain.compiler,)
+    cross = user_mode.of_architecture(target)
+    if cross is None or (host.can_build(target) and simulator_for(target) is None):
+        return (tools.native_compiler_tool(),)
+    return cross.build_tools
 
 
 def compiler_for(target: CpuTarget) -> tools.Tool:
-    """Returns the C compiler that builds for a target on this machine."""
-    if target in BOARDS:
-        return BOARDS[target].toolchain.compiler
-    if host.can_build(target) and simulator_for(target) is None:
-        return tools.native_compiler_tool()
-    return tools.linux_cross_compiler(target.architecture.value)
+    return build_tools_for(target)[0]
 
 
 def simulator_for(target: CpuTarget) -> tools.Tool | None:
     """Returns the QEMU for a target, or None if this CPU runs it or nothing simulates it."""
     if target in BOARDS:
         return BOARDS[target].toolchain.simulator
-    if target in _USER_MODE and not host.can_run(target):
-        return tools.program(f"qemu-{target.architecture.value}", "qemu-user")
+    if target in USER_MODE and not host.can_run(target):
+        return USER_MODE[target].simulator
     return None
 
 
 def tools_for(target: CpuTarget) -> tuple[tools.Tool, ...]:
     """Returns the tools that build for a target and, where that can be done, run it."""
-    return tuple(tool for tool in (compiler_for(target), simulator_for(target)) if tool)
+    return tuple(tool for tool in (*build_tools_for(target), simulator_for(target)) if tool)
 
 
 def describe(target: CpuTarget) -> str:
@@ -79,7 +83,14 @@ def describe(target: CpuTarget) -> str:
     if board := BOARDS.get(target):
         core = f", whose core is a {board.stand_in}" if board.stand_in else ""
         return f"{target.name}, simulated by QEMU's {board.name} board{core}"
-    return f"{target.name}, simulated by QEMU's user mode"
+    mode = USER_MODE[target]
+    chosen = "" if mode.chosen_cpu == mode.cpu else f" as the CPU {mode.chosen_cpu}"
+    return f"{target.name}, simulated by QEMU's user mode{chosen}"
+
+
+def counted_unit(target: CpuTarget) -> str:
+    """Returns what the target's simulator counts, in the plural."""
+    return USER_MODE[target].unit if target in USER_MODE else "instructions"
 
 
 def build(
@@ -103,11 +114,15 @@ def build(
     if target in BOARDS:
         built = firmware.build_firmware(files, target, [] if hook else [run, init], flags)
         return SimulatorImage(target, built.path, built.stack_bytes, flash_bytes=built.flash_bytes)
-    compiler = compiler_for(target)
-    tools.require([compiler], f"Building for {target.name}")
-    harness = firmware.board_files("board.h", "harness.c", "linux.c")
-    flags = ["-pthread", *target.flags, *flags]
-    binary = hosted.build({**files, **harness}, (compiler.name,), run, flags, ["-static"])
+    mode = USER_MODE[target]
+    tools.require(mode.build_tools, f"Building for {target.name}")
+    harness = firmware.board_files("board.h", "harness.c", mode.start_up, *mode.runtime)
+    flags = [*mode.flags, *target.flags, counting.DESCRIPTOR_FLAG, *flags]
+    link_flags = ["-static", *mode.link_flags]
+    if not mode.runtime:
+        link_flags.append("-pthread")
+    compiler = (mode.compiler.name,)
+    binary = hosted.build({**files, **harness}, compiler, run, flags, link_flags, mode.stack_rule)
     # The program also holds the harness and a whole C library, which are not the model's code.
     code_bytes = hosted.function_bytes(binary.path, init.removesuffix("init"))
     return SimulatorImage(target, binary.path, binary.stack_bytes, code_bytes=code_bytes)
@@ -127,21 +142,26 @@ def run(
         (folder / "job").write_bytes(b"".join(job))
         _simulate(image, folder)
         result, marks = (folder / "result").read_bytes(), (folder / "marks").read_bytes()
+        readings = counting.readings(folder)
     status, ticks, stack_bytes = struct.unpack_from("<iII", result)
     guarded = result[12:]
     if not (guarded.startswith(_GUARD) and guarded.endswith(_GUARD)):
         raise ToolchainError(f"The program wrote outside its arena on {describe(image.target)}.")
     arena = guarded[len(_GUARD) : -len(_GUARD)]
-    rate = board.ticks_per_instruction if board else 1
-    instructions = round(ticks / rate) if board else None
-    return SimulatedRun(status, arena, stack_bytes, instructions, _layer_counts(marks, rate))
-
-
-def _layer_counts(marks: bytes, ticks_per_instruction: float) -> tuple[int, ...]:
-    """Returns the instructions between marks, less the cost of a mark, which the first two show."""
     stamps = [stamp for (stamp,) in struct.iter_unpack("<I", marks)]
-    spans = [(end - start) % _COUNTER_PERIOD for start, end in itertools.pairwise(stamps)]
-    return tuple(max(round((span - spans[0]) / ticks_per_instruction), 0) for span in spans[1:])
+    instructions, spans = None, [0.0] * (len(stamps) - 1)
+    if board:
+        instructions = round(ticks / board.ticks_per_instruction)
+        spans = [
+            (b - a) % _COUNTER_PERIOD / board.ticks_per_instruction for a, b in pairwise(stamps)
+        ]
+    elif readings:
+        # The run's own first reading follows the first two marks, if there are any.
+        start, end = readings.pop(2 if stamps else 0), readings.pop()
+        instructions, spans = end - start, [b - a for a, b in pairwise(readings)]
+    # The first span lies between two marks with nothing else, and so shows the cost of a mark.
+    layers = tuple(max(round(span - spans[0]), 0) for span in spans[1:])
+    return SimulatedRun(status, arena, stack_bytes, instructions, layers)
 
 
 def _check_fit(image: SimulatorImage, board: Board, arena_bytes: int) -> None:
@@ -160,12 +180,19 @@ def _check_fit(image: SimulatorImage, board: Board, arena_bytes: int) -> None:
 
 
 def _simulate(image: SimulatorImage, folder: Path) -> None:
-    simulator = simulator_for(image.target)
-    assert simulator is not None
+    board = BOARDS.get(image.target)
+    simulator = board.toolchain.simulator if board else USER_MODE[image.target].simulator
     tools.require([simulator], f"Running on {image.target.name}")
-    command = [simulator.name, *qemu_arguments(image)]
-    advice = "It may hang. If the model is only slow, raise TINSMITH_SIMULATOR_SECONDS."
-    completed = process.run(command, seconds=_seconds(), folder=folder, check=False, if_late=advice)
+
+    def run_qemu(plugin: Sequence[str]) -> process.Completed:
+        command = [simulator.name, *plugin, *qemu_arguments(image)]
+        advice = "It may hang. If the model is only slow, raise TINSMITH_SIMULATOR_SECONDS."
+        return process.run(command, seconds=_seconds(), folder=folder, check=False, if_late=advice)
+
+    plugin = [] if board else counting.plugin_arguments(simulator.name)
+    completed = run_qemu(plugin)
+    if plugin and counting.readings(folder) is None:  # A static build of QEMU takes no plugins.
+        completed = run_qemu([])
     if (folder / "fault").exists():
         cause, address = struct.unpack("<II", (folder / "fault").read_bytes())
         routine = firmware.routine_at(image.path, address) or "no known function"
@@ -181,7 +208,7 @@ def qemu_arguments(image: SimulatorImage) -> list[str]:
     """Returns the arguments with which QEMU runs an image."""
     board = BOARDS.get(image.target)
     if board is None:
-        return ["-cpu", "max", str(image.path)]
+        return USER_MODE[image.target].qemu_arguments(image.path)
     quiet = "-display none -serial none -monitor none -semihosting-config enable=on,target=native"
     arguments = ["-M", board.name, *board.options.split(), *quiet.split()]
     if image.target is cpu.XTENSA:  # Its -kernel option ignores the entry point.

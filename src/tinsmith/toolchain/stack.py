@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,18 @@ class CallGraphNode:
     frame_bytes: int | None
     """None if the frame has no fixed size, or the function calls through a pointer."""
     callees: frozenset[str]
+
+
+@dataclass(frozen=True)
+class StackRule:
+    """What a bound adds to the compiler's own frame sizes, where there is an operating system."""
+
+    frame_allowance: int = 128 + 8 + 64
+    """The red zone and the return address of x86-64, and the realignment of a frame for vectors."""
+    library_allowance: int = 2048
+    """The system's C library is chosen at load time, so its frames cannot be read."""
+    unreported_bytes: Callable[[str], int | None] = lambda _: 0
+    """Reads off a function's assembly what its reported frame leaves out, or None if unbounded."""
 
 
 def bound(functions: Mapping[str, CallGraphNode], entries: Sequence[str]) -> int | None:

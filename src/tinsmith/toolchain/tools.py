@@ -25,17 +25,22 @@ def program(name: str, debian_packages: str) -> Tool:
     return Tool(name, shutil.which(name) is not None, f"sudo apt-get install {debian_packages}")
 
 
+@dataclass(frozen=True)
+class DebianProgram:
+    """A program that a table names, and that is looked for only when it is needed."""
+
+    name: str
+    packages: str
+
+    @property
+    def tool(self) -> Tool:
+        return program(self.name, self.packages)
+
+
 def python_package(module: str, extra: str) -> Tool:
     """Returns the tool for a top-level module that one of Tinsmith's extras brings."""
     is_present = importlib.util.find_spec(module) is not None
     return Tool(module, is_present, f"pip install 'tinsmith[{extra}]'")
-
-
-def linux_cross_compiler(architecture: str) -> Tool:
-    """Returns GCC for Linux on `x86_64` or `aarch64`."""
-    triple, debian = f"{architecture}-linux-gnu", {"aarch64": "arm64", "x86_64": "amd64"}
-    packages = f"gcc-{triple.replace('_', '-')} libc6-dev-{debian[architecture]}-cross"
-    return program(f"{triple}-gcc", packages)
 
 
 def all_present(tools: Iterable[Tool]) -> bool:

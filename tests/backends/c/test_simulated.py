@@ -17,8 +17,9 @@ from tinsmith.ops.quantized.normalization import QuantizedSoftmax
 from tinsmith.ops.quantized.pooling import QuantizedSum
 from tinsmith.ops.quantized.primitives import Rescale
 from tinsmith.targets import cpu, host
+from tinsmith.toolchain.user_mode import USER_MODE
 
-SIMULATED = (*cpu.MICROCONTROLLERS, cpu.X86_AVX2 if host.can_run(cpu.AARCH64) else cpu.AARCH64)
+SIMULATED = (*cpu.MICROCONTROLLERS, *(each for each in USER_MODE if not host.can_run(each)))
 
 
 def classifier(b, x):
@@ -41,12 +42,12 @@ def test_an_integer_model_gives_the_same_bits_within_its_stack_bound(target):
     assert 0 < executable.measure(inputs).stack_bytes <= executable.footprint.stack_bytes
 
 
-@each_of(*cpu.MICROCONTROLLERS)
+@each_of(*SIMULATED)
 def test_layers_add_up_to_the_whole_run(target):
     measured = built(CLASSIFIER, target).measure(random_inputs(CLASSIFIER))
     counts = [cost.instructions for cost in measured.layers]
     assert sum(counts) == pytest.approx(measured.instructions, abs=4 * len(counts))
-    assert counts[0] > 30 * 16 * 27 / 16
+    assert counts[0] > 30 * 16 * 27 / (16 if target in cpu.MICROCONTROLLERS else 512)
 
 
 @each_of(cpu.CORTEX_M0, cpu.RISCV32, cpu.XTENSA)

@@ -23,6 +23,7 @@ from tinsmith.ir import Array, Interpreter
 from tinsmith.kernels.element import Element
 from tinsmith.targets.cpu import CpuTarget
 from tinsmith.toolchain.boards import BOARDS
+from tinsmith.toolchain.user_mode import USER_MODE
 
 _LARGEST_SELF_TEST = 4 << 20
 """Beyond this many bytes, the arrays would take a compiler minutes."""
@@ -81,16 +82,13 @@ def export_entry_points(
     plan = entries[0].plan
     target = plan.machine.target
     sources = source_files(entries, name, options)
-    cross = next(
-        (board.toolchain for cpu, board in BOARDS.items() if cpu.name == target.name), None
-    )
     self_tests = _self_tests(entries, name)
     context = _build_context(sources, name, target, self_tests) | {
         "options": options,
         "ram": RamRegions(plan, options.separate_state),
         "footprint": footprint,
         "entries": entries,
-        "compiler": [cross.compiler.name, *target.flags, *cross.flags] if cross else ["cc"],
+        "compiler": _compiler_command(target),
         "driver_steps": driver_steps,
         **(_log_context(entries) if self_tests else {}),
     }
@@ -98,6 +96,15 @@ def export_entry_points(
     if self_tests:
         files[f"{name}_self_test.c"] = render("project/self_test.c", name, **context)
     return files | {"README.md": render("project/README.md", name, **context)}
+
+
+def _compiler_command(target: CpuTarget) -> list[str]:
+    """Returns the compiler and the flags that the README shows."""
+    if board := next((board for cpu, board in BOARDS.items() if cpu.name == target.name), None):
+        return [board.toolchain.compiler.name, *target.flags, *board.toolchain.flags]
+    if target.flags and (mode := USER_MODE.get(target)):
+        return [mode.compiler.name, *mode.flags, *target.flags]
+    return ["cc"]
 
 
 def source_files(

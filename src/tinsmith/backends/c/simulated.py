@@ -20,6 +20,10 @@ from tinsmith.toolchain import simulators, tools
 
 _SAFE_COUNT = 500_000_000
 """No board's counter wraps within this many instructions."""
+_NO_PLUGIN = (
+    "counting needs a C compiler for this machine, and a QEMU that takes plugins, which a static"
+    " build does not"
+)
 
 
 class SimulatedExecutable(CExecutable):
@@ -29,7 +33,7 @@ class SimulatedExecutable(CExecutable):
         super().__init__(plan)
         self._target = target = plan.machine.target
         self._state = [state.initial for state in plan.graph.states]
-        if simulators.compiler_for(target).is_present:
+        if tools.all_present(simulators.build_tools_for(target)):
             image = self._image
             in_flash = image.flash_bytes and image.flash_bytes - plan.weights.size
             self.footprint = plan.footprint(image.stack_bytes, in_flash or image.code_bytes)
@@ -60,13 +64,16 @@ class SimulatedExecutable(CExecutable):
     def measure(self, inputs: Sequence[Array]) -> Measurement:
         """Counts layers in an image with hooks, and takes the totals from the image without."""
         whole = self._simulate(inputs)
+        unit = simulators.counted_unit(self._target)
         if whole.instructions is None:
-            return Measurement(None, None, whole.stack_bytes, self.footprint.layers)
+            return Measurement(
+                None, None, whole.stack_bytes, self.footprint.layers, unit, _NO_PLUGIN
+            )
         counts = self._layer_counts(inputs)
         pairs = zip(self.footprint.layers, counts, strict=True)
         layers = tuple(replace(layer, instructions=count) for layer, count in pairs)
         instructions = whole.instructions if sum(counts) < _SAFE_COUNT else sum(counts)
-        return Measurement(None, instructions, whole.stack_bytes, layers)
+        return Measurement(None, instructions, whole.stack_bytes, layers, unit)
 
     @cached_property
     def _image(self) -> simulators.SimulatorImage:

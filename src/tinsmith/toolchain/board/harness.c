@@ -27,6 +27,8 @@ static inline __attribute__((always_inline)) volatile uint32_t *stack_pointer(vo
     volatile uint32_t *pointer;
 #if defined(__riscv)
     __asm__ volatile("mv %0, sp" : "=r"(pointer));
+#elif defined(__hexagon__)
+    __asm__ volatile("%0 = r29" : "=r"(pointer));
 #elif defined(__x86_64__)
     __asm__ volatile("mov %%rsp, %0" : "=r"(pointer));
 #else

@@ -1,4 +1,4 @@
-/* A Linux process under QEMU's user mode, which counts no instructions. */
+/* A Linux process under QEMU's user mode, with a C library. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -27,8 +27,10 @@ void board_exit(int status)
     _exit(status);
 }
 
+/* The counter is in QEMU's plugin, which sees this call and records a reading. */
 uint32_t board_ticks(void)
 {
+    close(COUNT_DESCRIPTOR);
     return 0;
 }
 
