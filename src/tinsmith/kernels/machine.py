@@ -1,10 +1,12 @@
 """What the kernel generators need to know of a target."""
 
 import functools
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from tinsmith.kernels.choices import Candidate, Choices
 from tinsmith.kernels.expression import Expression
 from tinsmith.kernels.isa import TABLES
 from tinsmith.kernels.isa.derived import vector_helpers
@@ -31,6 +33,14 @@ class Machine:
     """Whether float convolutions may use Winograd's method, which mixes neighbouring pixels."""
     has_half_weights: bool = False
     """Whether the graph had float16 constants, which lowering may have widened to float32."""
+    choices: Choices = field(default_factory=Choices, compare=False)
+
+    def choose(self, topic: str, candidates: Sequence[Candidate]) -> Candidate:
+        """Returns the cost model's favourite, which comes first, unless tuning found a faster one.
+
+        Entry points that share weights must pack them alike, so they always get the first.
+        """
+        return candidates[0] if self.shares_weights else self.choices.choose(topic, candidates)
 
     @property
     def vectors(self) -> VectorUnit | None:

@@ -36,6 +36,13 @@ class Step:
 class LayerName:
     origin: Origin
     ops: tuple[str, ...]
+    shapes: tuple[tuple[int, ...], ...] = ()
+    """The shapes of its operands and its results."""
+
+    @property
+    def likeness(self) -> str:
+        """A text that is equal for layers that do the same work."""
+        return f"{self.ops} {self.shapes}"
 
 
 @dataclass(frozen=True)
@@ -79,7 +86,9 @@ def schedule(graph: Graph, machine: Machine, selectors: Sequence[Selector]) -> S
     tensors = ValueViews(graph, machine, lambda kernel: steps.append(Step(kernel, name)))
     results = {}
     for node in graph.nodes:
-        name = LayerName(node.origin, tuple(map(_label, members(node))))
+        shapes = tuple(value.shape for value in (*node.inputs, *node.outputs))
+        name = LayerName(node.origin, tuple(map(_label, members(node))), shapes)
+        machine.choices.layer = name.likeness
         steps += [Step(kernel, name) for kernel in _kernels(node, tensors, selectors)]
         used = (value for value in node.outputs if graph.users[value] or value in graph.results)
         results[name] = [(value, tensors.read(value)) for value in used]
