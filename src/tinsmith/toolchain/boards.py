@@ -80,7 +80,7 @@ _XTENSA = CrossToolchain(
     "xtensa.c",
     disassembly.XTENSA,
     flags=("-mtext-section-literals", "-mlongcalls"),
-    runtime=("xtensa_arithmetic.c",),
+    runtime=("soft_arithmetic.c",),
 )
 
 _AN547 = Board(

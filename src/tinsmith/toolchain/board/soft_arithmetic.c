@@ -1,4 +1,4 @@
-/* The compiler's helpers that Debian's libgcc for the LX106 leaves to the ESP8266's ROM.
+/* The compiler's helpers that Debian's libgcc for Xtensa leaves to the ESP8266's ROM.
  * Floating point rounds to nearest even, and keeps subnormals. */
 #include <stdbool.h>
 #include <stdint.h>
