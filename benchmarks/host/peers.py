@@ -230,7 +230,8 @@ class Mnn:
         _tools.mnnconvert(["mnnconvert", "-f", "ONNX", *files, *weights])
         if case.precision == "int8":
             with tempfile.TemporaryDirectory() as scratch:
-                _tools.mnnquant(path, path, str(self._calibration(case, Path(scratch))))
+                settings = self._calibration(case, Path(scratch))
+                _tools.mnnquant(["mnnquant", shutil.move(path, scratch), path, str(settings)])
         return time.perf_counter() - start
 
     def _calibration(self, case: Case, folder: Path) -> Path:
