@@ -5,9 +5,11 @@ program start from the build cache, and ship in a wheel. So this module imports 
 """
 
 import ctypes
+import functools
+import operator
 import os
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -99,7 +101,7 @@ class ModelLibrary:
         self._context = _Context.from_address(self._arena - ctypes.sizeof(_Context))
         self._context.weights = weights.ctypes.data
         self._context.now = ctypes.cast(self._runner.seconds_now, ctypes.c_void_p)
-        self._inputs = [self._view(slot) for slot in layout.inputs]
+        self._writers = [self._writer(slot) for slot in layout.inputs]
         self._outputs = [self._view(slot) for slot in layout.outputs]
         self._states = [self._view(slot) for slot in layout.states]
         self.reset()
@@ -107,7 +109,7 @@ class ModelLibrary:
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         self._fill(inputs)
         self._execute()
-        return [array.copy() for array in self._outputs]
+        return list(map(np.ndarray.copy, self._outputs))
 
     def reset(self) -> None:
         self._library.model_init(self._arena)
@@ -142,22 +144,31 @@ class ModelLibrary:
         stored = self._memory[_PAGE + slot.offset :][: slot.type.nbytes]
         return stored.view(slot.type.dtype.numpy).reshape(slot.type.shape)
 
+    def _writer(self, slot: Slot) -> Callable[[Array], None]:
+        """Returns a function that copies an input into the arena, and encodes floats as codes."""
+        place, quantization = self._view(slot), slot.type.quantization
+        if quantization is None:
+            return functools.partial(operator.setitem, place, ...)
+        encode = getattr(self._runner, f"encode_{slot.type.dtype.value}", None)
+        scale, zero_point = ctypes.c_float(quantization.scales[0]), quantization.zero_point
+        codes, count = ctypes.c_void_p(place.ctypes.data), place.size
+        # Copying a small array takes less time than asking NumPy for its address.
+        is_small = count <= _PAGE
+
+        def write(array: Array) -> None:
+            if array.dtype.kind != "f":
+                place[...] = array
+            elif encode and quantization.axis is None:
+                real = np.ascontiguousarray(array, np.float32)
+                encode(real.tobytes() if is_small else real.ctypes, codes, count, scale, zero_point)
+            else:
+                place[...] = slot.type.encode(array)
+
+        return write
+
     def _fill(self, inputs: Sequence[Array]) -> None:
-        """Copies inputs into the arena, and encodes floats for those that are quantized."""
-        for slot, place, array in zip(self._layout.inputs, self._inputs, inputs, strict=True):
-            quantization = slot.type.quantization
-            if quantization is None or array.dtype.kind != "f":
-                np.copyto(place, array)
-                continue
-            if quantization.axis is not None:
-                np.copyto(place, slot.type.encode(array))
-                continue
-            real = np.ascontiguousarray(array, np.float32)
-            encode = getattr(self._runner, f"encode_{slot.type.dtype.value}")
-            address = self._arena + slot.offset
-            encode(
-                real.ctypes.data, address, real.size, quantization.scale, quantization.zero_point
-            )
+        for index, write in enumerate(self._writers):
+            write(inputs[index])
 
     def _execute(self) -> None:
         library, layout = self._library, self._layout
@@ -208,6 +219,4 @@ def _open_runner(path: str) -> ctypes.CDLL:
     runner, pointer = ctypes.CDLL(path), ctypes.c_void_p
     runner.seconds_now.restype = ctypes.c_double
     runner.measure_stack.argtypes = [pointer, pointer]
-    for encode in (runner.encode_int8, runner.encode_int16):
-        encode.argtypes = [pointer, pointer, ctypes.c_long, ctypes.c_float, ctypes.c_int]
     return runner

@@ -60,18 +60,24 @@ class Signature:
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> list[Any]:
         """Returns a call's tensors or arrays in the graph's order, after checking its structure."""
-        names, kwargs = self.arguments.keys, kwargs or {}
+        names, trees = self.arguments.keys, self.arguments.children
+        if kwargs or not len(args) == len(names) <= self.positional:
+            args = self._in_order(args, kwargs or {})
+        leaves: list[Any] = []
+        for index, value in enumerate(args):
+            leaves += flatten(trees[index], value, str(names[index]))
+        return leaves
+
+    def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """Returns a call's arguments in the order of the model's parameters."""
+        names = self.arguments.keys
         given = [*names[: len(args)], *kwargs]
         if len(args) > self.positional or sorted(given, key=str) != sorted(names, key=str):
             came = f"{len(args)} by position" + "".join(f", {name}=" for name in kwargs)
             expected = f"{len(names)} input{'s' * (len(names) != 1)}"
             raise InputError(f"expected {expected} ({', '.join(map(str, names))}), but got {came}")
         values = dict(zip(given, (*args, *kwargs.values()), strict=True))
-        return [
-            leaf
-            for name, tree in zip(names, self.arguments.children, strict=True)
-            for leaf in flatten(tree, values[name], str(name))
-        ]
+        return [values[name] for name in names]
 
     def call_with(self, leaves: Iterable[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Returns the arguments and keywords of a call on these leaves, undoing `flatten`."""
@@ -88,7 +94,7 @@ class Signature:
         if len(arrays) != len(self.tensors):
             raise InputError(f"expected {len(self.tensors)} input tensors, but got {len(arrays)}")
         if not self.sizes:
-            return [port.to_graph(array) for port, array in zip(self.inputs, arrays, strict=True)]
+            return list(map(Port.to_graph, self.inputs, arrays))
         pairs = list(zip(self.tensors, arrays, strict=True))
         given = [x.shape if x.ndim == len(port.shape) else port.shape for port, x in pairs]
         values = [size.read(given, [port.name for port in self.tensors]) for size in self.sizes]
@@ -113,6 +119,8 @@ class Signature:
 
     def from_graph(self, outputs: Sequence[Array], inputs: Sequence[Array] = ()) -> list[Array]:
         """Returns the outputs in the user's layouts, and changes `inputs` as the model would."""
+        if not (self.sizes or self.sized_outputs or self.written):
+            return list(map(Port.from_graph, self.outputs, outputs))
         real = list(outputs[: len(outputs) - len(self.sized_outputs) - len(self.sizes)])
         for index, shape in zip(self.sized_outputs, outputs[len(real) :], strict=False):
             real[index] = cropped(real[index], shape.tolist()).copy()

@@ -14,8 +14,6 @@ from enum import Enum
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
-import numpy as np
-
 from tinsmith.errors import InputError
 from tinsmith.ir.types import Array, DType, Shape
 
@@ -43,10 +41,10 @@ class Port:
                 f"input {self.name}: expected {self.dtype.value} of shape {self.shape},"
                 f" but got {array.dtype} of shape {array.shape}"
             )
-        return np.moveaxis(array, 1, -1) if self.channels_last else array
+        return array.transpose(self.permutation) if self.channels_last else array
 
     def from_graph(self, array: Array) -> Array:
-        return np.moveaxis(array, -1, 1) if self.channels_last else array
+        return array.transpose(0, -1, *range(1, array.ndim - 1)) if self.channels_last else array
 
 
 @dataclass(frozen=True)
@@ -96,13 +94,14 @@ def ports(tree: Tree) -> Iterator[Port]:
             yield from ports(child)
 
 
-def flatten(tree: Tree, value: Any, path: str) -> Iterator[Any]:
-    """Yields what `value` holds at each port, or raises `InputError` if its structure differs."""
+def flatten(tree: Tree, value: Any, path: str) -> list[Any]:
+    """Returns what `value` holds at each port, or raises `InputError` if its structure differs."""
     if isinstance(tree, Port):
         if not hasattr(value, "shape") or not hasattr(value, "dtype"):
             raise _unexpected(path, "a tensor or an array", type(value).__name__)
-        yield value
-    elif isinstance(tree, Fixed):
+        return [value]
+    leaves: list[Any] = []
+    if isinstance(tree, Fixed):
         if not isinstance(value, bool | int | float | str | None):
             raise _unexpected(path, f"{tree.value!r}, as in the example", type(value).__name__)
         if value != tree.value:
@@ -110,7 +109,8 @@ def flatten(tree: Tree, value: Any, path: str) -> Iterator[Any]:
     else:
         members = _members(tree, value, path)
         for key, child, member in zip(tree.keys, tree.children, members, strict=True):
-            yield from flatten(child, member, f"{path}[{key!r}]")
+            leaves += flatten(child, member, f"{path}[{key!r}]")
+    return leaves
 
 
 def _unexpected(path: str, expected: str, came: str) -> InputError:

@@ -7,6 +7,7 @@ that say which numbers are part of its type, so no pass can lose them.
 import math
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,7 +34,7 @@ class DType(Enum):
     def of(dtype: DTypeLike) -> "DType":
         return DType(np.dtype(dtype).name)
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
         return np.dtype(self.value)
 

@@ -5,14 +5,15 @@ serves a program that starts from the build cache, and one that ships in a wheel
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from tinsmith.errors import InputError
 from tinsmith.ir.signature import Signature
-from tinsmith.ir.types import Array, TensorType
+from tinsmith.ir.types import Array, DType, TensorType
 
 _PREFERRED = "forward"
 """The entry point that gets a call which several could take."""
@@ -32,7 +33,8 @@ class StatefulRunner(Protocol):
     def state(self, arrays: Sequence[Array]) -> None: ...
 
 
-class CallArrays(NamedTuple):
+@dataclass(slots=True)
+class CallArrays:
     """The inputs of one call, as the user's arrays and as views in the graph's layouts."""
 
     arrays: list[Array]
@@ -66,7 +68,7 @@ class Caller:
             if port.dtype.is_float and (type_.quantization or index in signature.refuses_nan)
         ]
         self._decoded_outputs = [
-            (index, type_, port.dtype.numpy)
+            (index, _decoder(type_, port.dtype))
             for index, (type_, port) in enumerate(zip(outputs, signature.outputs, strict=True))
             if type_.dtype is not port.dtype
         ]
@@ -76,8 +78,9 @@ class Caller:
         arrays, has_tensors = self._as_arrays(self.signature.flatten(inputs, keywords))
         views = self.signature.to_graph(arrays)
         for index in self._nan_free_inputs:
-            # A minimum is NaN if any element is, and takes less time than testing each.
-            if math.isnan(views[index].min(initial=0)):
+            # The least element is NaN if any is, and finding it takes less time than testing each.
+            view = views[index]
+            if view.size and math.isnan(view.item(view.argmin())):
                 raise InputError(
                     f"input {self.signature.inputs[index].name} holds NaN, and no integer code"
                     " stands for that.\n  Replace it first, as with nan_to_num."
@@ -86,24 +89,37 @@ class Caller:
 
     def run(self, call: CallArrays) -> list[Array]:
         """Returns the graph's outputs as it stores them. Only one thread may be in here."""
-        stored = list(call.views)
+        stored = list(call.views) if self._encoded_inputs else call.views
         for index, type_ in self._encoded_inputs:
             stored[index] = type_.encode(stored[index])
         return self.runner.run(stored)
 
     def result(self, outputs: list[Array], call: CallArrays) -> Any:
         """Returns the graph's outputs as the module would: decoded, nested, perhaps as tensors."""
-        for index, type_, dtype in self._decoded_outputs:
-            outputs[index] = type_.decode(outputs[index]).astype(dtype, copy=False)
+        for index, decode in self._decoded_outputs:
+            outputs[index] = decode(outputs[index])
         arrays = self.signature.from_graph(outputs, call.arrays)
         return self.signature.unflatten(self._as_tensors(arrays) if call.has_tensors else arrays)
 
     def _as_arrays(self, leaves: Sequence[Any]) -> tuple[list[Array], bool]:
         """Returns the leaves as arrays, and whether the outputs should be tensors."""
-        return [np.asarray(leaf) for leaf in leaves], False
+        return list(map(np.asarray, leaves)), False
 
     def _as_tensors(self, arrays: Sequence[Array]) -> Sequence[Any]:
         return arrays
+
+
+def _decoder(type_: TensorType, dtype: DType) -> Callable[[Array], Array]:
+    """Returns a function that turns an output's stored values into real numbers of `dtype`."""
+
+    def decode(stored: Array) -> Array:
+        return type_.decode(stored).astype(dtype.numpy, copy=False)
+
+    quantization = type_.quantization
+    if type_.dtype is DType.INT8 and quantization and quantization.axis is None and type_.shape:
+        # One lookup replaces five operations. A negative code counts from the end of the table.
+        return decode(np.arange(256).astype(np.int8)).ravel().take
+    return decode
 
 
 CallerT = TypeVar("CallerT", bound=Caller)

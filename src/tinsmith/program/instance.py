@@ -30,7 +30,12 @@ class Instance:
 
     def call(self, names: Sequence[str], inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         """Runs the entry point among `names` that takes these inputs."""
-        caller, call = select_entry_point([self.callers[name] for name in names], inputs, keywords)
+        if len(names) == 1:
+            caller = self.callers[names[0]]
+            call = caller.prepare(inputs, keywords)
+        else:
+            callers = list(map(self.callers.__getitem__, names))
+            caller, call = select_entry_point(callers, inputs, keywords)
         with self.lock:
             # Looked up again, since another thread may have replaced the callers meanwhile.
             outputs = self.callers[caller.name].run(call)

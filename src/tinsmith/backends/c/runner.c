@@ -11,9 +11,9 @@ double seconds_now(void) {
 
 /* clamp(round_half_even(x / scale) + zero_point), where NaN gives the lowest code. */
 #define DEFINE_ENCODE(name, type, lowest, highest)                                             \
-    void name(const float *restrict x, type *restrict codes, long count, float scale, int zero) { \
+    void name(const float *restrict x, type *restrict codes, int count, float scale, int zero) { \
         const float low = (float)(lowest - zero), high = (float)(highest - zero);              \
-        for (long i = 0; i < count; ++i) {                                                     \
+        for (int i = 0; i < count; ++i) {                                                      \
             const float steps = x[i] / scale;                                                  \
             const float above = steps > low ? steps : low;                                     \
             const float biased = (above < high ? above : high) + 0x1.8p23f;                    \

@@ -71,9 +71,11 @@ def to_array(value: Any) -> Array:
     if value.dtype not in _DTYPES or value.layout is not torch.strided or value.is_meta:
         came = "a meta tensor" if value.is_meta else f"{value.dtype} ({value.layout})"
         raise InputError(f"expected a dense tensor of a type that NumPy has, but got {came}")
-    return (value.float() if value.dtype is torch.bfloat16 else value).numpy(force=True)
+    value = value.float() if value.dtype is torch.bfloat16 else value
+    # Forcing makes four more calls, which most tensors do not need.
+    return value.numpy(force=value.requires_grad or not value.is_cpu or value.is_neg())
 
 
 def to_tensor(array: Array) -> torch.Tensor:
-    shareable = array.flags.writeable and all(stride >= 0 for stride in array.strides)
+    shareable = array.flags.writeable and min((0, *array.strides)) == 0
     return torch.from_numpy(array if shareable else array.copy())
