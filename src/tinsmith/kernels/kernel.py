@@ -82,6 +82,9 @@ class Kernel:
     products: int = 0
     """How many multiply-adds of `operands` it is built around, to judge how fast it could be."""
     operands: Element = Element.FLOAT32
+    rows_per_item: int = 0
+    """If not 0, each work item is this many rows of one image of the output, in order. The kernel
+    then finds every row through `View.at`, and reads only the rows that the item's windows span."""
 
 
 class KernelBuilder(Code):

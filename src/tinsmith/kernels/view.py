@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tinsmith.kernels.code import Index, coalesce, times, total
+from tinsmith.kernels.code import Index, coalesce, remainder, times, total
 from tinsmith.kernels.element import Element
 
 Array: TypeAlias = NDArray[Any]
@@ -131,3 +131,25 @@ class View:
         """Says whether both name the same elements in the same order."""
         here, there = ((v.storage, v.offset, coalesce(v.axes)) for v in (self, other))
         return here == there
+
+
+@dataclass(frozen=True)
+class RollingView(View):
+    """A tensor `[images, rows, ...]` of which only the latest few rows are stored.
+
+    Each row takes the place of the one `period` rows before it. Only `at` knows this, so such a
+    view is for kernels that have `rows_per_item`.
+    """
+
+    period: int = 1
+
+    @staticmethod
+    def holding(period: int, like: View) -> "RollingView":
+        """Returns a view of the same type and shape, in a new storage for `period` rows."""
+        strides = dense_strides(like.shape)
+        storage = Storage(period * strides[1] * like.element.size, per_worker=True)
+        return RollingView(storage, like.element, like.shape, strides, 0, period)
+
+    def at(self, *coordinates: Index) -> Index:
+        row, *others = coordinates[1:] or (0,)
+        return super().at(0, remainder(row, self.period), *others)

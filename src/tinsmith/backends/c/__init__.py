@@ -14,6 +14,7 @@ from tinsmith.backends.c import (
     control,
     custom,
     decoders,
+    depth_first,
     general,
     normalization,
     pooling,
@@ -148,4 +149,6 @@ def _plan_lowered(graph: Graph, machine: Machine, selectors: Sequence[Selector])
         # A layer that may skip rows must not get an epilogue that has to write them all.
         lambda node: (width(node, machine), needs.partial_axes(node.output)),
     )
-    return place(fused, schedule(fused, machine, (*tied.selectors(fused), *selectors)), machine)
+    selectors = (*tied.selectors(fused), *selectors)
+    plan = place(fused, schedule(fused, machine, selectors), machine)
+    return depth_first.with_chains(plan, selectors)

@@ -7,21 +7,19 @@ place where that is safe, and a captured one is never copied.
 """
 
 import functools
-import hashlib
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
-from tinsmith.backends.c.definitions import kernel_definition, wrapped_list
+from tinsmith.backends.c.definitions import call_kernel
 from tinsmith.backends.c.layer import Layer, Selector, selects
 from tinsmith.backends.c.plan import Plan
 from tinsmith.backends.c.rendering import comment
-from tinsmith.backends.c.source import describe_step
 from tinsmith.ir import Graph, State, Value
 from tinsmith.kernels.code import Index, times, total
 from tinsmith.kernels.element import Element
-from tinsmith.kernels.kernel import Helper, Kernel, KernelBuilder
+from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.view import View
 from tinsmith.ops.control import ControlFlow, If, ScanLoop, WhileLoop
 
@@ -88,23 +86,13 @@ class _PlacedBody:
 
     def run(self) -> None:
         """Writes a call of each of the plan's kernels, which become helpers of the outer one."""
-        k = self._k
         for step in self._plan.steps:
-            kernel, machine = step.kernel, self._plan.machine
-            text = kernel_definition(kernel, machine, "kernel")
-            name = f"{kernel.kind}_kernel_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
-            k.uses(Helper(name, kernel_definition(kernel, machine, name)), *kernel.helpers)
             pointers = [
                 f"({'' if argument.is_written else 'const '}void *)({self.pointer(argument.view)})"
-                for argument in kernel.arguments
+                for argument in step.kernel.arguments
             ]
-            work = [] if kernel.work is None else ["0", str(kernel.work)]
-            call = wrapped_list(f"{name}(", [*pointers, *work])
-            k.line(f"/* {comment(describe_step(step))} */")
-            if kernel.can_fail:
-                k.call_checked(call)
-            else:
-                k.line(f"{call};")
+            self._k.line(f"/* {comment(step.layer.description)} */")
+            call_kernel(self._k, step.kernel, self._plan.machine, pointers)
 
 
 class _ControlWriter:

@@ -1,8 +1,11 @@
 """Writes a kernel as a C function, with its parameters in lines of a readable length."""
 
+import hashlib
 import textwrap
+from collections.abc import Sequence
 
-from tinsmith.kernels.kernel import Kernel
+from tinsmith.kernels.code import Index
+from tinsmith.kernels.kernel import Helper, Kernel, KernelBuilder
 from tinsmith.kernels.machine import Machine
 
 
@@ -35,6 +38,27 @@ def kernel_definition(kernel: Kernel, machine: Machine, name: str) -> str:
         function("HELPER", "", choice),
     )
     return "\n\n".join(functions)
+
+
+def call_kernel(
+    k: KernelBuilder,
+    kernel: Kernel,
+    machine: Machine,
+    pointers: Sequence[Index],
+    item: Index | None = None,
+) -> None:
+    """Writes a call of one kernel inside another, for one of its work items or else for all."""
+    text = kernel_definition(kernel, machine, "kernel")
+    name = f"{kernel.kind}_kernel_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+    k.uses(Helper(name, kernel_definition(kernel, machine, name)), *kernel.helpers)
+    arguments = list(map(str, pointers))
+    if kernel.work is not None:
+        arguments += ["0", str(kernel.work)] if item is None else [str(item), f"{item} + 1"]
+    call = wrapped_list(f"{name}(", arguments)
+    if kernel.can_fail:
+        k.call_checked(call)
+    else:
+        k.line(f"{call};")
 
 
 def wrapped_list(opening: str, items: list[str]) -> str:

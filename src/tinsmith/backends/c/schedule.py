@@ -6,7 +6,8 @@ selectors, and an elementwise node that none takes becomes a map.
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 
 from tinsmith.backends.c.epilogue import TRANSLATED, Translator
 from tinsmith.backends.c.layer import Layer, Selector, lead_node, members
@@ -38,6 +39,12 @@ class LayerName:
     ops: tuple[str, ...]
     shapes: tuple[tuple[int, ...], ...] = ()
     """The shapes of its operands and its results."""
+
+    @property
+    def description(self) -> str:
+        """A line for a comment in the generated C."""
+        origin = replace(self.origin, file=PurePath(self.origin.file).name)
+        return f"{', '.join(self.ops)} in {origin}"
 
     @property
     def likeness(self) -> str:
@@ -109,6 +116,25 @@ def schedule(graph: Graph, machine: Machine, selectors: Sequence[Selector]) -> S
     )
     inputs = tuple(map(tensors.read, graph.inputs))
     return Schedule(tuple(steps), inputs, outputs, states, updates, results)
+
+
+def schedule_alone(
+    graph: Graph,
+    machine: Machine,
+    selectors: Sequence[Selector],
+    inputs: Sequence[View],
+    output: View,
+) -> list[Kernel] | None:
+    """Returns the kernels of a graph of one node, or None if they will not use these views."""
+    (node,) = graph.nodes
+    kernels: list[Kernel] = []
+    tensors = ValueViews(graph, machine, kernels.append)
+    for value, view in zip(graph.inputs, inputs, strict=True):
+        tensors.bind(value, view)
+    tensors.offer_home(node.output, output)
+    kernels.extend(_kernels(node, tensors, selectors))
+    used = [tensors.read(value) for value in (*graph.inputs, node.output)]
+    return kernels if used == [*inputs, output] else None
 
 
 def _label(node: Node[Op]) -> str:

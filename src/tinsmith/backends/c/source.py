@@ -8,14 +8,12 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import PurePath
 
 from tinsmith.backends.c.definitions import kernel_definition, wrapped_list
 from tinsmith.backends.c.names import check_name, prefixer
 from tinsmith.backends.c.plan import Plan, worker_pitch
 from tinsmith.backends.c.regions import RamRegions
 from tinsmith.backends.c.rendering import render
-from tinsmith.backends.c.schedule import Step
 from tinsmith.backends.c.tensors import element_of
 from tinsmith.backends.interface import DEFAULT_EXPORT, ExportOptions
 from tinsmith.backends.library import Slot
@@ -231,7 +229,7 @@ def _layer_functions(
             _LayerFunction(
                 f"{entry.prefix('layer')}_{index}_{module or kernel.kind}",
                 numbers[step.layer],
-                describe_step(step),
+                step.layer.description,
                 wrapped_list(f"{callee}(", arguments),
                 is_parallel,
                 kernel.can_fail,
@@ -254,8 +252,3 @@ def _work_range(work: int, is_parallel: bool) -> list[str]:
     if not is_parallel:
         return ["0", str(work)]
     return [f"(int)({part} * INT64_C({work}) / parts)" for part in ("part", "(part + 1)")]
-
-
-def describe_step(step: Step) -> str:
-    origin = step.layer.origin
-    return f"{', '.join(step.layer.ops)} in {replace(origin, file=PurePath(origin.file).name)}"

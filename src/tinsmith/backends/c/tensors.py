@@ -108,6 +108,10 @@ class ValueViews:
     def bind(self, value: Value, view: View) -> None:
         self._views[value] = view
 
+    def offer_home(self, value: Value, view: View) -> None:
+        """Asks a value's producer to write it in this view."""
+        self._homes[value] = view
+
     def move_input(self, value: Value, view: View) -> bool:
         is_free = value in self._graph.inputs and self._has_one_reader(value)
         if is_free:

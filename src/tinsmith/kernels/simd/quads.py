@@ -7,7 +7,7 @@ positions of up to two rows.
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -72,7 +72,7 @@ def depthwise(layer: LayerSpec, dot: Dot) -> Kernel | None:
     weights = k.constant(band.pack(layer.weights[..., 0]))
     counts = [batch, ceil_div(height, band.height)]
     with k.items(batch * counts[1]) as item:
-        image, number = (k.index("at", at) for at in unflatten(item, counts))
+        image, number = unflatten(item, counts)
         top = k.index("top", times(number, band.height))
         rows = _row_pointers(k, layer, band, across, image, top)
         for position, count, pattern in tiles(k, across, positions, most):
@@ -95,7 +95,7 @@ def depthwise(layer: LayerSpec, dot: Dot) -> Kernel | None:
                             places = {v: v.at(*at) for v in (output, *epilogue.views)}
                             lanes.assign(k, output, epilogue, places.__getitem__, None, value)
     k.multiplies(dot.activations, layer.products)
-    return k.finish(layer.products)
+    return replace(k.finish(layer.products), rows_per_item=band.height)
 
 
 def _row_pointers(

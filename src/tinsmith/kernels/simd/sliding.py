@@ -111,7 +111,8 @@ def _kernel(
     *places, positions, channels = fold.output.shape
     views = (fold.output, *fold.epilogue.views)
     k = KernelBuilder(kind)
-    source, blank, width = k.reads(x), "", min(lanes.count, channels)
+    k.reads(x)
+    blank, width = "", min(lanes.count, channels)
     if fold.padding and any(axis.has_padding for axis in outer):
         length = (inner.extent - 1) * abs(inner.pitch) + channels
         blank = k.scratch(x.element, [length], "blank")
@@ -119,9 +120,9 @@ def _kernel(
     needed = region.leading(-2).read(k)
     needed_positions = NeededRegion((positions,), (region.count(-2),)).read(k)
     with k.items(math.prod(places)) as item, needed.touches(item):
-        place = [k.index("place", at) for at in unflatten(item, places)]
+        image, *rows = unflatten(item, places)
+        place = [image, *(k.index("place", at) for at in rows)]
         starts = {view: k.index("at", view.at(*place)) for view in views}
-        image = total(source, times(place[0], x.strides[0]))
         for position, count, pattern in tiles(
             k, inner, positions, lanes.registers - inner.size - 2
         ):
@@ -132,7 +133,7 @@ def _kernel(
                 sums = _start(k, fold, channel, count)
                 across = total(times(position, inner.stride * inner.pitch), channel)
                 with ExitStack() as loops:
-                    row, tap = _row(k, loops, x.element, outer, place[1:], image, blank)
+                    row, tap = _row(k, loops, x, outer, place, blank)
                     columns = [
                         lanes.load(x.element, row, total(across, at * inner.pitch), width)
                         if is_inside
@@ -152,7 +153,7 @@ def _kernel(
                     lanes.assign(k, fold.output, fold.epilogue, here.__getitem__, width, sum_)
     taps = fold.output.size * math.prod(axis.size for axis in axes)
     k.multiplies(fold.sums, 0 if fold.weights is None else taps)
-    return k.finish(2 * taps)
+    return replace(k.finish(2 * taps), rows_per_item=int(len(outer) == 1))
 
 
 def _with_unit_axis(view: View) -> View:
@@ -190,30 +191,29 @@ def _start(k: KernelBuilder, fold: _WindowFold, channel: Index, count: int) -> l
 def _row(
     k: KernelBuilder,
     loops: ExitStack,
-    element: Element,
+    x: View,
     axes: Sequence[WindowAxis],
     place: Sequence[Index],
-    image: Index,
     blank: str,
 ) -> tuple[str, Index]:
     """Opens the loops over the outer taps. Gives a pointer to their row, and their number."""
     tap: Index = 0
-    skipped, outside = [], []
-    for axis, at in zip(axes, place, strict=False):
+    coordinates, outside = [place[0]], []
+    for axis, at in zip(axes, place[1:], strict=True):
         step = loops.enter_context(k.loop("tap", axis.size))
         seen = k.index(
             "seen", total(times(at, axis.stride), times(step, axis.dilation), -axis.before)
         )
         tap = total(times(tap, axis.size), step)
-        skipped.append(times(seen, axis.pitch))
+        coordinates.append(seen)
         if axis.has_padding:
             outside.append(f"(unsigned){seen} >= {axis.extent}")
-    row = total(image, *skipped)
+    row = total(k.reads(x), x.at(*coordinates))
     if outside and blank:
         row = f"{' || '.join(outside)} ? {blank} : {row}"
     elif outside:
         loops.enter_context(k.block(f"if (!({' || '.join(outside)}))"))
-    return k.let(f"const {element.stored} *", "row", row), tap
+    return k.let(f"const {x.element.stored} *", "row", row), tap
 
 
 def _accumulate_row(

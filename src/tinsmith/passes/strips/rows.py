@@ -29,7 +29,7 @@ def has_rows(layer: Chain) -> bool:
     return op.axis != 1 if isinstance(op, Concat) else isinstance(op, _ROW_BY_ROW)
 
 
-def _reach(node: Node[Op], rows: range) -> range:
+def reach_of(node: Node[Op], rows: range) -> range:
     """Returns the first operand's rows, padding included, that these rows of the result read."""
     if not isinstance(node.op, _WINDOWED):
         return rows
@@ -47,7 +47,7 @@ def _rows_read(node: Node[Op], rows: range) -> list[range | None]:
     ]
     if not isinstance(op, _WINDOWED):
         return alike
-    reach = _reach(node, rows)
+    reach = reach_of(node, rows)
     inside = range(max(reach.start, 0), min(reach.stop, x.shape[1]))
     return [inside, None, None] if isinstance(op, Conv) else [inside, *alike[1:]]
 
@@ -65,12 +65,12 @@ def rows_needed(nodes: Sequence[Node[Op]], rows: range) -> dict[Value, range]:
     return needed
 
 
-def _for_rows(node: Node[Op], rows: range) -> Op:
+def op_for_rows(node: Node[Op], rows: range) -> Op:
     """Returns the operator, with only the padding that these rows touch."""
     op = node.op
     if not isinstance(op, _WINDOWED):
         return op
-    reach = _reach(node, rows)
+    reach = reach_of(node, rows)
     padding = (max(-reach.start, 0), max(reach.stop - node.inputs[0].shape[1], 0))
     op = replace(op, window=replace(op.window, padding=(padding, *op.window.padding[1:])))
     if isinstance(op, AveragePool):
@@ -94,5 +94,5 @@ def add_strip(
             operands.append(
                 c.narrow(b, source, 1, read.start - first, len(read)) if read else source
             )
-        strips[node.output] = b.add(_for_rows(node, wanted), *operands)
+        strips[node.output] = b.add(op_for_rows(node, wanted), *operands)
     return strips[nodes[-1].output]

@@ -1,0 +1,120 @@
+"""Generates a layer's kernels for bands of rows, with the generators that it has on its own.
+
+A depthwise layer or a pool has a kernel whose work items are bands already. Any other layer is
+generated as a layer of one band, on slices of its operands, and again for each band that has other
+padding or fewer rows.
+"""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from tinsmith.backends.c.depth_first.stages import Stage
+from tinsmith.backends.c.layer import Selector, members
+from tinsmith.backends.c.schedule import schedule_alone
+from tinsmith.ir import Builder, Graph, Value
+from tinsmith.kernels.expression import load
+from tinsmith.kernels.kernel import Kernel
+from tinsmith.kernels.machine import Machine
+from tinsmith.kernels.map import elementwise
+from tinsmith.kernels.simd.staging import is_dense_in_some_order, memory_order
+from tinsmith.kernels.view import Storage, View
+from tinsmith.ops.nested import Fused
+from tinsmith.passes.strips.rows import op_for_rows
+
+
+@dataclass(frozen=True)
+class BandKernels:
+    """The kernels of some neighbouring bands."""
+
+    bands: range
+    kernels: Sequence[Kernel]
+    tensors: Mapping[Storage, Value] = field(default_factory=dict)
+    """For each storage that stands for one band of a tensor, that tensor."""
+
+
+def band_kernels(
+    stage: Stage, views: Mapping[Value, View], machine: Machine, selectors: Sequence[Selector]
+) -> list[BandKernels] | None:
+    """Returns None if a band would be computed by another method, which could change its bits."""
+    machine.choices.layer = stage.name.likeness
+    if stage.is_rolling:
+        inputs = [views[value] for value in stage.inputs]
+        graph = _graph(stage, inputs, None)
+        kernels = schedule_alone(graph, machine, selectors, inputs, views[stage.node.output]) or []
+        is_alike = [kernel.rows_per_item for kernel in kernels] == [stage.height]
+        return [BandKernels(range(stage.bands), kernels)] if is_alike else None
+
+    def shape(band: int) -> tuple[int, int, int]:
+        """The rows of a band, and those of padding before and after its input."""
+        rows = _rows(stage, band)
+        if stage.windowed is None:
+            return len(rows), 0, 0
+        reach = stage.reach(rows)
+        return len(rows), max(-reach.start, 0), max(reach.stop - stage.windowed.shape[1], 0)
+
+    found = []
+    for _, alike in itertools.groupby(range(stage.bands), shape):
+        bands = list(alike)
+        alone = replace(machine, threads=1)
+        if not (own := _sliced(stage, range(bands[0], bands[-1] + 1), views, alone, selectors)):
+            return None
+        found.append(own)
+    return found
+
+
+def _rows(stage: Stage, band: int) -> range:
+    return range(stage.rows)[band * stage.height :][: stage.height]
+
+
+def _sliced(
+    stage: Stage,
+    bands: range,
+    views: Mapping[Value, View],
+    machine: Machine,
+    selectors: Sequence[Selector],
+) -> BandKernels | None:
+    rows = _rows(stage, bands[0])
+
+    def stand_in(value: Value) -> View:
+        whole, reach = views[value], stage.reach(rows) if value is stage.windowed else rows
+        inside = range(max(reach.start, 0), min(reach.stop, whole.shape[1]))
+        shape = (1, 1 if whole.shape[1] == 1 else len(inside), *whole.shape[2:])
+        size = 1 + sum((n - 1) * stride for n, stride in zip(shape, whole.strides, strict=True))
+        return View(Storage(size * whole.element.size), whole.element, shape, whole.strides)
+
+    values = [*stage.inputs, stage.node.output]
+    *inputs, output = stand_ins = list(map(stand_in, values))
+    tensors = {view.storage: value for view, value in zip(stand_ins, values, strict=True)}
+    copies = []
+    if is_dense_in_some_order(views[values[0]]) and not is_dense_in_some_order(x := inputs[0]):
+        # The order of an image's planes decides the order of its sums.
+        order = memory_order(x)
+        planes = View.fresh(x.element, x.transposed(order).shape)
+        inputs[0] = planes.transposed([order.index(axis) for axis in range(x.rank)])
+        copies.append(elementwise(machine, inputs[0], load(x)))
+    kernels = schedule_alone(_graph(stage, inputs, rows), machine, selectors, inputs, output)
+    if not kernels or _method(kernels) != _method(stage.kernels) or "winograd" in _method(kernels):
+        return None
+    return BandKernels(bands, [*copies, *kernels], tensors)
+
+
+def _method(kernels: Sequence[Kernel]) -> list[str]:
+    return [kernel.kind for kernel in kernels if kernel.kind != "pad"]
+
+
+def _graph(stage: Stage, inputs: Sequence[View], rows: range | None) -> Graph:
+    """Returns the layer as a graph of one node, for these rows of its result or for all."""
+    node, b = stage.node, Builder()
+    operands = node.op.body.inputs if isinstance(node.op, Fused) else stage.inputs
+    pairs = zip(operands, inputs, strict=True)
+    new = {value: Value(value.type.with_shape(view.shape)) for value, view in pairs}
+    sources = list(new.values())
+    for member in members(node):
+        op = member.op if rows is None else op_for_rows(member, rows)
+        new[member.output] = b.add(op, *(new.get(value, value) for value in member.inputs))
+    body = b.finish(sources, [new[members(node)[-1].output]])
+    if not isinstance(node.op, Fused):
+        return body
+    b, sources = Builder(), [Value(value.type) for value in sources]
+    return b.finish(sources, [b.add(Fused(body), *sources)])

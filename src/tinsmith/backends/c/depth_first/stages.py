@@ -1,0 +1,141 @@
+"""Finds the layers of a plan that can run a band of rows at a time. Rows are axis 1."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tinsmith.backends.c.layer import lead_node, members
+from tinsmith.backends.c.plan import Plan
+from tinsmith.backends.c.schedule import LayerName
+from tinsmith.backends.c.state import lifetimes
+from tinsmith.ir import Node, Op, Value
+from tinsmith.kernels.code import ceil_div
+from tinsmith.kernels.kernel import Kernel
+from tinsmith.kernels.view import View
+from tinsmith.ops.contraction import Weighted
+from tinsmith.ops.elementwise import Elementwise
+from tinsmith.ops.movement import Concat
+from tinsmith.ops.nested import Fused
+from tinsmith.passes.layers import Chain
+from tinsmith.passes.needs import find_needs
+from tinsmith.passes.strips.rows import has_rows, reach_of
+
+_LEAST_PIXELS = 48
+"""A band with fewer leaves too many of a product's register tiles ragged."""
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A layer that can be part of a chain, with the views and kernels that it has on its own."""
+
+    node: Node[Op]
+    name: LayerName
+    inputs: Mapping[Value, View]
+    """Its operands that are not constants. One that is not elementwise reads the first."""
+    output: View
+    kernels: Sequence[Kernel]
+    only_reader: Node[Op] | None
+
+    @property
+    def is_rolling(self) -> bool:
+        """Whether the work items of its own kernel are bands, so that it can take rolling views."""
+        return len(self.kernels) == 1 and self.kernels[0].rows_per_item > 0
+
+    @property
+    def rows(self) -> int:
+        return self.output.shape[1]
+
+    @cached_property
+    def height(self) -> int:
+        """The rows of one band. If it can, it divides the layer's, so that all bands are alike."""
+        if self.is_rolling:
+            return self.kernels[0].rows_per_item
+        shared_rows = len(self.reach(range(1))) - self.stride
+        for_tiles = ceil_div(_LEAST_PIXELS, math.prod(self.output.shape[2:-1]))
+        least = max(for_tiles, ceil_div(2 * shared_rows, self.stride))
+        even = (height for height in range(least, 2 * least + 1) if self.rows % height == 0)
+        return next(even, min(least, self.rows))
+
+    @property
+    def bands(self) -> int:
+        return ceil_div(self.rows, self.height)
+
+    def reach(self, rows: range) -> range:
+        """Returns the rows of the input, padding included, that these rows of the result read."""
+        return reach_of(lead_node(self.node), rows)
+
+    @property
+    def stride(self) -> int:
+        return self.reach(range(1, 2)).start - self.reach(range(1)).start
+
+    @cached_property
+    def windowed(self) -> Value | None:
+        """The operand whose rows are not those of the result, if there is one."""
+        is_aligned = self.reach(range(1, 3)) == range(1, 3)
+        return None if is_aligned else next(iter(self.inputs))
+
+    @property
+    def cost(self) -> int:
+        return sum(kernel.cost for kernel in self.kernels)
+
+    @property
+    def weight_bytes(self) -> int:
+        storages = {argument.view.storage for k in self.kernels for argument in k.arguments}
+        return sum(storage.size for storage in storages if storage.data is not None)
+
+    def can_follow(self, earlier: "Stage") -> bool:
+        """Says whether it alone reads that layer's result, and can read it as rolling rows."""
+        if earlier.only_reader is not self.node:
+            return False
+        if self.windowed is None:
+            return earlier.output.shape[:2] == self.output.shape[:2]
+        return self.is_rolling and earlier.node.output is self.windowed
+
+
+def stages_of(plan: Plan) -> Iterator[Stage | None]:
+    """Yields each layer that has kernels, in order, or None for one that can be in no chain."""
+    graph, schedule = plan.graph, plan.views
+    nodes = dict(zip(schedule.results, graph.nodes, strict=True))
+    views = dict(zip(graph.sources, (*schedule.inputs, *schedule.states), strict=True))
+    views.update(itertools.chain(*schedule.results.values()))
+    spans, needs = lifetimes(schedule.steps), find_needs(graph)
+    for name, steps in itertools.groupby(schedule.steps, lambda step: step.layer):
+        node, kernels = nodes.get(name), [step.kernel for step in steps]
+        if node is None or not _is_by_rows(node) or node.output not in views:
+            yield None
+            continue
+        inputs = {value: views[value] for value in node.inputs if value.data is None}
+        output, readers = views[node.output], set(graph.users[node.output])
+        written = {a.view.storage for kernel in kernels for a in kernel.arguments if a.is_written}
+        # A dense copy of an operand may serve later layers too.
+        is_private = all(
+            schedule.steps[spans[storage][1]].layer is name
+            for storage in written - {output.storage}
+        )
+        is_forward = all(min(view.strides) >= 0 for view in (*inputs.values(), output))
+        is_plain = not needs.partial_axes(node.output) and not any(k.can_fail for k in kernels)
+        reader = readers.pop() if len(readers) == 1 and node.output not in graph.results else None
+        is_stage = inputs and is_private and is_forward and is_plain
+        yield Stage(node, name, inputs, output, kernels, reader) if is_stage else None
+
+
+def _is_by_rows(node: Node[Op]) -> bool:
+    """Says whether a band of the layer is the same layer, on bands of its computed operands."""
+    first, *followers = members(node)
+    if isinstance(first.op, Concat) or not has_rows(Chain(members(node))):
+        return False
+    operands = [value for follower in followers for value in follower.inputs]
+    if isinstance(first.op, Elementwise):
+        operands += first.inputs
+    else:
+        x, *parameters = first.inputs
+        inputs = node.op.body.inputs if isinstance(node.op, Fused) else node.inputs
+        if x is not inputs[0] or x.data is not None or any(p.data is None for p in parameters):
+            return False
+        if x in operands and reach_of(first, range(1, 3)) != range(1, 3):
+            return False
+        if not isinstance(first.op, Weighted):
+            operands += (value for value in parameters if value.rank == x.rank)
+    return all(value.data is None or value.shape[:2] == (1, 1) for value in operands)
