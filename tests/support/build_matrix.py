@@ -200,6 +200,7 @@ CASES = [
     for compiler in COMPILERS
     for flags in FLAGS
     if target in _ONLY_FOR.get(flags, (target,))
+    and not (target in BOARDS and BOARDS[target].toolchain.clang_flags)
     and (flags == "O2" or target not in _SAME_C_AS_ANOTHER)
     and (
         compiler == "gcc"

@@ -24,6 +24,9 @@ class InstructionSet(Enum):
     NEON = "neon"
     DSP = "dsp"
     HELIUM = "helium"
+    ESP32 = "esp32"
+    HIFI4 = "hifi4"
+    HIFI5 = "hifi5"
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,20 @@ RISCV32 = _microcontroller(
 XTENSA = _microcontroller(
     "xtensa", "Xtensa cores and DSPs, in plain C", Architecture.XTENSA, InstructionSet.PLAIN, ""
 )
+ESP32 = _microcontroller(
+    "esp32", "ESP32 and ESP32-S3, with MAC16", Architecture.XTENSA, InstructionSet.ESP32, ""
+)
+XTENSA_HIFI4, XTENSA_HIFI5 = (
+    CpuTarget(
+        f"xtensa-hifi{number}",
+        f"Cadence HiFi {number}, through nnlib (never run on a DSP)",
+        Architecture.XTENSA,
+        InstructionSet(f"hifi{number}"),
+        16,
+    )
+    for number in (4, 5)
+)
 
 _CORTEX_M = (CORTEX_M0, CORTEX_M4, CORTEX_M7, CORTEX_M33, CORTEX_M55, CORTEX_M85)
 MICROCONTROLLERS = (*_CORTEX_M, RISCV32, XTENSA)
-TARGETS = (PORTABLE, X86_AVX2, X86_AVX512, AARCH64, *MICROCONTROLLERS)
+TARGETS = (PORTABLE, X86_AVX2, X86_AVX512, AARCH64, *MICROCONTROLLERS, ESP32)

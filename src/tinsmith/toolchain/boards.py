@@ -18,14 +18,27 @@ class CrossToolchain:
     qemu_package: str
     start_up: str
     """The source file that implements board.h."""
-    dialect: disassembly.Dialect
+    dialect: disassembly.Dialect | None
+    """How to read its disassembly. None means that the stack is read off Clang's assembly."""
     flags: tuple[str, ...] = ()
     runtime: tuple[str, ...] = ()
     """Source files that stand in for what the toolchain's libraries lack."""
+    vectors: tuple[str, ...] = ()
+    """Assembly that goes with `start_up`."""
+    clang_flags: tuple[str, ...] = ()
+    """With these, Clang compiles for a core that the GCC lacks, and the GCC only links."""
+
+    @property
+    def linker(self) -> tools.Tool:
+        return tools.program(f"{self.prefix}gcc", self.compiler_packages)
 
     @property
     def compiler(self) -> tools.Tool:
-        return tools.program(f"{self.prefix}gcc", self.compiler_packages)
+        return tools.program("clang-22", "clang-22") if self.clang_flags else self.linker
+
+    @property
+    def build_tools(self) -> tuple[tools.Tool, ...]:
+        return tuple(dict.fromkeys((self.compiler, self.linker)))
 
     @property
     def simulator(self) -> tools.Tool:
@@ -53,6 +66,10 @@ class Board:
     defines: tuple[str, ...] = ()
     stand_in: str = ""
     """The core that runs the code, if QEMU lacks the target's own. It has the same instructions."""
+    single_steps: bool = False
+    """Whether QEMU must translate one instruction at a time, which is slower."""
+    vendor_compiler: str = ""
+    """The command that users build with, if it is not the toolchain's own."""
 
 
 _ARM = CrossToolchain(
@@ -82,6 +99,25 @@ _XTENSA = CrossToolchain(
     flags=("-mtext-section-literals", "-mlongcalls"),
     runtime=("soft_arithmetic.c",),
 )
+# Clang knows no `-mcpu=esp32`. The ESP32 also has mul32high, which no core of QEMU has.
+_ESP32_FEATURES = """windowed density mul16 mul32 div32 minmax sext nsa clamps fp bool mac16
+    timers1"""
+_WINDOWED_XTENSA = replace(
+    _XTENSA,
+    dialect=None,
+    flags=("-nostdlib", "-Wl,--no-relax,-z,noexecstack"),
+    runtime=(
+        *("string.h", "string.c", "math.h", "math.c", "math_functions.h"),
+        *("soft_arithmetic.c", "soft_arithmetic_rest.c"),
+    ),
+    vectors=("xtensa_windowed.S",),
+    clang_flags=(
+        *("--target=xtensa", "-nostdlibinc", "-I.", "-fomit-frame-pointer", "-ffunction-sections"),
+        *(f"-Xclang -target-feature -Xclang +{name}" for name in _ESP32_FEATURES.split()),
+        # Written straight into an object, literals would lie in the code and be misaligned.
+        "-save-temps -Xclangas -target-cpu -Xclangas esp32",
+    ),
+)
 
 _AN547 = Board(
     "mps3-an547",
@@ -92,6 +128,16 @@ _AN547 = Board(
     ticks_per_instruction=2.56,
     options="-icount shift=7,sleep=off",
     defines=("-DCOUNTER=0x49302018",),
+)
+_DE233 = Board(
+    "sim",
+    _WINDOWED_XTENSA,
+    vectors=0x0010_0000,
+    flash=AddressRange(0x0010_0000, 127 * _MEGABYTE),
+    ram=AddressRange(0x0800_0000, 128 * _MEGABYTE),
+    ticks_per_instruction=5.12,
+    options="-icount shift=7,sleep=off -cpu de233_fpu -m 256M",
+    stand_in="DE233",
 )
 
 BOARDS = {
@@ -155,5 +201,9 @@ BOARDS = {
         ram=AddressRange(0x7000_0000, 128 * _MEGABYTE),
         ticks_per_instruction=5.12,
         options="-icount shift=7,sleep=off -cpu lx106 -m 384M",
+    ),
+    # Within a translated block, QEMU's MAC16 multiplies by stale copies of what `ldinc` loads.
+    cpu.ESP32: replace(
+        _DE233, single_steps=True, vendor_compiler="xtensa-esp32-elf-gcc -mlongcalls"
     ),
 }

@@ -2,6 +2,7 @@
 
 import importlib.resources
 import json
+import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
 from tinsmith.targets.cpu import CpuTarget
-from tinsmith.toolchain import cache, disassembly, process, stack, tools
+from tinsmith.toolchain import cache, disassembly, process, stack, tools, windowed_stack
 from tinsmith.toolchain.boards import BOARDS, Board
 from tinsmith.toolchain.sources import compile_sources, write_files
 
@@ -50,28 +51,46 @@ def build_firmware(
     """
     board = BOARDS[target]
     toolchain = board.toolchain
-    tools.require([toolchain.compiler], f"Building for {target.name}")
+    tools.require(toolchain.build_tools, f"Building for {target.name}")
     support = board_files("board.h", "semihosting.h", "board.ld", *toolchain.runtime)
-    harness = board_files("harness.c", toolchain.start_up)
-    compiler = [toolchain.compiler.name, *target.flags, *toolchain.flags, *board.defines, *flags]
+    harness = board_files("harness.c", toolchain.start_up, *toolchain.vectors)
+    linker = [toolchain.linker.name, *target.flags, *toolchain.flags]
+    clang = [toolchain.compiler.name, *" ".join(toolchain.clang_flags).split()]
+    compiler, suffix = (clang, ".clang.o") if toolchain.clang_flags else (linker, ".o")
+    versions = [tools.version((tool.name,)) for tool in toolchain.build_tools]
+
+    def compile_runtime(product: Path) -> None:
+        write_files(support, product)
+        included = b"".join(support.values())
+        sources = [n for n in _sources(support) if f'#include "{n}"'.encode() not in included]
+        command = [*compiler, "-c", "-ffunction-sections", "-ffreestanding"]
+        compile_sources(command, sources, suffix, product)
 
     def fill(product: Path) -> None:
+        runtime = cache.entry(
+            ["runtime", *versions, *compiler, *cache.key_of(support)], compile_runtime
+        )
         with tempfile.TemporaryDirectory(dir=product) as name:
-            folder = Path(name)
-            write_files({**files, **support, **harness}, folder)
-            sources = [name for name in files if name.endswith((".c", ".S"))]
-            model = compile_sources([*compiler, "-c"], sources, ".o", folder)
-            apart = [*compiler, "-c", "-ffunction-sections"]
-            model += compile_sources(apart, toolchain.runtime, ".o", folder)
-            link = [*compiler, *link_flags(board), *model]
-            sizes = _sizes(link, folder, board, entries) if entries else ()
-            process.run([*link, "-O2", *harness, "-lm", "-o", product / _IMAGE], folder=folder)
+            folder = Path(shutil.copytree(runtime, name, dirs_exist_ok=True))
+            write_files({**files, **harness}, folder)
+            command = [*compiler, *board.defines, *flags, "-c"]
+            model = compile_sources(command, _sources(files), suffix, folder)
+            model += sorted(path.name for path in runtime.glob("*.o"))
+            link = [*linker, *link_flags(board), *model]
+            libm = [] if toolchain.clang_flags else ["-lm"]
+            sizes = _sizes([*link, *libm], folder, board, entries) if entries else ()
+            link += compile_sources(command, list(harness), suffix, folder)
+            process.run([*link, *libm, "-o", product / _IMAGE], folder=folder)
         (product / _SIZES).write_text(json.dumps(sizes))
 
-    settings = [tools.version((toolchain.compiler.name,)), *compiler, *link_flags(board), *entries]
+    settings = [*versions, *compiler, *board.defines, *flags, *link_flags(board), *entries]
     key = ["firmware", *settings, *cache.key_of({**files, **support, **harness})]
     product = cache.entry(key, fill)
     return Firmware(product / _IMAGE, *json.loads((product / _SIZES).read_text()))
+
+
+def _sources(files: Mapping[str, bytes]) -> list[str]:
+    return [name for name in files if name.endswith((".c", ".S"))]
 
 
 def link_flags(board: Board) -> list[str]:
@@ -92,16 +111,18 @@ def _sizes(
     """Returns the stack bound and the flash. The model is linked alone, so only it is counted."""
     image = folder / "model.elf"
     roots = [f"-Wl,-e,{entries[0]}", *(f"-Wl,-u,{entry}" for entry in entries)]
-    process.run([*link, *roots, "-lm", "-o", image], folder=folder)
-    listing = process.run([f"{board.toolchain.prefix}objdump", "-d", "--no-show-raw-insn", image])
-    frames = stack.compiler_frames(folder)
-    functions = disassembly.functions(listing.stdout, board.toolchain.dialect, frames)
+    process.run([*link, *roots, "-o", image], folder=folder)
     with image.open("rb") as stream:
         flash_bytes = sum(
             section["sh_size"]
             for section in ELFFile(stream).iter_sections()
             if section["sh_flags"] & SH_FLAGS.SHF_ALLOC and section["sh_type"] != "SHT_NOBITS"
         )
+    if board.toolchain.dialect is None:
+        return windowed_stack.bound(folder, entries), flash_bytes
+    listing = process.run([f"{board.toolchain.prefix}objdump", "-d", "--no-show-raw-insn", image])
+    frames = stack.compiler_frames(folder)
+    functions = disassembly.functions(listing.stdout, board.toolchain.dialect, frames)
     return stack.bound(functions, entries), flash_bytes
 
 

@@ -53,7 +53,7 @@ class SimulatedRun:
 def build_tools_for(target: CpuTarget) -> tuple[tools.Tool, ...]:
     """Returns the C compiler that builds for a target on this machine, and what it calls on."""
     if target in BOARDS:
-        return (BOARDS[target].toolchain.compiler,)
+        return BOARDS[target].toolchain.build_tools
     cross = user_mode.of_architecture(target)
     if cross is None or (host.can_build(target) and simulator_for(target) is None):
         return (tools.native_compiler_tool(),)
@@ -211,7 +211,11 @@ def qemu_arguments(image: SimulatorImage) -> list[str]:
         return USER_MODE[image.target].qemu_arguments(image.path)
     quiet = "-display none -serial none -monitor none -semihosting-config enable=on,target=native"
     arguments = ["-M", board.name, *board.options.split(), *quiet.split()]
-    if image.target is cpu.XTENSA:  # Its -kernel option ignores the entry point.
+    if board.single_steps:
+        is_old = "-singlestep" in process.run([board.toolchain.qemu, "-help"]).stdout
+        arguments += ["-singlestep"] if is_old else ["-accel", "tcg,one-insn-per-tb=on"]
+    # For Xtensa, the -kernel option ignores the entry point.
+    if image.target.architecture is cpu.Architecture.XTENSA:
         path = str(image.path).replace(",", ",,")
         return [*arguments, "-device", f"loader,file={path},cpu-num=0"]
     return [*arguments, "-kernel", str(image.path)]

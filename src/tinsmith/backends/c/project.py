@@ -101,7 +101,8 @@ def export_entry_points(
 def _compiler_command(target: CpuTarget) -> list[str]:
     """Returns the compiler and the flags that the README shows."""
     if board := next((board for cpu, board in BOARDS.items() if cpu.name == target.name), None):
-        return [board.toolchain.compiler.name, *target.flags, *board.toolchain.flags]
+        own = [board.toolchain.compiler.name, *target.flags, *board.toolchain.flags]
+        return board.vendor_compiler.split() or own
     if target.flags and (mode := USER_MODE.get(target)):
         return [mode.compiler.name, *mode.flags, *target.flags]
     return ["cc"]

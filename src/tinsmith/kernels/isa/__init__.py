@@ -7,6 +7,7 @@
 from tinsmith.kernels.isa.avx2 import AVX2
 from tinsmith.kernels.isa.avx512 import AVX512
 from tinsmith.kernels.isa.dsp import DSP
+from tinsmith.kernels.isa.esp32 import ESP32
 from tinsmith.kernels.isa.helium import HELIUM
 from tinsmith.kernels.isa.neon import NEON
 from tinsmith.kernels.isa.plain import PLAIN
@@ -19,4 +20,5 @@ TABLES = {
     InstructionSet.NEON: NEON,
     InstructionSet.DSP: DSP,
     InstructionSet.HELIUM: HELIUM,
+    InstructionSet.ESP32: ESP32,
 }

@@ -4,6 +4,8 @@ ENTRY(board_reset)
 SECTIONS
 {
     .vectors board_vectors : { KEEP(*(.vectors)) }
+    /* Clang forgets to align Xtensa's literals. */
+    .text.clang MAX(., board_flash) : SUBALIGN(4) { *.clang.o(.literal .literal.* .text .text.*) }
     .text MAX(., board_flash) : { *(.literal .literal.* .text .text.*) }
     .ARM.exidx : { *(.ARM.exidx*) }
     .rodata : { *(.rodata .rodata.* .srodata .srodata.*) }

@@ -19,9 +19,9 @@ from tinsmith.kernels.scalar import SCALAR
 FLOAT = Element.FLOAT32
 
 
-def product(layer: LayerSpec) -> ProductRoutine:
-    """Multiplies up to four rows by four filters, or one row by eight. Rows are float32."""
-    finish, rows = FloatFinish.of(layer), min(layer.rows, 4)
+def product(layer: LayerSpec, most_rows: int = 4) -> ProductRoutine:
+    """Multiplies a few rows by four filters, or one row by eight. Rows are float32."""
+    finish, rows = FloatFinish.of(layer), min(layer.rows, most_rows)
     packing = WeightPacking.exact(layer, width=8 if rows == 1 and not layer.shares_weights else 4)
     depth, channels = packing.depth, packing.channels
     code = Code()
