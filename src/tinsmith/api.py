@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tinsmith.backends.interface import Footprint
-from tinsmith.build import build_entry_points, require_varying_sizes
+from tinsmith.build import build_entry_points, build_models, require_tuning, require_varying_sizes
 from tinsmith.data.images import ImageFolder
 from tinsmith.frontends.dispatch import import_entry_points
 from tinsmith.ir import Graph
@@ -56,6 +56,7 @@ def compile(
     module_precision: Mapping[str, str] | None = None,
     max_flash_bytes: int | None = None,
     dynamic_shapes: Any = None,
+    tune: bool = False,
 ) -> Program:
     """Compiles a model for a target, and checks the result against the model's own runtime.
 
@@ -88,6 +89,7 @@ def compile(
             weights, or raise `BudgetError`.
         dynamic_shapes: the axes that may vary from call to call, as for `torch.export`. Each needs
             a maximum. With `entry_points`, it maps names to these.
+        tune: time each layer's candidate kernels on this CPU, and cache the fastest.
     """
     threads = positive("threads", threads)
     recipe = Recipe.checked(
@@ -100,12 +102,15 @@ def compile(
         target_options,
         module_precision,
         max_flash_bytes,
+        tune,
     )
     streaming = Streaming.checked(stream_axis, stream_step)
     calls = examples(example_inputs, example_kwargs, entry_points)
     shapes = shapes_of(dynamic_shapes, entry_points)
     if shapes:
         require_varying_sizes(replace(recipe, streaming=streaming))
+    if tune:
+        require_tuning(recipe, len(calls))
     with progress() as show:
         show("Importing")
         imported = import_entry_points(model, calls, shapes)
@@ -122,7 +127,7 @@ def compile(
         end_to_end = EndToEnd(list(floats.values()), recipe, data)
         models = _quantized(floats, recipe, end_to_end, threads, show)
         show(f"Building for {target}")
-        executables = build_entry_points([m.graph for m in models], recipe, threads)
+        executables = build_models(models, threads)
         if verify:
             show(f"Checking against {next(iter(imported.values())).oracle.name}")
             checkers = list(map(Checker, models, executables, floats.values()))

@@ -7,20 +7,32 @@ from tinsmith.backends import c
 from tinsmith.backends.accelerator import AcceleratorOptions
 from tinsmith.backends.interface import Executable
 from tinsmith.errors import InputError, UnsupportedError
-from tinsmith.ir import Graph
+from tinsmith.ir import Array, Graph
+from tinsmith.ir.runs import encoded
+from tinsmith.targets import host
 from tinsmith.targets.cpu import CpuTarget
-from tinsmith.tin.model import Recipe
+from tinsmith.tin.model import Model, Recipe
+
+
+def build_models(models: Sequence[Model], threads: int) -> Sequence[Executable]:
+    """Builds a model's entry points as their recipe asks, which may be with tuning."""
+    first = models[0]
+    tune_on = encoded(first.graph, first.example) if first.recipe.tune else None
+    return build_entry_points([model.graph for model in models], first.recipe, threads, tune_on)
 
 
 def build_entry_points(
-    graphs: Sequence[Graph], recipe: Recipe, threads: int = 1
+    graphs: Sequence[Graph],
+    recipe: Recipe,
+    threads: int = 1,
+    tune_on: Sequence[Array] | None = None,
 ) -> Sequence[Executable]:
     """Builds a model's entry points so that they share state, weights and one arena."""
     target = targets.find(recipe.target)
     if isinstance(target, CpuTarget):
         settings = target, threads, recipe.max_ram_bytes, _winograd(recipe)
         if len(graphs) == 1:
-            return [c.compile_graph(graphs[0], *settings)]
+            return [c.compile_graph(graphs[0], *settings, tune_on)]
         return c.compile_entry_points(graphs, *settings)
     from tinsmith.backends import offload
 
@@ -49,6 +61,17 @@ def require_varying_sizes(recipe: Recipe) -> None:
             " dynamic_shapes.\n  Give entry_points an example for each of a few sizes, or compile"
             " for a CPU."
         )
+
+
+def require_tuning(recipe: Recipe, entry_points: int) -> None:
+    """Raises `InputError` unless a model of this recipe can be tuned here."""
+    target = targets.find(recipe.target)
+    if not (isinstance(target, CpuTarget) and host.can_run(target)):
+        raise InputError(f"tune times kernels on this CPU, which cannot run {recipe.target}.")
+    if recipe.max_flash_bytes:
+        raise InputError("tune may choose larger code, so it cannot go with max_flash_bytes.")
+    if entry_points > 1:
+        raise InputError("Entry points share their packed weights, so tune takes only one.")
 
 
 def _winograd(recipe: Recipe) -> bool:

@@ -88,6 +88,9 @@ def compile(
         list[str] | None, Option(help="NAME=VALUE, for the vendor's compiler. May be repeated.")
     ] = None,
     threads: options.Threads = 1,
+    tune: Annotated[
+        bool, Option("--tune", help="Time candidate kernels on this CPU, and cache the fastest.")
+    ] = False,
     verify: Annotated[bool, Option(help="Run the example, and compare with the model.")] = True,
     as_json: options.Json = False,
 ) -> None:
@@ -117,6 +120,7 @@ def compile(
             max_ram_bytes=max_ram_bytes,
             threads=threads,
             verify=verify,
+            tune=tune,
             strict=strict,
             stream_axis=stream_axis,
             stream_step=stream_step,

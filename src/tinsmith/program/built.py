@@ -12,7 +12,7 @@ from tinsmith import files
 from tinsmith.backends.c.names import check_name
 from tinsmith.backends.c.native import NativeExecutable
 from tinsmith.backends.interface import Executable, ExportOptions, Measurement
-from tinsmith.build import build_entry_points, require_varying_sizes
+from tinsmith.build import build_models, require_varying_sizes
 from tinsmith.data.board_log import read_board_log
 from tinsmith.data.outputs import device_outputs
 from tinsmith.data.samples import samples
@@ -59,7 +59,7 @@ class BuiltModel:
         models = [replace(model, recipe=recipe) for model in saved]
         with progress() as show:
             show(f"Building for {recipe.target}")
-            executables = _build(models, threads)
+            executables = build_models(models, threads)
             checkers = list(map(Checker, models, executables))
             if (recipe, checkers[0].runs_on) != (saved[0].recipe, checked_on):
                 models = [replace(m, accuracy=replace(m.accuracy, checked_on=None)) for m in models]
@@ -70,7 +70,7 @@ class BuiltModel:
 
     def rebuilt(self) -> "BuiltModel":
         """Returns the same model with memory of its own, in its first state."""
-        return BuiltModel(self.models, _build(self.models, self.threads), self.threads)
+        return BuiltModel(self.models, build_models(self.models, self.threads), self.threads)
 
     def only(self, names: Names) -> EntryPoint:
         """Returns the entry point of a program that must have just one."""
@@ -167,11 +167,7 @@ class BuiltModel:
         models = list(self.models)
         executables: Sequence[Executable] = [entry.executable for entry in self.entries]
         if models[0].graph.states:
-            executables = _build(models, threads=1)
+            executables = build_models(models, self.threads)
         if against is None:
             return list(map(Checker, models, executables))
         return list(map(Checker, models, executables, verification.sources_of(models, against)))
-
-
-def _build(models: Sequence[Model], threads: int) -> Sequence[Executable]:
-    return build_entry_points([model.graph for model in models], models[0].recipe, threads)

@@ -57,6 +57,7 @@ class Recipe:
     module_precision: tuple[tuple[str, Precision], ...] = ()
     max_flash_bytes: int | None = None
     streaming: Streaming | None = None
+    tune: bool = False
 
     @staticmethod
     def checked(
@@ -69,6 +70,7 @@ class Recipe:
         target_options: Mapping[str, str] | None,
         module_precision: Mapping[str, str] | None = None,
         max_flash_bytes: int | None = None,
+        tune: bool = False,
     ) -> "Recipe":
         """Builds a recipe from the user's arguments, or raises `InputError` for a bad one."""
         targets.find(target)
@@ -98,6 +100,7 @@ class Recipe:
             tuple((key, str(value)) for key, value in (target_options or {}).items()),
             tuple((path, Precision.named(name)) for path, name in modules.items()),
             None if max_flash_bytes is None else positive("max_flash_bytes", max_flash_bytes),
+            tune=bool(tune),
         )
 
     @property
@@ -119,6 +122,7 @@ class Recipe:
             target_options=kept,
             streaming=self.streaming,
             module_precision=self.module_precision,
+            tune=self.tune,
         )
 
 

@@ -86,7 +86,7 @@ RECORDS = _by_name(
         "Recipe",
         model.Recipe,
         "target precision min_sqnr_db max_ram_bytes strict cpu_modules target_options"
-        " module_precision max_flash_bytes streaming",
+        " module_precision max_flash_bytes streaming tune",
     ),
     StoredForm(
         "EntryPoint", records.EntryPointRecord, "name signature graph example accuracy fingerprints"

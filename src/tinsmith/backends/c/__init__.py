@@ -22,6 +22,7 @@ from tinsmith.backends.c import (
     row_functions,
     signals,
     tied,
+    tuning,
 )
 from tinsmith.backends.c.executable import CExecutable
 from tinsmith.backends.c.layer import Selector
@@ -30,7 +31,8 @@ from tinsmith.backends.c.plan import Plan, linked, place
 from tinsmith.backends.c.schedule import schedule, takes, width
 from tinsmith.backends.c.simulated import SimulatedExecutable
 from tinsmith.errors import UnsupportedError
-from tinsmith.ir import DType, Graph, Origin
+from tinsmith.ir import Array, DType, Graph, Origin
+from tinsmith.kernels.choices import Choices
 from tinsmith.kernels.machine import Machine
 from tinsmith.passes import strips
 from tinsmith.passes.fuse import fuse
@@ -49,8 +51,15 @@ def compile_graph(
     threads: int = 1,
     max_ram_bytes: int | None = None,
     winograd: bool = True,
+    tune_on: Sequence[Array] | None = None,
 ) -> CExecutable:
-    return _executable(plan_graph(graph, target, threads, max_ram_bytes, winograd=winograd))
+    """Compiles a graph. If this CPU runs the target, it times candidate kernels on `tune_on`."""
+
+    def planner(choices: Choices) -> Plan:
+        return plan_graph(graph, target, threads, max_ram_bytes, winograd=winograd, choices=choices)
+
+    tunes = tune_on is not None and host.can_run(target)
+    return _executable(tuning.tuned(planner, tune_on or ()) if tunes else planner(Choices()))
 
 
 def compile_entry_points(
@@ -86,6 +95,7 @@ def plan_graph(
     prunes: bool = True,
     shares_weights: bool = False,
     winograd: bool = True,
+    choices: Choices | None = None,
 ) -> Plan:
     """Returns the kernels and the memory plan of a graph.
 
@@ -95,7 +105,9 @@ def plan_graph(
     if prunes:
         graph = prune(graph, 4 if target.is_microcontroller else 16)
     has_half_weights = any(value.dtype is DType.FLOAT16 for value in graph.constants)
-    machine = Machine(target, threads, shares_weights, winograd, has_half_weights)
+    machine = Machine(
+        target, threads, shares_weights, winograd, has_half_weights, choices or Choices()
+    )
     bodies = control.selector(lambda body: plan_graph(body, target, winograd=winograd))
     selectors = (*selectors, *_selectors(machine), bodies)
     if target.is_microcontroller:

@@ -39,6 +39,8 @@ class LayerName:
     ops: tuple[str, ...]
     shapes: tuple[tuple[int, ...], ...] = ()
     """The shapes of its operands and its results."""
+    members: tuple["LayerName", ...] = ()
+    """The layers that it stands for, if it is a chain."""
 
     @property
     def description(self) -> str:

@@ -119,7 +119,7 @@ def _joint_name(names: Sequence[LayerName]) -> LayerName:
     common = (p for p in (path, *outer) if all(name.origin.is_under(p) for name in names))
     origin = replace(names[0].origin, module=next(common, "") or path)
     ops = tuple(op for name in names for op in name.ops)
-    return LayerName(origin, ops, (*names[0].shapes[:-1], names[-1].shapes[-1]))
+    return LayerName(origin, ops, (*names[0].shapes[:-1], names[-1].shapes[-1]), tuple(names))
 
 
 def _replaced(schedule: Schedule, chains: Sequence[_Chain]) -> Schedule:
