@@ -78,10 +78,10 @@ def _winners(
         for question in questions:
             old, new = before[question.layer], after[question.layer]
             # If a candidate moved its layer into another chain, the two times mean different work.
-            if old.keys() == new.keys() and sum(new.values()) < ratios[question] * sum(
-                old.values()
-            ):
-                winners[question], ratios[question] = rank, sum(new.values()) / sum(old.values())
+            if old.keys() != new.keys() or not any(old.values()):
+                continue
+            if (ratio := sum(new.values()) / sum(old.values())) < ratios[question]:
+                winners[question], ratios[question] = rank, ratio
     return winners
 
 

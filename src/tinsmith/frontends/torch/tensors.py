@@ -71,9 +71,9 @@ def to_array(value: Any) -> Array:
     if value.dtype not in _DTYPES or value.layout is not torch.strided or value.is_meta:
         came = "a meta tensor" if value.is_meta else f"{value.dtype} ({value.layout})"
         raise InputError(f"expected a dense tensor of a type that NumPy has, but got {came}")
-    value = value.float() if value.dtype is torch.bfloat16 else value
+    tensor: torch.Tensor = value.float() if value.dtype is torch.bfloat16 else value
     # Forcing makes four more calls, which most tensors do not need.
-    return value.numpy(force=value.requires_grad or not value.is_cpu or value.is_neg())
+    return tensor.numpy(force=tensor.requires_grad or not tensor.is_cpu or tensor.is_neg())
 
 
 def to_tensor(array: Array) -> torch.Tensor:
