@@ -4,6 +4,7 @@ import functools
 import itertools
 
 import numpy as np
+import pytest
 
 from tests.support.c_programs import SIMD_AND_PLAIN, Cases
 from tinsmith.arithmetic.rescale import cheap_multiplier
@@ -21,7 +22,9 @@ from tinsmith.ops.elementwise import (
     UnaryFunction,
 )
 from tinsmith.ops.quantized.binary import QuantizedAdd, QuantizedMultiply
+from tinsmith.ops.quantized.fixed_point import scaled
 from tinsmith.ops.quantized.primitives import Dequantize, Quantize, Rescale, Table
+from tinsmith.targets import cpu
 
 FLOATS = [0.0, -0.0, 0.5, -0.5, 1.0, -1.0, 1.5, 2.5, -3.0, 7.0, -7.5, 1e-3, 88.0, -100.0, 300.5]
 FLOATS += [6e4, -3e9, 1e30, 1e-30, np.inf, -np.inf, np.nan]
@@ -123,3 +126,48 @@ def test_every_code_through_tables_conversions_and_arithmetic(target):
         )
         cases.expect(("dequantize", dtype), b.add(Dequantize(), x))
     cases.check(target, np.array_equal)
+
+
+@pytest.mark.parametrize(
+    "target", [cpu.X86_AVX2, cpu.X86_AVX512, cpu.AARCH64], ids=lambda t: t.name
+)
+def test_chains_of_integer_steps_keep_their_bits_when_simplified(target):
+    """The steps' factors put results on both sides of 16 and 32 bits, where the rules change."""
+    cases = Cases()
+    b, random = cases.b, cases.random
+
+    def pick(*choices):
+        return choices[random.integers(len(choices))]
+
+    def codes(dtype):
+        low, high = dtype.limits
+        values = np.concatenate([[low, high, -1, 0, 1], random.integers(low, high + 1, 78)])
+        return scaled(b, given(cases, random.permutation(values).astype(dtype.numpy)))
+
+    def step(x):
+        match pick("scale", "scale", "add", "multiply", "combine", "clamp"):
+            case "scale":
+                dtype = pick(DType.INT8, DType.INT16, DType.INT32, DType.INT32)
+                scale = pick(2.0**-3, 2.0**-17, 0.375, 1 / 40, 1 / 3000, 2.0**-20 / 3, 0.49, 1.0)
+                result = TensorType(
+                    dtype, (), Quantization((1.0,), pick(0, -128, 9) * (dtype is DType.INT8))
+                )
+                return scaled(
+                    b, b.add(Rescale.by([scale], result), b.add(Clamp(-(2**27), 2**27), x))
+                )
+            case "add":
+                return c.add(b, x, pick(-1, 7, 32768, -65536, 2**31 - 200))
+            case "multiply":
+                return c.mul(b, x, pick(-32768, -3, 2, 255, 32767, 32768, 2**24 + 1))
+            case "combine":
+                return pick(c.add, c.sub, c.mul)(b, x, codes(pick(DType.INT8, DType.INT16)))
+        return b.add(Clamp(*pick((0, None), (None, 100), (-32768, 32767), (200, 2**20))), x)
+
+    for number in range(40):
+        x = codes(pick(DType.INT8, DType.INT16))
+        for _ in range(4):
+            x = step(x)
+        cases.expect(
+            number, x if number % 2 else scaled(b, b.add(Clamp(-9999, 9999), x), 0.01, DType.INT8)
+        )
+    cases.check(target)

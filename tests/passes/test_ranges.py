@@ -3,13 +3,14 @@ import itertools
 import numpy as np
 import pytest
 
+from tinsmith.arithmetic.intervals import Interval
 from tinsmith.ir import Builder, DType, Interpreter, TensorType, Value, constant
 from tinsmith.ops import compose as c
 from tinsmith.ops.elementwise import DIVISIONS, BinaryFunction, Clamp, Comparison, UnaryFunction
 from tinsmith.ops.indexing import Combine, Gather, Scatter, Take
 from tinsmith.ops.movement import Pad
 from tinsmith.ops.reduction import ArgReduce, Reduction, Scan, TopK
-from tinsmith.passes.ranges import IntegerRanges, Interval
+from tinsmith.passes.ranges import IntegerRanges
 
 SPANS = [(-128, 127), (-128, -120), (-9, -2), (-5, 6), (-1, 0), (0, 3), (2, 11), (100, 127)]
 

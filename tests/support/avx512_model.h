@@ -67,6 +67,13 @@ EACH(__m512i, i8x64, _mm512_mask_blend_epi8(__mmask64 mask, __m512i a, __m512i b
 EACH(__m512i, __m512i, _mm512_castsi256_si512(__m256i x), i < 4 ? x[i] : -1 /* undefined */)
 EACH(__m512i, i8x64, _mm512_shuffle_epi8(__m512i a, __m512i b),
      ((i8x64)b)[i] < 0 ? 0 : ((i8x64)a)[i / 16 * 16 + (((i8x64)b)[i] & 15)])
+EACH(__m512i, i8x64, _mm512_mask_shuffle_epi8(__m512i kept, __mmask64 mask, __m512i a, __m512i b),
+     ((i8x64)(mask >> i & 1 ? _mm512_shuffle_epi8(a, b) : kept))[i])
+EACH(__m512i, i32x16, _mm512_permutexvar_epi32(__m512i at, __m512i a), ((i32x16)a)[I(at) & 15])
+EACH(__m512i, i16x32, _mm512_packs_epi32(__m512i a, __m512i b),
+     LIMIT(((i32x16)(i & 4 ? b : a))[i / 8 * 4 + i % 4], -32768, 32767))
+EACH(__m512i, i8x64, _mm512_packs_epi16(__m512i a, __m512i b),
+     LIMIT(((i16x32)(i & 8 ? b : a))[i / 16 * 8 + i % 8], -128, 127))
 EACH(__m512, __m512, _mm512_cvtph_ps(__m256i x), model_half(((u16x16)x)[i]))
 EACH(__m256i, u16x16, _mm512_cvtps_ph(__m512 x, int mode), mode ? 0 : model_bits(x[i]))
 EACH(__m512i, i32x16, _mm512_cvtepi8_epi32(__m128i x), ((i8x16)x)[i])

@@ -5,9 +5,10 @@ plain C and for every vector unit.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
-from tinsmith.kernels.code import Index
+from tinsmith.kernels.code import Index, times, total
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Accumulator, Expression, Literal, Load
 from tinsmith.kernels.kernel import KernelBuilder
@@ -15,6 +16,25 @@ from tinsmith.kernels.view import View
 
 Locate = Callable[[View], Index]
 """Where in a view the first lane's element lies. Further lanes follow the last axis."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """`length` neighbours along the last axis, with any accumulator of each of their vectors."""
+
+    locate: Locate
+    length: int
+    accumulators: Sequence[str] = ()
+
+    def vectors(self, lanes: int) -> Iterator[tuple[Locate, int, str]]:
+        """Yields where each vector lies, how many of its lanes are used, and its accumulator."""
+        for number, first in enumerate(range(0, self.length, lanes)):
+
+            def locate(view: View, first: int = first) -> Index:
+                return total(self.locate(view), first and times(first, view.strides[-1]))
+
+            accumulator = self.accumulators[number] if self.accumulators else ""
+            yield locate, min(lanes, self.length - first), accumulator
 
 
 class Lanes(ABC):
@@ -90,8 +110,20 @@ class Lanes(ABC):
         accumulator: str = "",
     ) -> str:
         """Writes the statements that compute an expression, and gives its value."""
+        return self._write(k, self._prepared(expression), locate, width, accumulator, {})
+
+    def _write(
+        self,
+        k: KernelBuilder,
+        expression: Expression,
+        locate: Locate,
+        width: int | None,
+        accumulator: str,
+        names: dict[str, str],
+    ) -> str:
+        """Does as `evaluate`, for a prepared expression. `names` holds what is computed already."""
         values: dict[Expression, str] = {}
-        for part in (expression := self._prepared(expression)).walk():
+        for part in expression.walk():
             if isinstance(part, Literal):
                 values[part] = self.literal(part.element, part.value)
                 continue
@@ -101,10 +133,9 @@ class Lanes(ABC):
                 text = self.read(k, part.view, locate(part.view), width)
             else:
                 text = self._compute(k, part, [values[operand] for operand in part.operands])
-            is_named = text.isidentifier()
-            values[part] = (
-                text if is_named else k.let(f"const {self.type(part.element)}", "t", text)
-            )
+            if not text.isidentifier() and text not in names:
+                names[text] = k.let(f"const {self.type(part.element)}", "t", text)
+            values[part] = names.get(text, text)
         return values[expression]
 
     def assign(
@@ -119,6 +150,21 @@ class Lanes(ABC):
         """Writes the statements that compute an expression and store it in `output`."""
         value = self.evaluate(k, self._left_to_store(expression), locate, width, accumulator)
         k.line(self.store(output.element, k.writes(output), locate(output), value, width))
+
+    def stored_at_once(self, element: Element) -> int:
+        """Returns how many vectors of this type `assign_runs` narrows together, if it has them."""
+        return 1
+
+    def assign_runs(
+        self, k: KernelBuilder, output: View, expression: Expression, runs: Sequence[Run]
+    ) -> None:
+        """Does as `assign` for every vector of the runs, which for bytes takes fewer instructions.
+
+        The runs must not overlap each other.
+        """
+        for run in runs:
+            for locate, width, accumulator in run.vectors(self.count):
+                self.assign(k, output, expression, locate, width, accumulator)
 
     def read(self, k: KernelBuilder, view: View, index: Index, width: int | None) -> str:
         pointer = k.reads(view, "operand" if view.storage.data is None else "constants")

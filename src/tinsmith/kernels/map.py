@@ -7,13 +7,11 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-import numpy as np
-
 from tinsmith.kernels.code import Index, ceil_div, offset, times, total, unflatten
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Apply, Expression, Literal, Load, TableEntry
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
-from tinsmith.kernels.lanes import Lanes
+from tinsmith.kernels.lanes import Lanes, Run
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.region import EVERYTHING, NeededRegion
 from tinsmith.kernels.scalar import SCALAR
@@ -132,7 +130,7 @@ def _assign_run(
         and _reads_bytes(expression)
     ):
         (x,), step = expression.views, 4 * lanes.count
-        table = k.constant(lanes.unit.byte_table(np.roll(expression.table, 128)), "table")
+        table = lanes.byte_table(k, expression)
         whole = length - length % step
         for i, _ in k.pieces("i", whole, step):
             found = (
@@ -145,9 +143,9 @@ def _assign_run(
         size = length * output.element.size
         k.line(f"memcpy({total(k.writes(output), starts[output])}, {source}, {size});")
         return
-    for i, width in k.pieces("i", length, lanes.count):
+    for i, size in k.pieces("i", length, lanes.count * lanes.stored_at_once(output.element)):
         places = {view: total(at, times(i, view.strides[-1])) for view, at in starts.items()}
-        lanes.assign(k, output, expression, places.__getitem__, width)
+        lanes.assign_runs(k, output, expression, [Run(places.__getitem__, size)])
 
 
 def _flips_signs(expression: Expression) -> bool:

@@ -3,19 +3,21 @@
 An expression with any other type is not supported, and its loop nest uses scalars.
 """
 
+import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from tinsmith.kernels.code import Index, total
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Apply, Expression, Literal, Scale, TableEntry
+from tinsmith.kernels.integer_rules import IntegerRules
 from tinsmith.kernels.isa.derived import LANE_BY_LANE, MOVED
 from tinsmith.kernels.isa.vector_unit import VectorUnit
 from tinsmith.kernels.kernel import KernelBuilder
-from tinsmith.kernels.lanes import Lanes
+from tinsmith.kernels.lanes import Lanes, Run
 from tinsmith.kernels.scalar import COMPARISONS
+from tinsmith.kernels.view import View
 
 # A bool is 0 or 1, as in memory.
 _COMPARISONS = {name: f"(vi)({{0}} {symbol} {{1}}) & 1" for name, symbol in COMPARISONS.items()}
@@ -59,6 +61,10 @@ _EXACT = {
     "at_most": "vi_min({0}, {1})",
     "select": "vi_select({0} != 0, {1}, {2})",
     "shift_right": "{0} >> vi_select((vu){1} < 32, {1}, vi_splat(31))",
+    "short_shift_right": "{0} >> {1}",
+    "short_shift_left": "(vi)((vu){0} << (vu){1})",
+    "multiply_high": "v_multiply_high({0}, {1})",
+    "dot_pairs": "v_dot_pairs({0}, {1}, {2})",
 }
 _WRAPPING = {
     "add": "(vi)((vu){0} + (vu){1})",
@@ -70,8 +76,7 @@ _WRAPPING = {
     "shift_left": "(vi)((vu){0} << ((vu){1} & 31)) & ((vu){1} < 32)",
 }
 
-_ROUNDING_BIAS = 0x4B400000
-"""The bits of 1.5 * 2^23. A float that large is a whole number, which its low bits hold."""
+_BYTES_IN_LANE = 4
 
 
 class VectorLanes(Lanes):
@@ -79,6 +84,7 @@ class VectorLanes(Lanes):
         self.unit = unit
         self.count = unit.lanes
         self.registers = unit.registers
+        self._rules = IntegerRules(unit.rows)
 
     def type(self, element: Element) -> str:
         return "vf" if element.is_float else "vi"
@@ -119,17 +125,46 @@ class VectorLanes(Lanes):
     def supports(self, expression: Expression) -> bool:
         return all(map(_is_supported, expression.walk()))
 
-    def _prepared(self, expression: Expression) -> Expression:
-        return expression.transform(self._simplified)
+    def stored_at_once(self, element: Element) -> int:
+        return _BYTES_IN_LANE if element is Element.INT8 and "v_pack" in self.unit.rows else 1
 
-    def _simplified(self, part: Expression) -> Expression:
-        """Spares a scaling through floats the trip of its operand to an integer and back."""
-        if not isinstance(part, Scale) or not part.is_cheap:
-            return part
-        x, multiplier, shift = part.operands
-        if isinstance(x, Apply) and x.function == "whole" and "v_scale_31" not in self.unit.rows:
-            (x,) = x.operands
-        return replace(part, operands=(x, multiplier, shift))
+    def assign_runs(
+        self, k: KernelBuilder, output: View, expression: Expression, runs: Sequence[Run]
+    ) -> None:
+        """Packs four vectors of int8 into one, where any last table looks all of them up."""
+        if self.stored_at_once(output.element) == 1:
+            return super().assign_runs(k, output, expression, runs)
+        codes, table = expression, ""
+        if isinstance(expression, TableEntry):
+            (codes,), table = expression.operands, self.byte_table(k, expression)
+        wide, pack = self._prepared(self._left_to_store(codes)), "v_pack"
+        if "v_pack_low_halves" in self.unit.rows and (short := self._rules.low_half(wide)):
+            wide, pack = short, "v_pack_low_halves"
+        names: dict[str, str] = {}
+        vectors = [(run, vector) for run in runs for vector in run.vectors(self.count)]
+        for first in range(0, len(vectors), _BYTES_IN_LANE):
+            group = vectors[first : first + _BYTES_IN_LANE]
+            if len(group) == 1 and not table:
+                return self.assign(k, output, expression, *group[0][1])
+            values = [self._write(k, wide, *vector, names) for _, vector in group]
+            packed = f"{pack}({', '.join((values * _BYTES_IN_LANE)[:_BYTES_IN_LANE])})"
+            packed = k.let(
+                "const vi", "codes", f"v_lookup_bytes({table}, {packed})" if table else packed
+            )
+            skipped = 0
+            for _, members in itertools.groupby(group, key=lambda member: id(member[0])):
+                places, widths, _ = zip(*(vector for _, vector in members), strict=True)
+                to = total(k.writes(output), places[0](output))
+                k.line(f"v_store_bytes({to}, {packed}, {skipped}, {sum(widths)});")
+                skipped += len(widths) * self.count
+        return None
+
+    def byte_table(self, k: KernelBuilder, lookup: TableEntry) -> str:
+        """Returns a pointer to a table of int8 codes, in the form that `v_lookup_bytes` reads."""
+        return k.constant(self.unit.byte_table(np.roll(lookup.table, 128)), "table")
+
+    def _prepared(self, expression: Expression) -> Expression:
+        return self._rules.simplified(expression)
 
     def _left_to_store(self, expression: Expression) -> Expression:
         if not isinstance(expression, Apply):
@@ -149,22 +184,15 @@ class VectorLanes(Lanes):
         source = part.operands[-1].element
         if part.function == "cast":
             return _cast(source, part.element, operands[0])
-        if part.function == "saturate":
-            low, high = (part.element.literal(limit) for limit in part.element.limits)
-            return f"vi_clamp({operands[0]}, {low}, {high})"
-        return self.call(part.function, source, *operands)
+        if part.function == "scale_as_float":
+            x = _cast(part.operands[0].element, Element.FLOAT32, operands[0])
+            return f"(vi)v_fma({x}, v_to_float({operands[1]}), {operands[2]})"
+        return self.call(part.function, source if source.is_float else part.element, *operands)
 
     def _scale(self, part: Scale, x: str, multiplier: str, shift: str) -> str:
-        if not part.is_cheap:
-            return f"v_scale({x}, {multiplier}, {shift}) + {part.zero_point}"
-        if "v_scale_31" in self.unit.rows:
+        if part.is_cheap:
             return f"v_scale_31({x}, {multiplier}) + {part.zero_point}"
-        if not part.operands[0].element.is_float:
-            x = f"v_to_float({x})"
-        biased = f"v_fma({x}, v_to_float({multiplier}) * 0x1p-31f, v_splat(0x1.8p23f))"
-        if part.reach >= 2**23:
-            biased = f"v_max(v_splat(0.0f), {biased})"
-        return f"(vi){biased} - {_ROUNDING_BIAS - part.zero_point:#x}"
+        return f"v_scale({x}, {multiplier}, {shift}) + {part.zero_point}"
 
     def _move(self, verb: str, element: Element, arguments: list[Index], width: int | None) -> str:
         name = "uint8" if element is Element.BOOL else element.value

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tinsmith.arithmetic.intervals import Interval
 from tinsmith.ir import Builder, DType, Graph, Node, Op, Rewriter, Rule, Value, constant, rewrite
 from tinsmith.ops import compose as c
 from tinsmith.ops.elementwise import Cast, Clamp
@@ -18,7 +19,7 @@ from tinsmith.ops.indexing import Put, Take
 from tinsmith.ops.movement import Broadcast, Reshape, Transpose
 from tinsmith.ops.nested import Nested
 from tinsmith.ops.reduction import ArgReduce, TopK
-from tinsmith.passes.ranges import Indexing, IntegerRanges, Interval
+from tinsmith.passes.ranges import Indexing, IntegerRanges
 
 
 def narrow(graph: Graph) -> Graph:

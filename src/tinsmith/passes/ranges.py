@@ -8,8 +8,8 @@ import itertools
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from tinsmith.arithmetic.intervals import Interval
 from tinsmith.ir import DType, Node, Op, Value
 from tinsmith.ops.elementwise import (
     DIVISIONS,
@@ -28,35 +28,6 @@ from tinsmith.ops.reduction import ArgReduce, Reduce, Reduction, Scan, TopK
 
 Indexing = Take | Put | Gather | Scatter
 """The operators whose second operand indexes `axis` of the first."""
-
-
-@dataclass(frozen=True)
-class Interval:
-    """The integers from `low` to `high`, both included."""
-
-    low: int
-    high: int
-
-    @staticmethod
-    def of_type(dtype: DType) -> "Interval":
-        return Interval(*dtype.limits)
-
-    @staticmethod
-    def around(*numbers: int) -> "Interval":
-        return Interval(min(numbers), max(numbers))
-
-    @property
-    def magnitude(self) -> int:
-        return max(-self.low, self.high)
-
-    def __or__(self, other: "Interval") -> "Interval":
-        return Interval(min(self.low, other.low), max(self.high, other.high))
-
-    def __contains__(self, number: int) -> bool:
-        return self.low <= number <= self.high
-
-    def within(self, other: "Interval") -> bool:
-        return self.low in other and self.high in other
 
 
 class IntegerRanges:

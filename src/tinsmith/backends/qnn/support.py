@@ -5,6 +5,7 @@ Several of these refusals are of things that QNN accepts, and then gets wrong.
 
 import math
 
+from tinsmith.arithmetic.intervals import Interval
 from tinsmith.backends.qnn import patterns
 from tinsmith.backends.qnn.functions import BINARY, COMPARISONS, REDUCTIONS, UNARY
 from tinsmith.backends.qnn.ports import GREATEST_RANK
@@ -35,7 +36,7 @@ from tinsmith.ops.quantized.primitives import CODES, Reinterpret, Rescale, Table
 from tinsmith.ops.reduction import ArgReduce, Reduce, Reduction, Scan, TopK
 from tinsmith.passes.lower.bounded import is_bounded, is_within_a_turn
 from tinsmith.passes.partition import is_sum
-from tinsmith.passes.ranges import IntegerRanges, Interval
+from tinsmith.passes.ranges import IntegerRanges
 
 _NO_SUMS = "QNN keeps its 32-bit sums inside its operators"
 _EXACT_IN_FLOAT32 = Interval(-(2**24), 2**24)

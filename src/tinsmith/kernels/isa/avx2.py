@@ -63,6 +63,8 @@ _VECTORS = VectorUnit(
             return result;
             """,
         "v_scale": x86.scale(256),
+        "v_multiply_high": x86.multiply_high(256),
+        "v_pack": x86.pack(256),
         "v_load_float16": "_mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)p))",
         "v_load_int8": "(vi)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)p))",
         "v_load_uint8": "(vi)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)p))",

@@ -49,6 +49,21 @@ _VECTORS = VectorUnit(
             return (vi)_mm512_mask_blend_epi8(signs, (__m512i)positive, (__m512i)negative);
             """,
         "v_scale": x86.scale(512),
+        "v_multiply_high": x86.multiply_high(512),
+        "v_pack": x86.pack(512),
+        # A masked shuffle moves the low halves of one vector into the high halves of another.
+        "v_pack_low_halves": """
+            const __m512i raise = (__m512i)((v_lane_numbers() & 3) * 0x04040000 + 0x01000000);
+            const __mmask64 high = 0xccccccccccccccccu;
+            const __m512i first = _mm512_mask_shuffle_epi8((__m512i)a, high, (__m512i)b, raise);
+            const __m512i second = _mm512_mask_shuffle_epi8((__m512i)c, high, (__m512i)d, raise);
+            const vi lane = v_lane_numbers();
+            const vi apart = (lane & 1) * 0x01010101 + (lane & 2) * 0x04040404;
+            const __m512i mixed = _mm512_packs_epi16(first, second);
+            const __m512i bytes = _mm512_shuffle_epi8(mixed, (__m512i)(apart + 0x06040200));
+            const vi order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+            return (vi)_mm512_permutexvar_epi32((__m512i)order, bytes);
+            """,
         "v_load_float16": "_mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)p))",
         "v_load_int8": "(vi)_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)p))",
         "v_load_uint8": "(vi)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)p))",

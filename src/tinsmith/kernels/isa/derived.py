@@ -66,6 +66,10 @@ def _moves(lanes: int) -> Iterator[Helper]:
     yield function("vi v_load_raw(const void *p)", "vi x;\nmemcpy(&x, p, sizeof x);\nreturn x;")
     yield function("void v_store_raw(void *p, vi x)", "memcpy(p, &x, sizeof x)")
     yield function(
+        "void v_store_bytes(int8_t *p, vi x, int first, int n)",
+        "memcpy(p, (const int8_t *)&x + first, n)",
+    )
+    yield function(
         "vi v_splat_raw(const void *p)", "int32_t x;\nmemcpy(&x, p, sizeof x);\nreturn vi_splat(x);"
     )
     # Each lane spreads its nibbles over its bytes or its halves, and takes 8 off each of them.

@@ -46,6 +46,12 @@ SIGNATURES = {
 OPTIONAL_SIGNATURES = {
     # v_scale for a shift of 31, where one instruction does it. Otherwise it goes through floats.
     "v_scale_31": "vi v_scale_31(vi x, vi multiplier)",
+    # (x * y) >> 32, where that and a shift are faster than v_scale.
+    "v_multiply_high": "vi v_multiply_high(vi x, vi y)",
+    # The lanes of four vectors in order, each saturated to int8.
+    "v_pack": "vi v_pack(vi a, vi b, vi c, vi d)",
+    # As v_pack, of the int16 in the low half of each lane.
+    "v_pack_low_halves": "vi v_pack_low_halves(vi a, vi b, vi c, vi d)",
     # Each lane of `sum` gains the products of the two int16, or four bytes, in that lane.
     "v_dot_pairs": "vi v_dot_pairs(vi sum, vi a, vi b)",
     "v_dot_quads": "vi v_dot_quads(vi sum, vi activations, vi weights)",

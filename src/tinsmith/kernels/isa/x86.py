@@ -44,3 +44,27 @@ def scale(bits: int) -> str:
         const vl odd = (vl)_mm{bits}_mul_epi32((__m{bits}i)odd_x, (__m{bits}i)odd_multiplier);
         return v_shift_products(even, odd, shift);
         """
+
+
+def multiply_high(bits: int) -> str:
+    """Returns the row `v_multiply_high`."""
+    return f"""
+        const vl even = (vl)_mm{bits}_mul_epi32((__m{bits}i)x, (__m{bits}i)y);
+        const vl odd_x = (vl)x >> 32, odd_y = (vl)y >> 32;
+        const vl odd = (vl)_mm{bits}_mul_epi32((__m{bits}i)odd_x, (__m{bits}i)odd_y);
+        return (vi)(even >> 32 | (odd & 0xffffffff00000000u));
+        """
+
+
+def pack(bits: int) -> str:
+    """Returns the row `v_pack`. Each 128 bits are packed alone, so a permute follows."""
+    blocks, vector = bits // 128, f"__m{bits}i"
+    order = ", ".join(str(4 * block + source) for source in range(4) for block in range(blocks))
+    operands = f"({vector})order, bytes" if bits == 512 else f"bytes, ({vector})order"
+    return f"""
+        const {vector} first = _mm{bits}_packs_epi32(({vector})a, ({vector})b);
+        const {vector} second = _mm{bits}_packs_epi32(({vector})c, ({vector})d);
+        const {vector} bytes = _mm{bits}_packs_epi16(first, second);
+        const vi order = {{{order}}};
+        return (vi)_mm{bits}_{"permutexvar" if bits == 512 else "permutevar8x32"}_epi32({operands});
+        """

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from tinsmith.kernels.code import Axes, Index, ceil_div, coalesce, offset, times, total
 from tinsmith.kernels.expression import Apply, Expression, Literal, Load
 from tinsmith.kernels.kernel import KernelBuilder
+from tinsmith.kernels.lanes import Run
 from tinsmith.kernels.region import RegionTest
 from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.view import View
@@ -143,25 +144,35 @@ class RegisterTile:
         `aligned`. A long epilogue is a loop over the rows, to keep the code small."""
         lanes, views = self.dot.lanes, (output, *epilogue.views)
 
-        def store(values: Sequence[str], start: Callable[[View], Index]) -> None:
-            for j, (value, width) in enumerate(zip(values, self.widths, strict=True)):
-                at = total(column, j * lanes.count)
-                places = {view: total(start(view), times(at, view.strides[-1])) for view in views}
-                lanes.assign(k, output, epilogue, places.__getitem__, width, value)
+        def run(values: Sequence[str], start: Callable[[View], Index]) -> Run:
+            places = {view: total(start(view), times(column, view.strides[-1])) for view in views}
+            return Run(places.__getitem__, self.columns, values)
 
-        if self.rows == 1 or _length(epilogue) <= _LONGEST_UNROLLED_EPILOGUE:
+        turn = self._rows_stored_together(output)
+        if self.rows == turn or _length(epilogue) <= _LONGEST_UNROLLED_EPILOGUE:
             starts = {
                 view: row_offsets(k, view.axes[:-1], row, self.rows, aligned) for view in views
             }
-            for i, values in enumerate(sums):
-                store(values, lambda view, i=i: starts[view][i])  # type: ignore[misc]
+            runs = [run(values, lambda view, i=i: starts[view][i]) for i, values in enumerate(sums)]  # type: ignore[misc]
+            lanes.assign_runs(k, output, epilogue, runs)
             return
         held = k.name("tile")
         entries = ", ".join(f"{{{', '.join(values)}}}" for values in sums)
         k.line(f"const {lanes.type(self.dot.sums)} {held}[][{len(self.widths)}] = {{{entries}}};")
-        with k.loop("r", self.rows) as r:
-            at = {view: k.index("at", offset(total(row, r), view.axes[:-1])) for view in views}
-            store([f"{held}[{r}][{j}]" for j in range(len(self.widths))], at.__getitem__)
+        with k.loop("r", self.rows, step=turn) as first:
+            runs = []
+            for r in (total(first, i) for i in range(turn)):
+                at = {view: k.index("at", offset(total(row, r), view.axes[:-1])) for view in views}
+                runs.append(
+                    run([f"{held}[{r}][{j}]" for j in range(len(self.widths))], at.__getitem__)
+                )
+            lanes.assign_runs(k, output, epilogue, runs)
+
+    def _rows_stored_together(self, output: View) -> int:
+        """Returns the fewest rows that divide the tile, and about fill one narrowing store."""
+        wanted = self.dot.lanes.stored_at_once(output.element) - 1
+        divisors = (n for n in range(1, self.rows) if self.rows % n == 0)
+        return next((n for n in divisors if n * len(self.widths) >= wanted), self.rows)
 
     def across(self, k: KernelBuilder, panel: Index, columns: int) -> Iterator["RegisterTile"]:
         """Yields a whole tile and then the matrix's last, each inside a test of the panel."""
