@@ -168,18 +168,36 @@ def emit(
     settings: Settings = None,
     every: Every = False,
     folder: Folder = Path(),
+    target: Annotated[str, Option(help="The dialect: pto or linx.")] = "pto",
+    shape: Annotated[str | None, Option(help=f"{_SHAPE} Only linx takes it.")] = None,
+    tile: Annotated[
+        str | None, Option(help="For linx, the largest tile. By default, the best that fits.")
+    ] = None,
 ) -> None:
-    """Write a kernel as C++ in the pto-isa dialect, with a driver that reads tiling_info.bin.
+    """Write a kernel as C++ for pto-isa or for Linx, with a driver that reads tiling_info.bin.
 
     \b
-    Example:
+    Examples:
       tinsmith tile emit rms_norm -o case
+      tinsmith tile emit rms_norm --target linx --shape 13x300 -o case
     """
-    from tinsmith.backends.pto.emitter import emit_kernel
+    from tinsmith.backends.pto import emitter, linx
     from tinsmith.tile import loading
 
-    files: dict[str, bytes] = {}
-    for one in _names(name, every):
-        files |= emit_kernel(*loading.find(one, settings or ()))
+    names, files = _names(name, every), {}
+    if target == "linx":
+        if every or shape is None:
+            raise InputError(
+                "linx fixes a shape at compile time: name one kernel, and give --shape"
+            )
+        tiling = _extents(shape), None if tile is None else _extents(tile)
+        files = linx.emit_kernel(*loading.find(names[0], settings or ()), *tiling)
+    elif target != "pto":
+        raise InputError(f"the target of a tile kernel is pto or linx, and not {target!r}")
+    elif shape is not None or tile is not None:
+        raise InputError("pto takes its shape and tile at run time: give them to `tile data`")
+    else:
+        for one in names:
+            files |= emitter.emit_kernel(*loading.find(one, settings or ()))
     write_folder(folder, files)
     show(f"Wrote {', '.join(sorted(files))} in {folder}")

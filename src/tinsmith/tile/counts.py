@@ -25,6 +25,11 @@ class Counts:
         """Returns the bytes that pass between global memory and the chip."""
         return self.bytes_loaded + self.bytes_stored
 
+    @property
+    def cost(self) -> tuple[int, int]:
+        """Returns what ranks tilings: first the bytes that they move, then their instructions."""
+        return self.bytes_moved, self.instructions
+
 
 def tally(
     counts: Counts, instruction: Instruction, environment: Environment, times: int = 1

@@ -27,7 +27,7 @@ BUFFER_BYTES = {
 """The least of the Ascend A2, A3 and A5."""
 
 
-def _lifetimes(body: Sequence[Statement]) -> dict[Local, tuple[int, int]]:
+def lifetimes(body: Sequence[Statement]) -> dict[Local, tuple[int, int]]:
     """Returns the first and the last step at which each tile holds something."""
     # Each instruction has a step on either side, where a loop may begin or end.
     steps = {instruction: 3 * index + 1 for index, instruction in enumerate(instructions(body))}
@@ -52,10 +52,10 @@ def _lifetimes(body: Sequence[Statement]) -> dict[Local, tuple[int, int]]:
 
 def place_on_chip(body: Sequence[Statement]) -> dict[Local, int]:
     """Returns the offset of each tile that an instruction touches, in the buffer of its place."""
-    lifetimes = _lifetimes(body)
+    all_lives = lifetimes(body)
     offsets: dict[Local, int] = {}
     for where, room in BUFFER_BYTES.items():
-        lives = {tile: life for tile, life in lifetimes.items() if tile.place is where}
+        lives = {tile: life for tile, life in all_lives.items() if tile.place is where}
         numbers = {tile: number for number, tile in enumerate(lives)}
         in_place = [
             Overlap(numbers[instruction.tile], numbers[operand])

@@ -14,7 +14,7 @@ from tinsmith.backends.offload.executable import Packaging, executables_of
 from tinsmith.backends.offload.planning import make_plans
 from tinsmith.backends.offload.qnn_application import QnnApplication
 from tinsmith.backends.offload.separate import SeparateRegions
-from tinsmith.backends.pto.accelerator import Pto
+from tinsmith.backends.pto.accelerator import Linx, Pto
 from tinsmith.backends.qnn import Qnn
 from tinsmith.backends.tosa.ethos import EthosU
 from tinsmith.backends.tosa.reference import Tosa
@@ -23,7 +23,7 @@ from tinsmith.errors import InputError
 from tinsmith.ir import Graph
 from tinsmith.targets import Target
 from tinsmith.targets.arm import EthosTarget, TosaTarget, VgfTarget
-from tinsmith.targets.pto import PtoTarget
+from tinsmith.targets.pto import LinxTarget, PtoTarget
 from tinsmith.targets.qnn import QnnTarget
 from tinsmith.toolchain.tools import Tool
 
@@ -33,6 +33,7 @@ ACCELERATORS: Mapping[type[Target], tuple[type[Accelerator], type[Packaging]]] =
     EthosTarget: (EthosU, EthosFirmware),
     QnnTarget: (Qnn, QnnApplication),
     PtoTarget: (Pto, SeparateRegions),
+    LinxTarget: (Linx, SeparateRegions),
 }
 
 

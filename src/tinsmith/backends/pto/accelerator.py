@@ -1,12 +1,16 @@
-"""Implements the target `pto`, whose regions run on the tile simulator."""
+"""Implements the targets `pto` and `linx`, whose regions run on the tile simulator."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from tinsmith.backends.accelerator import Accelerator, CompiledRegion
 from tinsmith.backends.interface import Footprint, LayerCost, Measurement
+from tinsmith.backends.pto.dialect import Dialect
+from tinsmith.backends.pto.emitter import ASCEND
 from tinsmith.backends.pto.export import export
-from tinsmith.backends.pto.schedule import schedule
+from tinsmith.backends.pto.linx import LINX, LinxError
+from tinsmith.backends.pto.schedule import node_launches, schedule
 from tinsmith.backends.pto.selection import NoKernelError, select, stored
 from tinsmith.errors import UnsupportedError
 from tinsmith.ir import Array, Graph, Node, Op, Value
@@ -18,6 +22,8 @@ _PRECISIONS = ("float16", "float32")
 @dataclass(frozen=True)
 class Pto(Accelerator):
     """Takes the nodes that the library of tile kernels can compute."""
+
+    DIALECT: ClassVar[Dialect] = ASCEND
 
     def check(self, graphs: Sequence[Graph], precision: str) -> None:
         if precision not in _PRECISIONS:
@@ -31,18 +37,34 @@ class Pto(Accelerator):
             if not isinstance(node.op, Custom):
                 select(node)
         except NoKernelError as reason:
-            return str(reason)
+            return f"{self.name} {reason}"
         return None
 
     def compile(self, region: Graph) -> CompiledRegion:
-        return _Region(region)
+        return _Region(region, self.DIALECT)
+
+
+@dataclass(frozen=True)
+class Linx(Pto):
+    """Takes those of the same nodes whose kernels the Linx dialect can express."""
+
+    DIALECT: ClassVar[Dialect] = LINX
+
+    def refusal(self, node: Node[Op]) -> str | None:
+        if reason := super().refusal(node):
+            return reason
+        try:
+            list(node_launches(node, node.inputs, self.DIALECT))
+        except LinxError as error:
+            return error.reason
+        return None
 
 
 class _Region:
     runs_on = "Tinsmith's tile simulator"
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph, self._schedule = graph, schedule(graph)
+    def __init__(self, graph: Graph, dialect: Dialect) -> None:
+        self._graph, self._dialect, self._schedule = graph, dialect, schedule(graph, dialect)
 
     @property
     def footprint(self) -> Footprint:
@@ -83,4 +105,4 @@ class _Region:
         return Measurement(instructions=sum(counts.values()), layers=tuple(layers))
 
     def export(self, name: str) -> Mapping[str, bytes]:
-        return export(name, self._schedule)
+        return export(name, self._schedule, self._dialect)

@@ -2,7 +2,7 @@
 
 from tinsmith.ir import DType
 from tinsmith.kernels.element import Element
-from tinsmith.tile.index import Index, spell
+from tinsmith.tile.index import Environment, Index, spell
 from tinsmith.tile.program import (
     ARITHMETIC,
     Global,
@@ -22,7 +22,7 @@ ELEMENTS = {
     DType.BOOL: "uint8_t",
 }
 
-_TILES = {
+TILES = {
     Place.VECTOR: "VectorTile",
     Place.MATRIX: "MatrixTile",
     Place.LEFT: "LeftTile",
@@ -52,7 +52,7 @@ def pointer(tensor: Global) -> str:
 
 
 def declaration(tile: Local, offset: int, transposed: bool) -> list[str]:
-    kind = "TransposedTile" if transposed else _TILES[tile.place]
+    kind = "TransposedTile" if transposed else TILES[tile.place]
     columns = spell(tile.columns.count)
     if tile.dtype is DType.BOOL:
         columns = f"({spell(tile.columns.count + 7)}) / 8"
@@ -66,7 +66,7 @@ def declaration(tile: Local, offset: int, transposed: bool) -> list[str]:
 
 def statements(instruction: Instruction) -> list[str]:
     opcode, tile = instruction.opcode, instruction.tile
-    operands = [_operand(operand, tile.dtype) for operand in instruction.operands]
+    operands = [operand_text(operand, tile.dtype) for operand in instruction.operands]
     scratch = [instruction.scratch.name] if instruction.scratch else []
 
     def call(function: str, *arguments: str) -> str:
@@ -75,11 +75,15 @@ def statements(instruction: Instruction) -> list[str]:
     if window := instruction.window:
         function = opcode.value + "_transposed" * window.transposed
         entries = [spell(window.tensor.shape[0])] if opcode is Opcode.GATHER else []
-        return [call(function, *operands, _address(window), spell(window.pitch), *entries)]
+        return [call(function, *operands, address(window), spell(window.pitch), *entries)]
     if opcode in ARITHMETIC and scratch:
         # The row-wise form wants each row's number repeated across one block.
         spread = f"TROWEXPAND({scratch[0]}, {operands[1]});"
-        return [spread, "pipe_barrier(PIPE_V);", call(_name(instruction), operands[0], *scratch)]
+        return [
+            spread,
+            "pipe_barrier(PIPE_V);",
+            call(instruction_name(instruction), operands[0], *scratch),
+        ]
     if opcode in _COMPARISONS:
         return [call("TCMP", *operands, f"CmpMode::{_COMPARISONS[opcode]}")]
     match opcode:
@@ -90,10 +94,10 @@ def statements(instruction: Instruction) -> list[str]:
         case Opcode.CONVERT:
             saturation = [] if tile.dtype.is_float else ["SaturationMode::ON"]
             return [call("TCVT", *operands, "RoundMode::CAST_RINT", *saturation)]
-    return [call(_name(instruction), *operands, *scratch)]
+    return [call(instruction_name(instruction), *operands, *scratch)]
 
 
-def _name(instruction: Instruction) -> str:
+def instruction_name(instruction: Instruction) -> str:
     """Names the PTO instruction, which differs with how the last operand is broadcast."""
     opcode, last = instruction.opcode, instruction.operands[-1]
     if opcode not in ARITHMETIC and opcode is not Opcode.COPY:
@@ -106,15 +110,15 @@ def _name(instruction: Instruction) -> str:
     return f"TCOLEXPAND{stem}" if last.is_row_for(instruction.tile) else f"T{stem or 'MOV'}"
 
 
-def _operand(operand: Local | Scalar, dtype: DType) -> str:
+def operand_text(operand: Local | Scalar, dtype: DType, known: Environment | None = None) -> str:
     if isinstance(operand, Local):
         return operand.name
     if isinstance(operand, Index):
-        return f"{ELEMENTS[dtype]}({spell(operand)})"
+        return f"{ELEMENTS[dtype]}({spell(operand, known)})"
     literal = Element.of(dtype.numpy).literal(operand)
     return f"half({literal})" if dtype is DType.FLOAT16 else literal
 
 
-def _address(window: TensorWindow) -> str:
-    offset = spell(window.offset)
+def address(window: TensorWindow, known: Environment | None = None) -> str:
+    offset = spell(window.offset, known)
     return pointer(window.tensor) + ("" if offset == "0" else f" + {offset}")

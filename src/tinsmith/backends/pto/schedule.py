@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from tinsmith.backends.pto.dialect import Dialect
+from tinsmith.backends.pto.emitter import ASCEND
 from tinsmith.backends.pto.selection import KernelCall, select
 from tinsmith.ir import Graph, Node, Op, Value
 from tinsmith.kernels.code import round_up
@@ -37,31 +39,34 @@ class LaunchSchedule:
     weight_bytes: int
 
 
-def cheapest(call: KernelCall) -> Launch:
+def cheapest(call: KernelCall, dialect: Dialect) -> Launch:
     """Returns the tiling that moves the fewest bytes, and then takes the fewest instructions.
 
-    A tile below its capacity never counts less, so the capacities are the only candidates.
+    A tile below its capacity never counts less, so each capacity gives one candidate.
     """
-    launches = [Launch(program, call.shape, program.capacity) for program in programs(call.kernel)]
-    return min(launches, key=lambda one: (one.counts.bytes_moved, one.counts.instructions))
+    launches = (Launch(program, call.shape, program.capacity) for program in programs(call.kernel))
+    return dialect.cheapest(launches)
 
 
-def _steps(node: Node[Op], operands: tuple[Value, ...]) -> Iterator[NodeLaunch]:
+def node_launches(
+    node: Node[Op], operands: tuple[Value, ...], dialect: Dialect
+) -> Iterator[NodeLaunch]:
+    """Yields the launches that compute a node, or raises `NoKernelError` or `KernelError`."""
     if isinstance(node.op, Custom) and isinstance(launch := node.op.implementation, Launch):
-        yield NodeLaunch(node, launch, operands, tuple(map(Value, launch.outputs)))
+        yield NodeLaunch(node, dialect.settle(launch), operands, tuple(map(Value, launch.outputs)))
         return
     for call in select(node):
-        launch, inputs = cheapest(call), (*call.leading, *operands, *call.constants)
+        launch, inputs = cheapest(call, dialect), (*call.leading, *operands, *call.constants)
         operands = tuple(map(Value, launch.outputs))
         yield NodeLaunch(node, launch, inputs, operands)
 
 
-def schedule(graph: Graph) -> LaunchSchedule:
+def schedule(graph: Graph, dialect: Dialect = ASCEND) -> LaunchSchedule:
     steps = []
     storage: dict[Value, Value] = {}
     for node in graph.nodes:
         operands = tuple(storage.get(value, value) for value in node.inputs)
-        own = list(_steps(node, operands))
+        own = list(node_launches(node, operands, dialect))
         steps += own
         storage.update(zip(node.outputs, own[-1].outputs if own else operands, strict=True))
     outputs = tuple(storage.get(value, value) for value in graph.outputs)

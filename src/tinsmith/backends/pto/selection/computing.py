@@ -28,7 +28,7 @@ _LOGIC = {"not": "equal", "and": "min", "or": "max", "xor": "not_equal"}
 
 def _float_dtype(node: Node[Op]) -> DType:
     dtype = node.output.dtype
-    need(dtype in FLOATS, f"pto computes {node.op.name} on floats, and not on {dtype.value}")
+    need(dtype in FLOATS, f"computes {node.op.name} on floats, and not on {dtype.value}")
     return dtype
 
 
@@ -75,13 +75,13 @@ def _function(node: Node[Unary | Binary]) -> Iterator[KernelCall]:
         yield _map(_LOGIC[name], result, node.inputs, zeros)
     else:
         _float_dtype(node)
-        need(name in FUNCTIONS, f"pto has no tile kernel for {name}")
+        need(name in FUNCTIONS, f"has no tile kernel for {name}")
         yield _map(name, result, node.inputs)
 
 
 @selects(Compare)
 def _compare(node: Node[Compare]) -> Iterator[KernelCall]:
-    need(node.inputs[0].dtype is not DType.INT32, "pto compares in float32, which rounds int32")
+    need(node.inputs[0].dtype is not DType.INT32, "compares in float32, which rounds int32")
     yield _map(node.op.comparison.value, node.output, node.inputs)
 
 
@@ -114,7 +114,7 @@ def _layer_norm(node: Node[LayerNorm]) -> Iterator[KernelCall]:
 
 @selects(Softmax)
 def _softmax(node: Node[Softmax]) -> Iterator[KernelCall]:
-    need(node.op.axis == node.output.rank - 1, "pto takes a softmax along the last axis")
+    need(node.op.axis == node.output.rank - 1, "takes a softmax along the last axis")
     kernel = configured(rows.softmax, _float_dtype(node), log=node.op.log)
     yield KernelCall(kernel, _as_rows(node.output.shape))
 
@@ -122,11 +122,11 @@ def _softmax(node: Node[Softmax]) -> Iterator[KernelCall]:
 @selects(Reduce)
 def _reduce(node: Node[Reduce]) -> Iterator[KernelCall]:
     dtype, name, axes = _float_dtype(node), node.op.reduction.value, node.op.axes
-    need(name in maps.REDUCTIONS, f"pto has no tile kernel for {name}")
+    need(name in maps.REDUCTIONS, f"has no tile kernel for {name}")
     shape = list(node.inputs[0].shape)
     runs = [list(run) for reduced, run in groupby(range(len(shape)), axes.__contains__) if reduced]
     rounds_once = len(runs) <= 1 or dtype is DType.FLOAT32
-    need(rounds_once, "pto reduces float16 along neighbouring axes")
+    need(rounds_once, "reduces float16 along neighbouring axes")
     for run in runs:
         first, end = run[0], run[-1] + 1
         outer, length, inner = (
@@ -157,7 +157,7 @@ def _matmul(node: Node[MatMul]) -> Iterator[KernelCall]:
 @selects(Attention)
 def _attention(node: Node[Attention]) -> Iterator[KernelCall]:
     q, k, v, *masks = node.inputs
-    need(k.shape == v.shape, "pto takes attention with keys and values of one depth")
+    need(k.shape == v.shape, "takes attention with keys and values of one depth")
     batch, heads, queries, depth = q.shape
     groups = (k.shape[1], heads // k.shape[1])
     mask = None

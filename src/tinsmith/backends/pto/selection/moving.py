@@ -44,7 +44,7 @@ def _slice(node: Node[Slice]) -> Iterator[KernelCall]:
 
     for axis, (extent, start, count) in enumerate(zip(x.shape, op.start, op.shape, strict=True)):
         step = op.step[axis] if count > 1 else 1
-        need(0 < count * step <= extent, "pto takes a slice of whole steps, and only forwards")
+        need(0 < count * step <= extent, "takes a slice of whole steps, and only forwards")
         outer, inner = math.prod(op.shape[:axis]), math.prod(x.shape[axis + 1 :])
         first = min(start, extent - count * step)
         yield from crop(outer, extent * inner, first * inner, count * step * inner)
@@ -83,6 +83,6 @@ def _pad(node: Node[Pad]) -> Iterator[KernelCall]:
 @selects(Take)
 def _take(node: Node[Take]) -> Iterator[KernelCall]:
     (table, indices), axis = node.inputs, node.op.axis
-    need(math.prod(table.shape[:axis]) == 1 and not node.op.wrap, "pto gathers only whole rows")
+    need(math.prod(table.shape[:axis]) == 1 and not node.op.wrap, "gathers only whole rows")
     kernel = configured(movement.gather, table.dtype, entries=table.shape[axis])
     yield KernelCall(kernel, (indices.type.size, math.prod(table.shape[axis + 1 :])))

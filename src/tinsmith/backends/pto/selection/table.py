@@ -17,7 +17,7 @@ _STORABLE = (*FLOATS, DType.INT8, DType.INT32, DType.BOOL)
 
 
 class NoKernelError(Exception):
-    """Says why the library cannot compute a node."""
+    """Says why the library cannot compute a node, in words that follow the target's name."""
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,11 @@ def need(condition: object, otherwise: str) -> None:
 
 def select(node: Node[Op]) -> list[KernelCall]:
     """Raises `NoKernelError` if there is none. It traces nothing, so it is cheap."""
-    need(type(node.op) in _SELECTORS, f"pto has no tile kernel for {node.op.name}")
+    need(type(node.op) in _SELECTORS, f"has no tile kernel for {node.op.name}")
     for value in *node.inputs, *node.outputs:
-        need(value.type.quantization is None, "pto takes no quantized tensor")
-        need(value.dtype in _STORABLE, f"pto has no {value.dtype.value}")
-        need(1 <= value.type.size <= LARGEST_TENSOR, f"pto takes no tensor of {value.shape}")
+        need(value.type.quantization is None, "takes no quantized tensor")
+        need(value.dtype in _STORABLE, f"has no {value.dtype.value}")
+        need(1 <= value.type.size <= LARGEST_TENSOR, f"takes no tensor of {value.shape}")
     return list(_SELECTORS[type(node.op)](node))
 
 
