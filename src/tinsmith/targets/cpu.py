@@ -13,6 +13,7 @@ class Architecture(Enum):
     CORTEX_M = "cortex-m"
     RISCV32 = "riscv32"
     XTENSA = "xtensa"
+    HEXAGON = "hexagon"
 
 
 class InstructionSet(Enum):
@@ -24,6 +25,7 @@ class InstructionSet(Enum):
     NEON = "neon"
     DSP = "dsp"
     HELIUM = "helium"
+    HVX = "hvx"
     ESP32 = "esp32"
     HIFI4 = "hifi4"
     HIFI5 = "hifi5"
@@ -147,7 +149,16 @@ XTENSA_HIFI4, XTENSA_HIFI5 = (
     )
     for number in (4, 5)
 )
+# A DSP has little memory of its own and runs one call at a time, so it counts as a microcontroller.
+HEXAGON_V66 = CpuTarget(
+    "hexagon-v66",
+    "Qualcomm Hexagon v66 and later, with HVX for integers",
+    Architecture.HEXAGON,
+    InstructionSet.HVX,
+    128,
+    flags=("-mv66", "-mhvx", "-mhvx-length=128b"),
+)
 
 _CORTEX_M = (CORTEX_M0, CORTEX_M4, CORTEX_M7, CORTEX_M33, CORTEX_M55, CORTEX_M85)
 MICROCONTROLLERS = (*_CORTEX_M, RISCV32, XTENSA)
-TARGETS = (PORTABLE, X86_AVX2, X86_AVX512, AARCH64, *MICROCONTROLLERS, ESP32)
+TARGETS = (PORTABLE, X86_AVX2, X86_AVX512, AARCH64, *MICROCONTROLLERS, HEXAGON_V66, ESP32)

@@ -7,6 +7,12 @@ from tinsmith.toolchain import disassembly, tools
 
 _MEGABYTE = 1 << 20
 
+FREESTANDING_RUNTIME = (
+    *("string.h", "string.c", "math.h", "math.c", "math_functions.h"),
+    *("soft_arithmetic.c", "soft_arithmetic_rest.c"),
+)
+"""The files of `board/` that stand in for a C library and for the compiler's helpers."""
+
 
 @dataclass(frozen=True)
 class CrossToolchain:
@@ -106,10 +112,7 @@ _WINDOWED_XTENSA = replace(
     _XTENSA,
     dialect=None,
     flags=("-nostdlib", "-Wl,--no-relax,-z,noexecstack"),
-    runtime=(
-        *("string.h", "string.c", "math.h", "math.c", "math_functions.h"),
-        *("soft_arithmetic.c", "soft_arithmetic_rest.c"),
-    ),
+    runtime=FREESTANDING_RUNTIME,
     vectors=("xtensa_windowed.S",),
     clang_flags=(
         *("--target=xtensa", "-nostdlibinc", "-I.", "-fomit-frame-pointer", "-ffunction-sections"),

@@ -42,6 +42,21 @@ def board_files(*names: str) -> dict[str, bytes]:
     return {name: (folder / name).read_bytes() for name in names}
 
 
+def compiled_runtime(
+    files: Mapping[str, bytes], compiler: Sequence[str], versions: Sequence[str], suffix: str = ".o"
+) -> Path:
+    """Returns a cached folder with these files, and an object of each that no other includes."""
+
+    def fill(product: Path) -> None:
+        write_files(files, product)
+        included = b"".join(files.values())
+        sources = [n for n in _sources(files) if f'#include "{n}"'.encode() not in included]
+        command = [*compiler, "-c", "-ffunction-sections", "-ffreestanding"]
+        compile_sources(command, sources, suffix, product)
+
+    return cache.entry(["runtime", *versions, *compiler, *cache.key_of(files)], fill)
+
+
 def build_firmware(
     files: Mapping[str, bytes], target: CpuTarget, entries: Sequence[str], flags: Sequence[str]
 ) -> Firmware:
@@ -59,17 +74,8 @@ def build_firmware(
     compiler, suffix = (clang, ".clang.o") if toolchain.clang_flags else (linker, ".o")
     versions = [tools.version((tool.name,)) for tool in toolchain.build_tools]
 
-    def compile_runtime(product: Path) -> None:
-        write_files(support, product)
-        included = b"".join(support.values())
-        sources = [n for n in _sources(support) if f'#include "{n}"'.encode() not in included]
-        command = [*compiler, "-c", "-ffunction-sections", "-ffreestanding"]
-        compile_sources(command, sources, suffix, product)
-
     def fill(product: Path) -> None:
-        runtime = cache.entry(
-            ["runtime", *versions, *compiler, *cache.key_of(support)], compile_runtime
-        )
+        runtime = compiled_runtime(support, compiler, versions, suffix)
         with tempfile.TemporaryDirectory(dir=product) as name:
             folder = Path(shutil.copytree(runtime, name, dirs_exist_ok=True))
             write_files({**files, **harness}, folder)

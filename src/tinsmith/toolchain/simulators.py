@@ -16,7 +16,8 @@ from tinsmith.toolchain.boards import BOARDS, Board
 from tinsmith.toolchain.user_mode import USER_MODE
 
 _DEFAULT_SECONDS = 600
-_GUARD = b"\xa5" * 64
+_GUARD = b"\xa5" * 128
+"""It lies on both sides of the arena, and keeps the alignment of the widest vectors."""
 _HARNESS_BYTES = 16 << 10
 """More than the harness takes of either flash or RAM, beside its stack."""
 _PAINTED_BYTES = firmware.STACK_BYTES - 1024
@@ -116,12 +117,19 @@ def build(
         return SimulatorImage(target, built.path, built.stack_bytes, flash_bytes=built.flash_bytes)
     mode = USER_MODE[target]
     tools.require(mode.build_tools, f"Building for {target.name}")
-    harness = firmware.board_files("board.h", "harness.c", mode.start_up, *mode.runtime)
-    flags = [*mode.flags, *target.flags, counting.DESCRIPTOR_FLAG, *flags]
+    harness = firmware.board_files("board.h", "harness.c", mode.start_up)
+    compiler, own_flags = (mode.compiler.name,), [*mode.flags, *target.flags]
+    flags = [*own_flags, counting.DESCRIPTOR_FLAG, *flags]
     link_flags = ["-static", *mode.link_flags]
-    if not mode.runtime:
+    if mode.runtime:
+        library = firmware.board_files(*mode.runtime)
+        built_in = firmware.compiled_runtime(
+            library, [*compiler, *own_flags], [tools.version(compiler)]
+        )
+        harness |= {name: text for name, text in library.items() if name.endswith(".h")}
+        link_flags += sorted(map(str, built_in.glob("*.o")))
+    else:
         link_flags.append("-pthread")
-    compiler = (mode.compiler.name,)
     binary = hosted.build({**files, **harness}, compiler, run, flags, link_flags, mode.stack_rule)
     # The program also holds the harness and a whole C library, which are not the model's code.
     code_bytes = hosted.function_bytes(binary.path, init.removesuffix("init"))

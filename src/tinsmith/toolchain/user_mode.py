@@ -7,6 +7,7 @@ from pathlib import Path
 from tinsmith.targets import cpu
 from tinsmith.targets.cpu import CpuTarget
 from tinsmith.toolchain import tools
+from tinsmith.toolchain.boards import FREESTANDING_RUNTIME
 from tinsmith.toolchain.stack import StackRule
 
 
@@ -57,6 +58,19 @@ def linux_gcc(triple: str, debian_architecture: str) -> tools.DebianProgram:
 USER_MODE = {
     cpu.X86_AVX2: UserMode(linux_gcc("x86_64-linux-gnu", "amd64"), "qemu-x86_64", "max"),
     cpu.AARCH64: UserMode(linux_gcc("aarch64-linux-gnu", "arm64"), "qemu-aarch64", "max"),
+    cpu.HEXAGON_V66: UserMode(
+        tools.DebianProgram("clang-22", "clang-22"),
+        "qemu-hexagon",
+        None,
+        flags=("--target=hexagon-unknown-linux-musl", "-nostdlibinc", "-I."),
+        link_flags=("-nostdlib", "-fuse-ld=lld"),
+        other_tools=(tools.DebianProgram("ld.lld-22", "lld-22"),),
+        start_up="hexagon.c",
+        runtime=FREESTANDING_RUNTIME,
+        # A call saves two registers, and may align its frame for vectors.
+        stack_rule=StackRule(frame_allowance=8 + 128, library_allowance=512),
+        unit="packets",
+    ),
 }
 
 

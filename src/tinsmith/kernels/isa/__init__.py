@@ -9,6 +9,7 @@ from tinsmith.kernels.isa.avx512 import AVX512
 from tinsmith.kernels.isa.dsp import DSP
 from tinsmith.kernels.isa.esp32 import ESP32
 from tinsmith.kernels.isa.helium import HELIUM
+from tinsmith.kernels.isa.hvx import HVX
 from tinsmith.kernels.isa.neon import NEON
 from tinsmith.kernels.isa.plain import PLAIN
 from tinsmith.targets.cpu import InstructionSet
@@ -20,5 +21,6 @@ TABLES = {
     InstructionSet.NEON: NEON,
     InstructionSet.DSP: DSP,
     InstructionSet.HELIUM: HELIUM,
+    InstructionSet.HVX: HVX,
     InstructionSet.ESP32: ESP32,
 }
