@@ -33,7 +33,7 @@ def run_with(image, word):
 
 @each_of(*cpu.MICROCONTROLLERS, *EMULATED)
 def test_instructions_are_counted_exactly(target):
-    image = image_of(target, "for (int n = words[0]; n; --n) words[1] = n")
+    image = image_of(target, '_Pragma("GCC unroll 1") for (int n = words[0]; n; --n) words[1] = n')
     once, thousand, million = (run_with(image, 1 + n).instructions for n in (0, 1000, 1000_000))
     per_turn = round((thousand - once) / 1000)
     assert (1 if simulators.counted_unit(target) == "packets" else 2) <= per_turn <= 5
