@@ -43,6 +43,8 @@ MODEL float model_round(float x, int mode) {
 
 EACH(__m512, __m512, _mm512_set1_ps(float x), x)
 EACH(__m512i, i32x16, _mm512_set1_epi32(int x), x)
+EACH(__m512i, __m512i, _mm512_broadcast_i32x4(__m128i x), x[i % 2])
+EACH(__m512i, __m512i, _mm512_broadcast_i64x4(__m256i x), x[i % 4])
 EACH(__m512, __m512, _mm512_fmadd_ps(__m512 a, __m512 b, __m512 c), fmaf(a[i], b[i], c[i]))
 EACH(__m512, __m512, _mm512_max_ps(__m512 a, __m512 b), a[i] > b[i] ? a[i] : b[i])
 EACH(__m512, __m512, _mm512_min_ps(__m512 a, __m512 b), a[i] < b[i] ? a[i] : b[i])

@@ -96,6 +96,8 @@ _VECTORS = VectorUnit(
                     : "+x"(sum), "=&x"(products) : "x"(unsigned_bytes), "x"(bytes));
             return sum;
             """,
+        "v_splat_raw_2": "uint64_t x;\nmemcpy(&x, p, sizeof x);\nreturn (vi)((vl){0} + x);",
+        "v_splat_raw_4": "(vi)_mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)p))",
         "v_load_pairs": "(vi)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)p))",
         "v_load_some_float32": "_mm256_maskload_ps(p, (__m256i)(v_lane_numbers() < n))",
         "v_load_some_int32": "(vi)_mm256_maskload_epi32(p, (__m256i)(v_lane_numbers() < n))",

@@ -92,6 +92,9 @@ _VECTORS = VectorUnit(
             const __m512i gathered = _mm512_permutex2var_epi32(first, (__m512i)words, second);
             return (vi)_mm512_shuffle_epi8(gathered, (__m512i)bytes);
             """,
+        "v_splat_raw_2": "uint64_t x;\nmemcpy(&x, p, sizeof x);\nreturn (vi)((vl){0} + x);",
+        "v_splat_raw_4": "(vi)_mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)p))",
+        "v_splat_raw_8": "(vi)_mm512_broadcast_i64x4(_mm256_loadu_si256((const __m256i *)p))",
         "v_load_pairs": "(vi)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)p))",
         "v_load_some_float32": f"_mm512_maskz_loadu_ps({_FIRST_LANES}, p)",
         "v_load_some_int32": f"(vi)_mm512_maskz_loadu_epi32({_FIRST_LANES}, p)",

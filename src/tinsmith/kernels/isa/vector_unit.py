@@ -63,6 +63,8 @@ OPTIONAL_SIGNATURES = {
     "v_load_quads": "vi v_load_quads(const void *a, const void *b, const void *c, const void *d)",
     # The low 7 bits of each int16 of `at` pick one of the 128 in the other four.
     "v_pick_word": "vi v_pick_word(vi a, vi b, vi c, vi d, vi at)",
+    # This many 32-bit words, repeated across the lanes. A unit has all that are below its count.
+    **{f"v_splat_raw_{words}": f"vi v_splat_raw_{words}(const void *p)" for words in (2, 4, 8)},
     "v_load_pairs": "vi v_load_pairs(const int8_t *p)",
     # Without these, the first `n` lanes go through the stack, where a wide load has to wait.
     "v_load_some_float32": "vf v_load_some_float32(const float *p, int n)",
