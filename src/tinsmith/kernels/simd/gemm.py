@@ -27,6 +27,7 @@ from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import allow_in_place
 from tinsmith.kernels.simd import staging
 from tinsmith.kernels.simd.dot import Dot
+from tinsmith.kernels.simd.folding import Folding, ProductShape
 from tinsmith.kernels.simd.saturation import CorrectionSteps
 from tinsmith.kernels.simd.tile import RegisterTile, row_offsets
 from tinsmith.kernels.view import Array, View
@@ -52,7 +53,8 @@ def convolution(machine: Machine, layer: LayerSpec, dot: Dot) -> list[Kernel]:
         dot.depth == 1 or (x.has_dense_rows and channels % dot.depth == 0)
     )
     if any(map(any, window.padding)) or not is_readable:
-        kernel, x = staging.padded(dot, x, [(0, 0), *window.padding, (0, 0)], layer.zero_point)
+        padding, slack = [(0, 0), *window.padding, (0, 0)], dot.depth * dot.lanes.count - 1
+        kernel, x = staging.padded(dot, x, padding, layer.zero_point, slack)
         kernels.append(kernel)
     spatial = x.strides[1:-1]
     moves = zip(layer.output.shape[1:-1], spatial, window.stride, strict=True)
@@ -97,14 +99,22 @@ def _product(
         weights = np.pad(weights, [(0, 0)] * (weights.ndim - 1) + [(0, run - weights.shape[-1])])
     weights = weights.reshape(groups, columns, -1)
     depth = [*depth[:-1], (run, depth[-1][1] if is_ready else 1)]
+    row_bytes = min(weights.shape[-1], ceil_div(x.size, height)) * dot.activations.size
+    bias, inputs = layer.folded_bias(dot.offset).reshape(groups, columns), layer.weights.shape[-1]
+    may_overread = layer.window is not None and any(layer.window.padding[-1])
+    shape = ProductShape(groups, columns, inputs if x.has_dense_rows else 0, depth, may_overread)
+    if folding := Folding.best(machine, dot, shape):
+        weights, bias = folding.spread(weights, bias)
+        dot, depth, inputs = folding.repeating_dot, folding.depth, inputs * folding.bundle
+        groups, columns = weights.shape[:2]
+        tile = RegisterTile(dot, folding.tile_rows(rows), columns)
+    else:
+        tile = tile_for(machine, dot, height, columns)
     weights, halves = CorrectionSteps.split_off(dot, weights, depth)
-    tile = tile_for(machine, dot, height, columns)
     panel_columns = tile.pitch // dot.depth
     packed = dot.pack(weights, panel_columns)
-    bias = layer.folded_bias(dot.offset).reshape(groups, columns)
     bias = np.pad(bias, [(0, 0), (0, -columns % dot.lanes.count)])
-    row_bytes = min(weights.shape[-1], ceil_div(x.size, height)) * dot.activations.size
-    block = _block_rows(machine, tile, height, row_bytes, packed[0].nbytes)
+    block = _block_rows(machine, tile, height, row_bytes, packed.nbytes)
     blocks, panels = ceil_div(height, block), ceil_div(columns, tile.columns)
     panel_size = dot.stored(panel_columns * weights.shape[-1])
     prefetches = (
@@ -117,6 +127,8 @@ def _product(
     allow_in_place(k, layer.output, layer.epilogue.expression)
     if not is_ready:
         staged = k.scratch(dot.activations, (block, run), "staged")
+        # Dense rows are converted as one run. A last step then gives the next row zero weights.
+        pitch = x.shape[-1] if x.is_dense and not dot.sums.is_float else run
         current = k.let("int", "current", -1)
     needed, work = layer.region.leading(-1).read(k), groups * blocks * panels
     count = needed.items(work, block, panels) if groups == 1 else None
@@ -128,28 +140,29 @@ def _product(
         per_row = k.index("per_row", f"({ceil_div(panel_size, tile.rows)} + {used} - 1) / {used}")
         per_step = k.index("per_step", f"({dot.stored(tile.pitch)} + {used} - 1) / {used}")
     with k.items(work, needed=count) as item:
+        # Groups share the cache lines of a block, which is why they take turns within it.
         coordinates = zip(
-            ("group", "block", "panel"), unflatten(item, [groups, blocks, panels]), strict=True
+            ("block", "group", "panel"), unflatten(item, [blocks, groups, panels]), strict=True
         )
-        group, number, panel = (k.index(hint, at) for hint, at in coordinates)
+        number, group, panel = (k.index(hint, at) for hint, at in coordinates)
         first = k.index("first", times(number, block))
         stop = k.index("stop", least(total(first, block), height))
         if not is_ready:
             with k.block(f"if ({current} != {number})"):
                 k.line(f"{current} = {number};")
                 end = stop if count is None else least(stop, needed.stop or 0)
-                _stage(k, dot, x, source, staged, first, end, run)
+                _stage(k, dot, x, source, staged, first, end, pitch)
         column = k.index("column", times(panel, tile.columns))
         base = total(w, times(group, packed.shape[1]), times(panel, panel_size))
         for wide in tile.across(k, panel, columns):
             for row, part in wide.down(k, first, stop, height, needed):
                 if is_ready:
-                    within = times(group, layer.weights.shape[-1] * x.strides[-1])
+                    within = times(group, inputs * x.strides[-1])
                     offsets = row_offsets(k, rows, row, part.rows, tile.rows)
                     starts = [total(source, within, at) for at in offsets]
                 else:
                     starts = [
-                        total(staged, f"({row} - {first}) * {run}", i * run)
+                        total(staged, f"({row} - {first}) * {pitch}", i * pitch)
                         for i in range(part.rows)
                     ]
                 # Each tile of this panel fetches its share of the next.
@@ -160,8 +173,9 @@ def _product(
                 part.multiply(k, sums, starts, depth, base, prefetch=ahead if prefetches else None)
                 if halves:
                     halves.add(k, sums, starts, f"({lane}) / {dot.lanes.count}")
-                at = total(times(group, columns), column)
-                part.finish(k, sums, layer.output, layer.epilogue.expression, row, at, tile.rows)
+                at = total(times(group, folding.columns if folding else columns), column)
+                for done, own in folding.fold(k, part, sums, group) if folding else [(part, sums)]:
+                    done.finish(k, own, layer.output, layer.epilogue.expression, row, at, tile.rows)
     k.multiplies(dot.activations, layer.products)
     return k.finish(layer.products)
 
@@ -191,14 +205,14 @@ def _stage(
     staged: str,
     first: Index,
     stop: Index,
-    run: int,
+    pitch: int,
 ) -> None:
-    """Converts a block of rows into the scratch, in the type and depth that the dot reads."""
+    """Converts a block of rows into the scratch, `pitch` apart, in the type that the dot reads."""
     depth = x.shape[-1]
-    if x.is_dense and depth == run:
+    if x.is_dense and depth == pitch:
         start = total(source, times(first, depth))
         staging.convert(k, dot, x.element, staged, start, f"({stop} - {first}) * {depth}")
         return
     with k.loop("row", stop, first) as row:
         start = total(source, offset(row, x.axes[:-1]))
-        staging.convert(k, dot, x.element, f"{staged} + ({row} - {first}) * {run}", start, depth)
+        staging.convert(k, dot, x.element, f"{staged} + ({row} - {first}) * {pitch}", start, depth)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from tinsmith.kernels.code import Index, offset, times, total, unflatten
+from tinsmith.kernels.code import Index, coalesce, offset, times, total, unflatten
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.library import function
@@ -19,6 +19,12 @@ def is_dense_in_some_order(view: View) -> bool:
     return view.transposed(memory_order(view)).is_dense
 
 
+def has_runs(view: View) -> bool:
+    """Says whether the view goes forward through memory, by runs of neighbouring elements."""
+    strides = [stride for extent, stride in view.axes if extent > 1]
+    return min(strides, default=1) == 1
+
+
 def convert(
     k: KernelBuilder, dot: Dot, source: Element, to: Index, start: Index, count: Index
 ) -> None:
@@ -28,6 +34,9 @@ def convert(
         return
     target = dot.activations
     step = 4 * dot.lanes.count // target.size
+    if target.size == 1 and isinstance(count, int) and count < step:
+        _convert_few_bytes(k, dot, to, start, count)
+        return
     vector = (
         "v_load_pairs(x + at)" if target is Element.INT16 else dot.of_bytes("v_load_raw(x + at)")
     )
@@ -46,19 +55,40 @@ def convert(
     k.line(f"{name}({to}, {start}, {count});")
 
 
+def _convert_few_bytes(k: KernelBuilder, dot: Dot, to: Index, start: Index, count: int) -> None:
+    """Converts fewer bytes than a vector holds, as two shorter vectors that may overlap."""
+    size = 1 << count.bit_length() - 1
+    name = f"convert_{size}_bytes_to_{dot.activations.value}"
+    body = f"""
+        uint8_t bytes __attribute__((vector_size({size})));
+        memcpy(&bytes, x, {size});
+        bytes ^= {dot.offset};
+        memcpy(y, &bytes, {size});
+        """
+    k.uses(function(f"void {name}(void *y, const void *x)", body))
+    for at in sorted({0, count - size}):
+        k.line(f"{name}({total(to, at)}, {total(start, at)});")
+
+
 def padded(
-    dot: Dot, x: View, padding: Sequence[tuple[int, int]], zero_point: int
+    dot: Dot, x: View, padding: Sequence[tuple[int, int]], zero_point: int, slack: int
 ) -> tuple[Kernel, View]:
-    """Copies `x` with its padding, in the order that it is dense in. The copy ends with slack."""
+    """Copies `x`, which `has_runs`, with its padding and in the order of its memory.
+
+    The copy is dense, and is followed by `slack` elements that may be read.
+    """
     order = memory_order(x)
     source, pairs = x.transposed(order), [padding[axis] for axis in order]
     shape = [extent + sum(pair) for extent, pair in zip(source.shape, pairs, strict=True)]
-    result = View.fresh(dot.activations, shape, slack=dot.depth - 1)
+    result = View.fresh(dot.activations, shape, slack)
     split = max((axis for axis, pair in enumerate(pairs) if any(pair)), default=max(x.rank - 2, 0))
     unit = math.prod(shape[split + 1 :])
     before, inside, after = (
         unit * n for n in (pairs[split][0], source.shape[split], pairs[split][1])
     )
+    *runs, (length, stride) = coalesce(source.axes[split:]) or [(1, 1)]
+    if stride != 1:
+        runs, length = [*runs, (length, stride)], 1
     k = KernelBuilder("pad")
     start, y = k.reads(source), k.writes(result)
     zero = dot.activations.literal(zero_point + dot.offset)
@@ -87,6 +117,8 @@ def padded(
                 k.line("continue;")
         fill(0, before)
         skipped = (times(at, stride) for at, stride in zip(places, source.strides, strict=False))
-        convert(k, dot, x.element, total(row, before), total(start, *skipped), inside)
+        with k.loop("run", inside // length) as run:
+            first = total(start, *skipped, offset(run, runs))
+            convert(k, dot, x.element, total(row, before, times(run, length)), first, length)
         fill(before + inside, after)
     return k.finish(4 * result.size), result.transposed([order.index(a) for a in range(x.rank)])

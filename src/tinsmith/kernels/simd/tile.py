@@ -56,6 +56,10 @@ class RegisterTile:
     ) -> list[list[str]]:
         """Declares the sums. A bias is padded to whole vectors."""
         lanes, element = self.dot.lanes, self.dot.sums
+        if bias and lanes.count > 1 and self.rows > 1:
+            # GCC would keep the bias in registers from tile to tile, and spill the weights for it.
+            bias, column = k.let(f"const {element.stored} *", "own", total(bias, column)), 0
+            k.line(f'__asm__ volatile("" : "+r"({bias}));')
         first = [
             lanes.load(element, bias, total(column, j * lanes.count))
             if bias
