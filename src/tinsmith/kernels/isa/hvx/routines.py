@@ -80,7 +80,9 @@ def product(layer: LayerSpec) -> ProductRoutine:
     filters, unpack = _stored_filters(layer, depth, has_bytes)
     step = 4 // filters.itemsize
     slack = -channels % _WORDS * step
-    packing = WeightPacking(Element.of(filters.dtype), *filters.shape, width, step, slack)
+    packing = WeightPacking(
+        Element.of(filters.dtype), channels, filters.shape[1], width, step, slack
+    )
     terms = _Terms(finish, layer.folded_bias() if has_bytes else layer.bias, np.arange(channels))
     multiply = "Q6_Vw_vrmpyacc_VwVubRb" if has_bytes else "Q6_Vw_vdmpyacc_VwVhRh_sat"
 
