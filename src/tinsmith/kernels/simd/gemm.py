@@ -34,6 +34,7 @@ from tinsmith.kernels.view import Array, View
 
 _FIRST_CACHE_BYTES = 32 << 10
 _TYPICAL_ROWS = 96
+_FEW_ROWS = 64
 
 
 def linear(machine: Machine, layer: LayerSpec, dot: Dot, is_staged: bool = False) -> Kernel:
@@ -72,8 +73,19 @@ def convolution(machine: Machine, layer: LayerSpec, dot: Dot) -> list[Kernel]:
 
 def tile_for(machine: Machine, dot: Dot, height: int, columns: int) -> RegisterTile:
     """Returns the register tile for a layer. Its width decides how the weights are packed."""
-    tile = RegisterTile.best(dot, _TYPICAL_ROWS if machine.shares_weights else height, columns)
+    rows, share = _TYPICAL_ROWS if machine.shares_weights else height, columns
+    if not _threads_share_rows(rows, columns):  # Each thread should get as many whole panels.
+        share = min(round_up(ceil_div(columns, machine.threads), dot.lanes.count), columns)
+    tile = RegisterTile.best(dot, rows, share)
     return replace(tile, rows=min(tile.rows, height))
+
+
+def _threads_share_rows(rows: int, columns: int) -> bool:
+    """Says whether threads take some rows each, and not some columns.
+
+    By rows, each reads all the weights, but mostly the activations that its own core has written.
+    """
+    return 2 * rows > max(columns, _FEW_ROWS * 2)
 
 
 def _product(
@@ -114,7 +126,7 @@ def _product(
     panel_columns = tile.pitch // dot.depth
     packed = dot.pack(weights, panel_columns)
     bias = np.pad(bias, [(0, 0), (0, -columns % dot.lanes.count)])
-    block = _block_rows(machine, tile, height, row_bytes, packed.nbytes)
+    block = _block_rows(machine, tile, height, columns, row_bytes, packed.nbytes)
     blocks, panels = ceil_div(height, block), ceil_div(columns, tile.columns)
     panel_size = dot.stored(panel_columns * weights.shape[-1])
     prefetches = (
@@ -181,7 +193,7 @@ def _product(
 
 
 def _block_rows(
-    machine: Machine, tile: RegisterTile, rows: int, row_bytes: int, weight_bytes: int
+    machine: Machine, tile: RegisterTile, rows: int, columns: int, row_bytes: int, weight_bytes: int
 ) -> int:
     """Returns how many rows a block has.
 
@@ -192,7 +204,7 @@ def _block_rows(
     budget = _FIRST_CACHE_BYTES // 8 if is_small else machine.target.cache_bytes // 2
     longest = min(max(budget // row_bytes, tile.rows), 32 if is_small else 512)
     blocks = ceil_div(rows, longest)
-    if blocks > 1:
+    if blocks > 1 or _threads_share_rows(rows, columns) or columns <= tile.columns:
         blocks = round_up(blocks, machine.threads)
     return round_up(ceil_div(rows, blocks), tile.rows)
 
