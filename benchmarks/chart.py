@@ -14,6 +14,8 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from benchmarks.models import HEADLINE
+
 Ratios = Mapping[str, Mapping[str, float]]
 """By series, and then by model."""
 
@@ -24,7 +26,7 @@ _BAR = 0.4
 def host_ratios(results: list[dict[str, Any]]) -> Ratios:
     times: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
     for result in results:
-        if result["threads"] == 1:
+        if result["threads"] == 1 and result["model"] in {model.name for model in HEADLINE}:
             series = "float32" if result["precision"] == "float32" else "int8"
             times[series, result["model"]][result["runtime"]] = result["milliseconds"]
     ratios: dict[str, dict[str, float]] = defaultdict(dict)
@@ -59,7 +61,8 @@ def main() -> None:
     left, right = figure.subplots(1, 2)
     draw(
         left,
-        "Latency on one x86-64 core, over the fastest of\nExecuTorch, ONNX Runtime and OpenVINO",
+        "Latency on one x86-64 core, over the fastest of\n"
+        "ExecuTorch, ONNX Runtime, OpenVINO, ncnn and MNN",
         host_ratios(json.loads(arguments.host.read_text())["results"]),
     )
     draw(

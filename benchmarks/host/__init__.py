@@ -1,1 +1,1 @@
-"""Tinsmith beside ExecuTorch, ONNX Runtime and OpenVINO on this CPU, in one run."""
+"""Tinsmith beside five other runtimes on this CPU, in one run."""

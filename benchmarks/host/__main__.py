@@ -1,6 +1,6 @@
-"""Compares Tinsmith with ExecuTorch + XNNPACK, ONNX Runtime and OpenVINO on this CPU, at batch 1.
+"""Compares Tinsmith with ExecuTorch, ONNX Runtime, OpenVINO, ncnn and MNN on this CPU, at batch 1.
 
-    python -m benchmarks.host --data DATA --time-lowering --json host.json
+    python -m benchmarks.host --data DATA --broad --time-lowering --json host.json
 
 To hold both Tinsmith and OpenVINO to AVX2:
 
@@ -38,10 +38,12 @@ def _arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--data", type=Path, required=True, help="a folder whose photos/ holds 64 or more JPEGs")
     add("--models", nargs="+", choices=MODELS, default=[model.name for model in HEADLINE])
+    add("--broad", action="store_const", dest="models", const=list(MODELS), help="every model")
     add("--precisions", nargs="+", choices=PRECISIONS, default=["float32", "int8"])
-    add("--threads", nargs="+", type=int, default=[1, 2])
+    add("--threads", nargs="+", type=int, default=[1, 2], help="the broad set gets the first")
     add("--runtimes", nargs="+", choices=_RUNTIMES, default=_RUNTIMES)
     add("--target", default="host", help="Tinsmith's target")
+    add("--tune", action="store_true", help="compile with tune=True")
     add("--rounds", type=int, default=7, help="turns that each runtime gets on each case")
     add("--cache", type=Path, default=user_cache_path("tinsmith-benchmarks"), help="for models")
     add("--keep-tin", action="store_true", help="build from the last run's .tin files")
@@ -63,7 +65,8 @@ def main() -> int:
     arguments = _arguments()
     # Leave by an exception, so that frozen workers are not left behind.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    runtimes = [r for r in (Tinsmith(arguments.target), *PEERS) if r.name in arguments.runtimes]
+    ours = Tinsmith(arguments.target, arguments.tune)
+    runtimes = [runtime for runtime in (ours, *PEERS) if runtime.name in arguments.runtimes]
     versions = {runtime.name: version(runtime.name) for runtime in runtimes}
     settings = Settings(
         runtimes, arguments.threads, arguments.rounds, arguments.keep_tin, arguments.time_lowering
@@ -79,7 +82,8 @@ def main() -> int:
     print(report.to_markdown())
     if arguments.json:
         arguments.json.write_text(report.to_json())
-    return 1 if comparison.failures else 0
+    # A peer may lack a layer, which the report says. Only a failure of ours is an error.
+    return int(any(f" on {ours.name}: " in failure for failure in comparison.failures))
 
 
 if __name__ == "__main__":

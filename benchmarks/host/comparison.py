@@ -15,7 +15,7 @@ from benchmarks.host.case import Case
 from benchmarks.host.peers import ExecuTorch
 from benchmarks.host.runtimes import Runtime, Tinsmith
 from benchmarks.host.worker import Worker
-from benchmarks.models import sqnr_db
+from benchmarks.models import HEADLINE, sqnr_db
 
 _ROUND_SECONDS = 0.05
 _LEAST_FLOAT32_DB = 40
@@ -44,6 +44,9 @@ class Settings:
     rounds: int
     keep_tin: bool
     time_lowering: bool
+
+    def thread_counts(self, case: Case) -> Sequence[int]:
+        return self.threads if case.model in HEADLINE else self.threads[:1]
 
     def converts_again(self, runtime: Runtime, case: Case) -> bool:
         if isinstance(runtime, Tinsmith):
@@ -88,7 +91,7 @@ class Comparison(ExitStack):
                 folder = case.folder / f"{case.precision}-{runtime.name}-{version(runtime.name)}"
                 compile_seconds[runtime] = self._convert(runtime, case, folder)
                 samples = case.samples.held_out
-                for threads in self.settings.threads:
+                for threads in self.settings.thread_counts(case):
                     runner = self._runners[runtime, threads]
                     check = runner.call(tasks.load, runtime, case, folder, threads, samples)
                     _require_right(case, sqnr_db(expected[: len(samples)], check.outputs))

@@ -4,14 +4,18 @@ import json
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import product
 
 from benchmarks.host.comparison import Result
 from benchmarks.host.peers import ExecuTorch
 from benchmarks.host.runtimes import Tinsmith
-from benchmarks.models import BROAD
+from benchmarks.models import BROAD, HEADLINE, HELD_OUT
 from benchmarks.tables import figure, table
 
-_UNTUNED = {model.name for model in BROAD}
+_SETS = {
+    title: {model.name for model in models}
+    for title, models in (("headline", HEADLINE), ("broad", BROAD), ("held out", HELD_OUT))
+}
 
 
 @dataclass(frozen=True)
@@ -61,10 +65,7 @@ class Report:
         rows = self._rows()
         first = [row for row in rows if row.threads == rows[0].threads]
         sections = {
-            "Latency, ms": self._latency([row for row in rows if row.model not in _UNTUNED]),
-            "Latency on untuned models, ms": self._latency(
-                [row for row in rows if row.model in _UNTUNED]
-            ),
+            "Latency, ms": self._latency(rows),
             "Latency over the fastest peer's": self._ratios(),
             "Speed-up over one thread": self._speed_up(rows),
             "SQNR against eager PyTorch on held-out inputs, dB": self._accuracy(first),
@@ -86,8 +87,10 @@ class Report:
     def _summaries(self) -> Iterator[Summary]:
         groups: dict[tuple[str, str, int], list[float]] = {}
         for row in self._rows():
-            models = "untuned" if row.model in _UNTUNED else "tuned"
-            for precisions in ("all", "float32" if row.precision == "float32" else "int8"):
+            sets = [title for title, names in _SETS.items() if row.model in names]
+            for models, precisions in product(
+                sets, ("all", row.precision.removeprefix("dynamic-"))
+            ):
                 if row.ratio is not None:
                     groups.setdefault((models, precisions, row.threads), []).append(row.ratio)
         for key, ratios in groups.items():

@@ -40,6 +40,7 @@ class Runtime(Protocol):
 @dataclass(frozen=True)
 class Tinsmith:
     target: str = "host"
+    tune: bool = False
     name = "tinsmith"
 
     def takes(self, case: Case) -> bool:
@@ -57,6 +58,7 @@ class Tinsmith:
             target=self.target,
             precision=case.precision,
             calibration=calibration if case.precision == "int8" else None,
+            tune=self.tune,
         )
         seconds = time.perf_counter() - start
         program.save(folder / "model.tin")
