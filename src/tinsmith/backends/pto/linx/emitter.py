@@ -30,7 +30,7 @@ _NAMES = {
 class _Body(QuotingCode):
     def __init__(self, settled: Launch) -> None:
         super().__init__()
-        self._registers = Registers(settled.program)
+        self._registers = Registers(settled)
         self._write(settled.program.body, settled.environment)
 
     def _write(self, block: Sequence[Statement], known: Environment) -> None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from tinsmith.backends.pto.linx.lowering import LinxError, lower
 from tinsmith.ir import DType, Shape
 from tinsmith.tile.index import Environment, Integer, substitute
-from tinsmith.tile.launch import Launch
+from tinsmith.tile.launch import Launch, shape_text
 from tinsmith.tile.placement import lifetimes
 from tinsmith.tile.program import (
     BLOCK_BYTES,
@@ -46,29 +46,38 @@ class Register:
 
 
 class Registers:
-    """Types the tiles of one lowered kernel. Equal valid regions are stored alike in any dtype."""
+    """Types the tiles of one launch of a lowered kernel.
 
-    def __init__(self, program: TracedKernel) -> None:
-        everything = list(instructions(program.body))
-        self.lives = lifetimes(program.body)
+    Stored rows follow from the valid rows alone, and columns from the columns, whatever the dtype.
+    So tiles that meet in an instruction agree, even a single row or column with a whole tile.
+    """
+
+    def __init__(self, launch: Launch) -> None:
+        body = launch.program.body
+        everything = list(instructions(body))
+        self.lives = lifetimes(body)
+        self.declared = [d for d in _declarations(body, launch.environment) if d[0] in self.lives]
+        """Each tile, once for each part of the loops around it, with what is known there."""
         # A mask is a tile of the dtype that was compared.
         self._dtypes = {tile: tile.dtype for tile in self.lives} | {
             one.tile: one.reads[0].dtype for one in everything if one.opcode is Opcode.EQUAL
         }
-        self._narrowest = min((dtype.itemsize for dtype in self._dtypes.values()), default=1)
-        self._has_boxes = any(one.opcode in (Opcode.MATMUL, Opcode.TRANSPOSE) for one in everything)
+        narrowest = min((dtype.itemsize for dtype in self._dtypes.values()), default=1)
+        if any(one.opcode in (Opcode.MATMUL, Opcode.TRANSPOSE) for one in everything):
+            self._least = (max(BLOCK_BYTES // narrowest, _BOX),) * 2
+        else:
+            tallest = max((_valid(*each)[0] for each in self.declared), default=1)
+            rows = min(_power_of_two(tallest), _LEAST_BYTES // BLOCK_BYTES)
+            self._least = rows, _LEAST_BYTES // (rows * narrowest)
 
     def of(self, tile: Local, known: Environment) -> Register:
-        valid = (
-            fixed(tile.rows.count, known, tile.source),
-            fixed(tile.columns.count, known, tile.source),
-        )
-        block = BLOCK_BYTES // self._narrowest
-        rows, columns = _power_of_two(valid[0]), max(_power_of_two(valid[1]), block)
-        if self._has_boxes and not tile.rows.is_single:
-            rows, columns = max(rows, block, _BOX), max(columns, _BOX)
-        columns = max(columns, _LEAST_BYTES // (rows * self._narrowest))
+        valid = _valid(tile, known)
+        rows, columns = map(max, map(_power_of_two, valid), self._least)
         return Register(self._dtypes[tile], (rows, columns), valid)
+
+
+def _valid(tile: Local, known: Environment) -> tuple[int, int]:
+    return fixed(tile.rows.count, known, tile.source), fixed(tile.columns.count, known, tile.source)
 
 
 def fixed(index: Integer, known: Environment, source: Source) -> int:
@@ -112,13 +121,12 @@ def cheapest_fitting(traced: TracedKernel, shape: Shape, largest: Shape) -> Laun
     A smaller tile never counts less, so the search halves tiles, the cheapest first.
     """
     program = lower(traced)
-    registers = Registers(program)
     first = Launch(program, shape, largest)
     queue, seen, refusals = [(first.counts.cost, first.tile, first)], {first.tile}, []
     while queue:
         _, tile, launch = heapq.heappop(queue)
         try:
-            _require_fit(launch, registers)
+            _require_fit(Registers(launch))
         except LinxError as refusal:
             refusals.append(refusal)
         else:
@@ -132,16 +140,14 @@ def cheapest_fitting(traced: TracedKernel, shape: Shape, largest: Shape) -> Laun
     raise refusals[-1]
 
 
-def _require_fit(launch: Launch, registers: Registers) -> None:
+def _require_fit(registers: Registers) -> None:
     sizes: dict[Local, int] = {}
-    for tile, known in _declarations(launch.program.body, launch.environment):
-        if tile in registers.lives:
-            register = registers.of(tile, known)
-            sizes[tile] = max(sizes.get(tile, 0), register.nbytes)
-            if register.nbytes > _MOST_BYTES or min(register.valid) < 1:
-                rows, columns = register.valid
-                reason = f"linx has no tile of {rows}x{columns} {register.dtype.value}"
-                raise LinxError(f"{reason}: a tile holds up to {_MOST_BYTES} bytes", tile.source)
+    for tile, known in registers.declared:
+        register = registers.of(tile, known)
+        sizes[tile] = max(sizes.get(tile, 0), register.nbytes)
+        if register.nbytes > _MOST_BYTES or min(register.valid) < 1:
+            reason = f"linx has no tile of {shape_text(register.valid)} {register.dtype.value}"
+            raise LinxError(f"{reason}: a tile holds up to {_MOST_BYTES} bytes", tile.source)
     births = [(registers.lives[tile][0], 1, tile) for tile in sizes]
     deaths = [(registers.lives[tile][1] + 1, -1, tile) for tile in sizes]
     events = sorted(births + deaths, key=lambda event: event[:2])

@@ -70,7 +70,7 @@ template <SHAPE> using TileLeft = Tile<Location::Left, T, R, C, BLayout::RowMajo
 template <SHAPE> using TileRight = Tile<Location::Right, T, R, C, BLayout::RowMajor, VR, VC>;
 #define WHOLE Vec<T, R, C, VR, VC> &
 #define COLUMN Vec<T, R, Other, VR, 1> &
-#define ROW Vec<T, 1, Other, 1, VC> &
+#define ROW Vec<T, Other, C, 1, VC> &
 #define NUMBER typename Vec<T, R, C, VR, VC>::DType
 
 template <int R, int C> struct RowMajor { static constexpr int rows = R, columns = C, down = C, across = 1; };
@@ -148,7 +148,7 @@ template <SHAPE> void TMOV(WHOLE d, WHOLE a) { map(d, a, same); }
 template <SHAPE> void TEXPANDS(WHOLE d, NUMBER a) { count(d, double(a), 0); }
 template <SHAPE, int Other> void TROWEXPAND(WHOLE d, COLUMN a) { map(d, a, same); }
 template <SHAPE, int Other> void TCOLEXPAND(WHOLE d, ROW a) { map(d, a, same); }
-template <int C, int VC> void TCI(Vec<int32_t, 1, C, 1, VC> &d, int32_t first) { count(d, first, 1); }
+template <int R, int C, int VC> void TCI(Vec<int32_t, R, C, 1, VC> &d, int32_t first) { count(d, first, 1); }
 template <SHAPE> void TTRANS(Vec<T, C, R, VC, VR> &d, WHOLE a) { transpose(d, a); }
 template <SHAPE> void TCMP(WHOLE d, WHOLE a, WHOLE b) { COMPUTES; map(d, a, b, equal), d.is_mask = true; }
 template <SHAPE> void TSEL(WHOLE d, WHOLE mask, WHOLE a) { select(d, mask, a); }
