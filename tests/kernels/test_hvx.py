@@ -1,11 +1,16 @@
 """Hexagon's HVX gives the interpreter's bits, at the edges of its vectors of 128 bytes."""
 
+import re
+import shlex
+
 import pytest
 
 from tests.backends.c import test_mcu as int8
 from tests.backends.c import test_mcu_formats as formats
 from tests.support.boards import assert_same_bits, built, random_inputs
+from tests.support.c_programs import STRICT
 from tests.support.random_graphs import layer, traced, window
+from tinsmith.files import write_folder
 from tinsmith.ir import Builder
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Linear
@@ -15,6 +20,7 @@ from tinsmith.ops.quantized.binary import QuantizedMultiply
 from tinsmith.ops.quantized.pooling import QuantizedAveragePool, QuantizedSum
 from tinsmith.ops.quantized.primitives import Table
 from tinsmith.targets.cpu import HEXAGON_V66
+from tinsmith.toolchain import process, simulators
 
 
 def vector_edges():
@@ -59,6 +65,19 @@ def test_other_formats(check):
     check(HEXAGON_V66)
 
 
-def test_outputs_overlap_the_inputs_that_they_have_used_up():
+def test_an_export_builds_as_its_readme_says_and_passes_its_self_test(tmp_path):
+    """Its outputs overlap the inputs that they have used up."""
     graph = traced(int8.chain, int8.codes(2, 15, 13, 12))
-    assert_same_bits(built(graph, HEXAGON_V66), graph, random_inputs(graph))
+    executable = built(graph, HEXAGON_V66)
+    files = dict(executable.export("net", random_inputs(graph)))
+    write_folder(tmp_path, files)
+    command = shlex.split(re.search(r"^    (clang.*)", files["README.md"].decode(), re.M)[1])
+    process.run(
+        [*command, *STRICT, "-fsyntax-only", "-Wno-unused-command-line-argument"], folder=tmp_path
+    )
+    assert "needs HVX" in process.run([*command, "-mno-hvx"], folder=tmp_path, check=False).stderr
+
+    files = {name: text for name, text in files.items() if "/" not in name}
+    files["net_self_test.c"] = b"#define NET_SELF_TEST\n" + files["net_self_test.c"]
+    image = simulators.build(files, HEXAGON_V66, "net_init", "net_self_test")
+    assert simulators.run(image, executable.footprint.arena_bytes, []).status == 0

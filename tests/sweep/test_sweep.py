@@ -30,7 +30,7 @@ def test_cases_are_seeded_and_reach_every_step():
 @pytest.mark.parametrize(
     ("precision", "targets"),
     [
-        ("float32", ["host", "pto"]),
+        ("float32", ["host", "pto", "linx"]),
         ("int8", ["portable", "cortex-m4", "tosa", "ethos-u55-128"]),
         ("int8", ["qnn-sm8650"]),
     ],

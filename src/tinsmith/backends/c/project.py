@@ -23,7 +23,11 @@ from tinsmith.ir import Array, Interpreter
 from tinsmith.kernels.element import Element
 from tinsmith.targets.cpu import CpuTarget
 from tinsmith.toolchain.boards import BOARDS
+from tinsmith.toolchain.firmware import board_files
 from tinsmith.toolchain.user_mode import USER_MODE
+
+_FREESTANDING, _C_LIBRARY_HEADERS = "freestanding", ("math.h", "string.h")
+"""For a compiler that comes with no C library, an export declares what it needs in this folder."""
 
 _LARGEST_SELF_TEST = 4 << 20
 """Beyond this many bytes, the arrays would take a compiler minutes."""
@@ -95,6 +99,9 @@ def export_entry_points(
     files = sources | build_files(sources, name, target, self_tests)
     if self_tests:
         files[f"{name}_self_test.c"] = render("project/self_test.c", name, **context)
+    if (mode := USER_MODE.get(target)) and mode.runtime:
+        headers = board_files(*(file for file in mode.runtime if file in _C_LIBRARY_HEADERS))
+        files |= {f"{_FREESTANDING}/{file}": text for file, text in headers.items()}
     return files | {"README.md": render("project/README.md", name, **context)}
 
 
@@ -104,7 +111,8 @@ def _compiler_command(target: CpuTarget) -> list[str]:
         own = [board.toolchain.compiler.name, *target.flags, *board.toolchain.flags]
         return board.vendor_compiler.split() or own
     if target.flags and (mode := USER_MODE.get(target)):
-        return [mode.compiler.name, *mode.flags, *target.flags]
+        flags = (f"-I{_FREESTANDING}" if flag == "-I." else flag for flag in mode.flags)
+        return [mode.compiler.name, *flags, *target.flags]
     return ["cc"]
 
 
