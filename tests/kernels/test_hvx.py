@@ -75,7 +75,10 @@ def test_an_export_builds_as_its_readme_says_and_passes_its_self_test(tmp_path):
     process.run(
         [*command, *STRICT, "-fsyntax-only", "-Wno-unused-command-line-argument"], folder=tmp_path
     )
-    assert "needs HVX" in process.run([*command, "-mno-hvx"], folder=tmp_path, check=False).stderr
+    assert (
+        "needs HVX"
+        in process.run([*command, "-mhvx-length=64b", "-E"], folder=tmp_path, check=False).stderr
+    )
 
     files = {name: text for name, text in files.items() if "/" not in name}
     files["net_self_test.c"] = b"#define NET_SELF_TEST\n" + files["net_self_test.c"]
