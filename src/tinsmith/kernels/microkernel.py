@@ -15,6 +15,28 @@ from tinsmith.kernels.routine import ProductRoutine, WindowRoutine
 
 
 @dataclass(frozen=True)
+class LaneStep:
+    """A step of a register tile that needs no broadcast. See `simd/lane_steps.py`."""
+
+    function: str
+    """The name of the statement `function(sum, activations, lane, weights)`."""
+    extension: int = 0
+    """How many of the vector unit's `extensions` the CPU must have."""
+    two_rows: str | None = None
+    """The name of `vi function(vi sums, vi two_rows, vi two_columns)`, a 2 x 2 matrix product."""
+    finish: str | None = None
+    """With this, `function` only sets its first argument to products, and `finish(sum, products)`
+    gives the new sum. The loop does that a little later, so that an in-order CPU need not wait."""
+    span: int = 4
+    """The most steps whose activations one load takes."""
+    row_registers: int = 1
+    """How many vector registers each row of a tile needs, beside its sums."""
+    takes: tuple[str, str] | None = None
+    """Macros that load one step's activations, and one vector of its weights, in the order that
+    `function` wants. Each moves its pointer on."""
+
+
+@dataclass(frozen=True)
 class DotInstruction:
     """A vector function that adds `depth` neighbouring products to each 32-bit lane of a sum.
 
@@ -31,6 +53,10 @@ class DotInstruction:
     per_cycle: float = 2
     saturates: bool = False
     """Whether it adds neighbouring products in 16 bits. See `simd/saturation.py`."""
+    needs_symmetric_weights: bool = False
+    """Whether it is exact only if no weight is -128."""
+    lane_steps: tuple[LaneStep, ...] = ()
+    """Faster ways for a register tile to do the same, with the fastest first."""
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from tinsmith.kernels.machine import Machine
 def kernel_definition(kernel: Kernel, machine: Machine, name: str) -> str:
     """Returns the kernel as a C function of this name.
 
-    If it uses instructions that only some of the target's CPUs have, its body is compiled once with
-    and once without them, and the function picks between the two as it runs.
+    If it uses instructions that only some of the target's CPUs have, its body is compiled once for
+    each kind of CPU, and the function picks among those forms as it runs.
     """
     parameters = [argument.declaration for argument in kernel.arguments]
     parameters += ["int begin", "int end"] if kernel.work is not None else []
@@ -27,14 +27,24 @@ def kernel_definition(kernel: Kernel, machine: Machine, name: str) -> str:
         arguments = [parameter.replace("*", " ").split()[-1] for parameter in parameters]
         return wrapped_list(f"{returning}{name}{suffix}(", [*extra, *arguments]) + ";"
 
-    optional = machine.vectors.optional_functions if machine.vectors else ()
-    if not any(f"{macro}(" in kernel.body for macro in optional):
+    extensions = machine.vectors.extensions if machine.vectors else ()
+    used = {
+        number: extension.name
+        for number, extension in enumerate(extensions, 1)
+        if any(f"{function}(" in kernel.body for function in extension.functions)
+    }
+    if not used:
         return function("KERNEL", "", kernel.body)
-    choice = f"    if (CPU_HAS_EXTENSION) {call('_extended')}\n    else {call('_baseline')}"
+    forms = {**dict(reversed(used.items())), 0: "baseline"}
+    tests = [f"if (extension >= {number}) " if number else "" for number in forms]
+    calls = (test + call(f"_{form}") for test, form in zip(tests, forms.values(), strict=True))
+    choice = "    const int extension = (int)(CPU_HAS_EXTENSION);\n    " + "\n    else ".join(calls)
     functions = (
-        function("HELPER", "_body", kernel.body, "const bool has_extension"),
-        function("KERNEL", "_extended", f"    {call('_body', 'true')}"),
-        function("KERNEL", "_baseline", f"    {call('_body', 'false')}"),
+        function("HELPER", "_body", kernel.body, "const int extension"),
+        *(
+            function("KERNEL", f"_{form}", f"    {call('_body', str(n))}")
+            for n, form in forms.items()
+        ),
         function("HELPER", "", choice),
     )
     return "\n\n".join(functions)

@@ -7,6 +7,7 @@ types of GCC and Clang. A row is the body of one function that those types' oper
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from tinsmith.kernels.microkernel import LaneStep
 from tinsmith.kernels.view import Array
 
 SIGNATURES = {
@@ -65,6 +66,9 @@ OPTIONAL_SIGNATURES = {
     "v_pick_word": "vi v_pick_word(vi a, vi b, vi c, vi d, vi at)",
     # This many 32-bit words, repeated across the lanes. A unit has all that are below its count.
     **{f"v_splat_raw_{words}": f"vi v_splat_raw_{words}(const void *p)" for words in (2, 4, 8)},
+    # The other lanes are unused.
+    "v_load_word": "vi v_load_word(const void *p)",
+    "v_load_two_words": "vi v_load_two_words(const void *p)",
     "v_load_pairs": "vi v_load_pairs(const int8_t *p)",
     # Without these, the first `n` lanes go through the stack, where a wide load has to wait.
     "v_load_some_float32": "vf v_load_some_float32(const float *p, int n)",
@@ -79,6 +83,13 @@ OPTIONAL_SIGNATURES = {
 
 
 @dataclass(frozen=True)
+class Extension:
+    name: str
+    functions: tuple[str, ...]
+    """The functions and macros that use its instructions."""
+
+
+@dataclass(frozen=True)
 class VectorUnit:
     lanes: int
     registers: int
@@ -88,6 +99,9 @@ class VectorUnit:
     rows: Mapping[str, str]
     byte_table: Callable[[Array], Array]
     """Lays out the entries for bytes 0 to 127 and then -128 to -1."""
-    optional_functions: tuple[str, ...] = ()
-    """Macros whose instructions only some CPUs have. They read the variable `has_extension`, which
-    a kernel that names one is given, and the table offers the macro `CPU_HAS_EXTENSION`."""
+    float_steps: tuple[LaneStep, ...] = ()
+    """Faster ways than `v_fma` for a register tile to multiply float32."""
+    extensions: tuple[Extension, ...] = ()
+    """Instructions that only some CPUs have, each set of which implies those before it. A kernel
+    that uses any is given the variable `extension`, which counts the sets that the CPU has. The
+    table must offer that count as the macro `CPU_HAS_EXTENSION`."""

@@ -29,6 +29,8 @@ def by_dots(machine: Machine, layer: LayerSpec, instruction: DotInstruction) -> 
     dot = Dot.for_layer(machine, layer, instruction)
     if dot.lanes.count == 1 or (instruction.saturates and not saturation.pays(dot, layer)):
         return None
+    if instruction.needs_symmetric_weights and (layer.weights == -128).any():
+        return None
     if layer.operation is Operation.DEPTHWISE:
         kernel = quads.depthwise(layer, dot)
         return [kernel] if kernel else None

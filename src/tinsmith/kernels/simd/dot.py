@@ -13,8 +13,9 @@ from tinsmith.kernels.element import Element
 from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.layer import Formats, LayerSpec, Operation
 from tinsmith.kernels.machine import Machine
-from tinsmith.kernels.microkernel import DotInstruction
+from tinsmith.kernels.microkernel import DotInstruction, LaneStep
 from tinsmith.kernels.packing import fits_half, nibbles
+from tinsmith.kernels.vector import VectorLanes
 from tinsmith.kernels.view import Array
 
 _SCALAR_NIBBLES = DotInstruction("dot_nibbles", Element.INT8, 2)
@@ -45,6 +46,7 @@ class Dot:
         """Returns the fastest step that is exact whatever the weights are."""
         choices = machine.microkernels(operation, formats) if lanes.count > 1 else []
         safe = (c for c in choices if isinstance(c, DotInstruction) and not c.saturates)
+        safe = (c for c in safe if not c.needs_symmetric_weights)
         return Dot.of(lanes, formats, next(safe, None))
 
     @staticmethod
@@ -55,6 +57,17 @@ class Dot:
     @property
     def depth(self) -> int:
         return self.instruction.depth if self.instruction else 1
+
+    @property
+    def lane_steps(self) -> tuple[LaneStep, ...]:
+        if self.instruction:
+            return self.instruction.lane_steps
+        is_float32 = self.activations is Element.FLOAT32
+        return (
+            self.lanes.unit.float_steps
+            if is_float32 and isinstance(self.lanes, VectorLanes)
+            else ()
+        )
 
     @property
     def offset(self) -> int:

@@ -28,6 +28,7 @@ from tinsmith.kernels.map import allow_in_place
 from tinsmith.kernels.simd import staging
 from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.simd.folding import Folding, ProductShape
+from tinsmith.kernels.simd.lane_steps import ZippedPanel
 from tinsmith.kernels.simd.saturation import CorrectionSteps
 from tinsmith.kernels.simd.tile import RegisterTile, row_offsets
 from tinsmith.kernels.view import Array, View
@@ -142,6 +143,7 @@ def _product(
         # Dense rows are converted as one run. A last step then gives the next row zero weights.
         pitch = x.shape[-1] if x.is_dense and not dot.sums.is_float else run
         current = k.let("int", "current", -1)
+    zipped = ZippedPanel.allocate(k, dot, depth, tile.pitch, min(block, height))
     needed, work = layer.region.leading(-1).read(k), groups * blocks * panels
     count = needed.items(work, block, panels) if groups == 1 else None
     per_row: Index = ceil_div(panel_size, tiles * tile.rows)
@@ -167,6 +169,8 @@ def _product(
         column = k.index("column", times(panel, tile.columns))
         base = total(w, times(group, packed.shape[1]), times(panel, panel_size))
         for wide in tile.across(k, panel, columns):
+            if zipped:
+                zipped.fill(k, base, len(wide.widths))
             for row, part in wide.down(k, first, stop, height, needed):
                 if is_ready:
                     within = times(group, inputs * x.strides[-1])
@@ -182,7 +186,15 @@ def _product(
                 ahead = (total(base, panel_size, share), per_step)
                 lane = total(times(group, bias.shape[1]), column)
                 sums = part.start(k, b, lane)
-                part.multiply(k, sums, starts, depth, base, prefetch=ahead if prefetches else None)
+                part.multiply(
+                    k,
+                    sums,
+                    starts,
+                    depth,
+                    base,
+                    prefetch=ahead if prefetches else None,
+                    zipped=zipped,
+                )
                 if halves:
                     halves.add(k, sums, starts, f"({lane}) / {dot.lanes.count}")
                 at = total(times(group, folding.columns if folding else columns), column)

@@ -5,7 +5,7 @@ Each step broadcasts one activation of each row, and multiplies it by vectors of
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 
 from tinsmith.kernels.code import Axes, Index, ceil_div, coalesce, offset, times, total
@@ -13,7 +13,9 @@ from tinsmith.kernels.expression import Apply, Expression, Literal, Load
 from tinsmith.kernels.kernel import KernelBuilder
 from tinsmith.kernels.lanes import Run
 from tinsmith.kernels.region import RegionTest
+from tinsmith.kernels.simd import lane_steps
 from tinsmith.kernels.simd.dot import Dot
+from tinsmith.kernels.simd.lane_steps import TileLoop, ZippedPanel
 from tinsmith.kernels.view import View
 
 _MOST_ROWS = 8
@@ -37,7 +39,11 @@ class RegisterTile:
         if lanes.count == 1:
             return RegisterTile(dot, min(rows, 2), min(columns, 4))
         budget = lanes.registers - dot.spare_registers
-        height, vectors = _best_shape(rows, ceil_div(columns, lanes.count), budget)
+        vectors = ceil_div(columns, lanes.count)
+        if dot.lane_steps:
+            height, vectors = lane_steps.best_shape(dot.lane_steps, rows, vectors, budget)
+        else:
+            height, vectors = _best_shape(rows, vectors, budget)
         return RegisterTile(dot, height, min(vectors * lanes.count, columns))
 
     @property
@@ -92,21 +98,42 @@ class RegisterTile:
         *,
         pitch: int | None = None,
         prefetch: tuple[Index, Index] | None = None,
+        zipped: ZippedPanel | None = None,
     ) -> None:
         """Adds the products along `depth`, whose last axis is whole steps, from each row's pointer.
 
         With a `pitch`, the weights are a plain matrix, and are not read past the tile's edge.
-        `prefetch` is a pointer to later weights, and how far it moves in a step.
+        `prefetch` is a pointer to later weights, and how far it moves in a step. `zipped` holds the
+        same weights for a two-row instruction.
         """
+        widths = None if pitch is None else self.widths
+        loop = TileLoop(
+            k,
+            self.dot,
+            sums,
+            rows,
+            depth,
+            weights,
+            self.pitch if pitch is None else pitch,
+            widths,
+            prefetch,
+            zipped,
+        )
+        otherwise = loop.write_by_lanes()
+        if otherwise is not None:
+            with k.block(otherwise) if otherwise else nullcontext():
+                self._multiply_by_broadcasts(loop)
+
+    def _multiply_by_broadcasts(self, loop: TileLoop) -> None:
+        k, sums, rows, prefetch, pitch = loop.k, loop.sums, loop.rows, loop.prefetch, loop.pitch
         dot, lanes = self.dot, self.dot.lanes
         vector, pointer = f"const {lanes.type(dot.sums)}", f"const {dot.weights.stored} *"
         starts = [k.let(f"const {dot.activations.stored} *", "a", row) for row in rows]
-        w = k.let(pointer, "w", weights)
+        w = k.let(pointer, "w", loop.weights)
         ahead = k.let(pointer, "ahead", prefetch[0]) if prefetch else ""
-        *outer, (run, stride) = depth
+        *outer, (run, stride) = loop.depth
         longest = _LONGEST_UNROLLED_RUN * dot.depth if lanes.count > 1 else 0
         unrolled = run if isinstance(run, int) and run <= longest else dot.depth
-        is_plain, pitch = pitch is not None, self.pitch if pitch is None else pitch
         if outer and lanes.count > 1:
             # Windows overlap. A compiler that sees it shares their loads, and spills the sums.
             k.line("\n".join(f'__asm__("" : "+r"({start}));' for start in starts))
@@ -119,7 +146,7 @@ class RegisterTile:
                     dot.load(
                         w,
                         dot.stored(step * pitch + j * lanes.count * dot.depth),
-                        width if is_plain else None,
+                        width if loop.plain_widths else None,
                     )
                     for j, width in enumerate(self.widths)
                 ]
