@@ -104,6 +104,11 @@ class Epilogue:
             rest = rest.rebuilt(lambda part: part, {done: Accumulator(done.element)})[rest]
         return None if isinstance(rest, Accumulator) else rest
 
+    def up_to(self, count: int, sums: Element) -> "Epilogue":
+        """Returns the first `count` stages as an epilogue of their own."""
+        last = self.results[count - 1] if count else Accumulator(sums)
+        return Epilogue(last, self.stages[:count], self.results[:count])
+
     def with_views(self, change: Callable[[View], View]) -> "Epilogue":
         """Returns the same epilogue, with each tensor that it reads replaced."""
         new = self.expression.rebuilt(

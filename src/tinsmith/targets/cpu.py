@@ -47,6 +47,11 @@ class CpuTarget:
     def is_microcontroller(self) -> bool:
         return self.cache_bytes == 0
 
+    @property
+    def calls_nnlib(self) -> bool:
+        """Whether its code may call Cadence's library, which no simulator here has."""
+        return self.instruction_set in (InstructionSet.HIFI4, InstructionSet.HIFI5)
+
 
 PORTABLE = CpuTarget(
     "portable", "plain C11 for any CPU", Architecture.NATIVE, InstructionSet.PLAIN, 16, 256 << 10
@@ -139,7 +144,7 @@ XTENSA = _microcontroller(
 ESP32 = _microcontroller(
     "esp32", "ESP32 and ESP32-S3, with MAC16", Architecture.XTENSA, InstructionSet.ESP32, ""
 )
-XTENSA_HIFI4, XTENSA_HIFI5 = (
+XTENSA_HIFI4, XTENSA_HIFI5 = HIFI = tuple(
     CpuTarget(
         f"xtensa-hifi{number}",
         f"Cadence HiFi {number}, through nnlib (never run on a DSP)",

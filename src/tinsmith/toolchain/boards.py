@@ -143,6 +143,22 @@ _DE233 = Board(
     stand_in="DE233",
 )
 
+
+def _with_nnlib_stand_ins(hifi: int) -> Board:
+    """No free compiler or simulator has HiFi's vector unit, so a scalar core runs stand-ins."""
+    toolchain = replace(
+        _WINDOWED_XTENSA,
+        runtime=(*_WINDOWED_XTENSA.runtime, "xa_nnlib_api.h", "nnlib_stand_ins.c"),
+        clang_flags=(*_WINDOWED_XTENSA.clang_flags, f"-DHIFI={hifi}"),
+    )
+    return replace(
+        _DE233,
+        toolchain=toolchain,
+        stand_in="scalar DE233, with stand-ins for nnlib (never run on a DSP)",
+        vendor_compiler="xt-clang -I$NNLIB/include -I$NNLIB/include/nnlib",
+    )
+
+
 BOARDS = {
     cpu.CORTEX_M0: Board(
         "microbit",
@@ -209,4 +225,6 @@ BOARDS = {
     cpu.ESP32: replace(
         _DE233, single_steps=True, vendor_compiler="xtensa-esp32-elf-gcc -mlongcalls"
     ),
+    cpu.XTENSA_HIFI4: _with_nnlib_stand_ins(4),
+    cpu.XTENSA_HIFI5: _with_nnlib_stand_ins(5),
 }

@@ -88,4 +88,6 @@ class CExecutable:
         where = f"\n  in {self.footprint.layers[layer].origin}"
         if Failure(status) in CAUSES:
             return InputError(CAUSES[Failure(status)] + where)
+        if self.plan.machine.target.calls_nnlib:
+            return ToolchainError("the stand-in for nnlib refused a call" + where)
         return ToolchainError("the accelerator failed" + where)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tinsmith import memory
+from tinsmith.backends.c.library_notes import library_notes
 from tinsmith.backends.c.schedule import LayerName, Schedule, Step
 from tinsmith.backends.c.state import lifetimes, write_back
 from tinsmith.backends.c.weights import Weights, pack
@@ -134,7 +135,7 @@ class Plan:
             self.placement.lower_bound,
             layers=tuple(LayerCost(layer.origin, layer.ops) for layer in self.layers),
             blocks=blocks,
-            notes=self.notes,
+            notes=(*self.notes, *library_notes(self.steps, self.machine.target)),
         )
 
 

@@ -152,6 +152,7 @@ def _build_context(
         "library": library_name(name),
         "has_alias": name in _SOMETIMES_RESERVED,
         "needs_libm": any(b"#include <math.h>" in sources[file] for file in c_files),
+        "needs_nnlib": any(b'#include "xa_nnlib_api.h"' in sources[file] for file in c_files),
         "has_pool": any(f"{file[:-2]}_pool.c" in sources for file in c_files),
         "self_tests": self_tests,
     }

@@ -20,6 +20,7 @@ from tinsmith.toolchain import simulators, tools
 
 _SAFE_COUNT = 500_000_000
 """No board's counter wraps within this many instructions."""
+_NO_DSP = "scalar stand-ins ran in place of nnlib, so a count would say nothing of a DSP"
 _NO_PLUGIN = (
     "counting needs a C compiler for this machine, and a QEMU that takes plugins, which a static"
     " build does not"
@@ -65,10 +66,9 @@ class SimulatedExecutable(CExecutable):
         """Counts layers in an image with hooks, and takes the totals from the image without."""
         whole = self._simulate(inputs)
         unit = simulators.counted_unit(self._target)
-        if whole.instructions is None:
-            return Measurement(
-                None, None, whole.stack_bytes, self.footprint.layers, unit, _NO_PLUGIN
-            )
+        if whole.instructions is None or self._target.calls_nnlib:
+            why = _NO_DSP if self._target.calls_nnlib else _NO_PLUGIN
+            return Measurement(None, None, whole.stack_bytes, self.footprint.layers, unit, why)
         counts = self._layer_counts(inputs)
         pairs = zip(self.footprint.layers, counts, strict=True)
         layers = tuple(replace(layer, instructions=count) for layer, count in pairs)

@@ -11,6 +11,7 @@ from tinsmith.kernels.isa.esp32 import ESP32
 from tinsmith.kernels.isa.helium import HELIUM
 from tinsmith.kernels.isa.hvx import HVX
 from tinsmith.kernels.isa.neon import NEON
+from tinsmith.kernels.isa.nnlib import HIFI4, HIFI5
 from tinsmith.kernels.isa.plain import PLAIN
 from tinsmith.targets.cpu import InstructionSet
 
@@ -23,4 +24,6 @@ TABLES = {
     InstructionSet.HELIUM: HELIUM,
     InstructionSet.HVX: HVX,
     InstructionSet.ESP32: ESP32,
+    InstructionSet.HIFI4: HIFI4,
+    InstructionSet.HIFI5: HIFI5,
 }
