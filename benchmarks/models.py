@@ -18,8 +18,8 @@ CALIBRATION_SAMPLES = 32
 HELD_OUT_SAMPLES = 32
 TOKENS = 128
 
-IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
-IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
+_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+_IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ def photo(path: Path, size: int = 224) -> Array:
 
     with Image.open(path) as image:
         pixels = np.asarray(ImageOps.fit(image.convert("RGB"), (size, size)), np.float32) / 255
-    normalized = (pixels - IMAGENET_MEAN) / IMAGENET_DEVIATION
+    normalized = (pixels - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
     return np.ascontiguousarray(normalized.transpose(2, 0, 1)[None])
 
 

@@ -77,6 +77,8 @@ class Case:
         path = self.folder / "model.onnx"
         if not path.exists():
             module, example = self.module(), tensors(self.samples.example)
+            if self.is_text:  # The default attention exports with an IsNaN, which MNN lacks.
+                module.set_attn_implementation("eager")
             draft = path.with_suffix(".draft.onnx")
             torch.onnx.export(module, example, draft, external_data=False, verbose=False)
             draft.replace(path)

@@ -1,10 +1,8 @@
 """How each of the other runtimes converts, loads and runs a model at its best."""
 
-import json
 import platform
 import shutil
 import subprocess
-import tempfile
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +13,7 @@ import numpy as np
 
 from benchmarks.host.case import Case
 from benchmarks.host.runtimes import Loaded, Runtime
-from benchmarks.models import IMAGENET_DEVIATION, IMAGENET_MEAN, Array, tensors
+from benchmarks.models import Array, tensors
 
 
 def _sums_saturate() -> bool:
@@ -217,7 +215,8 @@ class Mnn:
     name = "MNN"
 
     def takes(self, case: Case) -> bool:
-        return case.precision != "bfloat16"
+        """The static quantizer of version 3.6.1 crashes, or else writes a model that is wrong."""
+        return case.precision in ("float32", "dynamic-int8")
 
     def convert(self, case: Case, folder: Path) -> float:
         import _tools
@@ -228,34 +227,9 @@ class Mnn:
         # With 8-bit weights and low memory, it quantizes activations as it runs.
         weights = ["--weightQuantBits", "8"] if case.precision == "dynamic-int8" else []
         _tools.mnnconvert(["mnnconvert", "-f", "ONNX", *files, *weights])
-        if case.precision == "int8":
-            with tempfile.TemporaryDirectory() as scratch:
-                settings = self._calibration(case, Path(scratch))
-                _tools.mnnquant(["mnnquant", shutil.move(path, scratch), path, str(settings)])
+        if not Path(path).exists():
+            raise NotImplementedError("MNN lacks one of its operators")
         return time.perf_counter() - start
-
-    def _calibration(self, case: Case, folder: Path) -> Path:
-        """Writes the samples as PNG images, and returns the settings that name them."""
-        from PIL import Image
-
-        (images := folder / "images").mkdir()
-        for number, (x,) in enumerate(case.samples.calibration):
-            pixels = (x[0].transpose(1, 2, 0) * IMAGENET_DEVIATION + IMAGENET_MEAN) * 255
-            Image.fromarray(pixels.round().astype(np.uint8)).save(images / f"{number}.png")
-        height, width = case.samples.example[0].shape[2:]
-        settings = {
-            "format": "RGB",
-            "mean": (255 * IMAGENET_MEAN).tolist(),
-            "normal": (1 / (255 * IMAGENET_DEVIATION)).tolist(),
-            "width": width,
-            "height": height,
-            "path": f"{images}/",
-            "used_image_num": len(case.samples.calibration),
-            "feature_quantize_method": "KL",
-            "weight_quantize_method": "MAX_ABS",
-        }
-        (folder / "settings.json").write_text(json.dumps(settings))
-        return folder / "settings.json"
 
     def load(self, case: Case, folder: Path, threads: int) -> Loaded:
         import onnx
