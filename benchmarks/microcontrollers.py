@@ -54,7 +54,12 @@ class Network:
     codes: Sequence[Array]
 
     @staticmethod
-    def quantized(name: str, module: torch.nn.Module, samples: torch.Tensor) -> "Network":
+    def quantized(
+        name: str,
+        module: torch.nn.Module,
+        samples: torch.Tensor,
+        precision: Precision = Precision.INT8,
+    ) -> "Network":
         """With a channels-last input, as the peer has."""
         example, rows = samples[:1], samples
         if samples.dim() == 4:
@@ -62,7 +67,10 @@ class Network:
             rows = samples.permute(0, 2, 3, 1)
         imported = import_model(module, (example,))
         calibration = [(row.numpy().reshape(imported.example[0].shape),) for row in rows]
-        graph = quantize(simplify(imported.graph), Precision.INT8, calibration).graph
+        graph = simplify(imported.graph)
+        if precision is Precision.FLOAT32:
+            return Network(name, graph, calibration[-1])
+        graph = quantize(graph, precision, calibration).graph
         return Network(name, graph, [graph.inputs[0].type.encode(calibration[-1][0])])
 
     def measured(self, executable: Executable) -> Figures:

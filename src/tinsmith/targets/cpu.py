@@ -10,6 +10,7 @@ class Architecture(Enum):
     NATIVE = "native"
     X86_64 = "x86_64"
     AARCH64 = "aarch64"
+    ARMV7 = "armv7l"
     CORTEX_M = "cortex-m"
     RISCV32 = "riscv32"
     XTENSA = "xtensa"
@@ -23,6 +24,7 @@ class InstructionSet(Enum):
     AVX2 = "avx2"
     AVX512 = "avx512"
     NEON = "neon"
+    NEON_ARMV7 = "neon-armv7"
     DSP = "dsp"
     HELIUM = "helium"
     HVX = "hvx"
@@ -74,11 +76,20 @@ X86_AVX512 = CpuTarget(
 )
 AARCH64 = CpuTarget(
     "aarch64",
-    "Armv8-A with NEON, and the dot product if it has it",
+    "Armv8-A with NEON, and the dot product and i8mm if it has them",
     Architecture.AARCH64,
     InstructionSet.NEON,
     64,
     512 << 10,
+)
+ARMV7_NEON = CpuTarget(
+    "armv7-neon",
+    "32-bit Armv7-A with NEON and VFPv4, as the Cortex-A7",
+    Architecture.ARMV7,
+    InstructionSet.NEON_ARMV7,
+    64,
+    256 << 10,
+    flags=("-mfpu=neon-vfpv4",),
 )
 
 
@@ -166,4 +177,13 @@ HEXAGON_V66 = CpuTarget(
 
 _CORTEX_M = (CORTEX_M0, CORTEX_M4, CORTEX_M7, CORTEX_M33, CORTEX_M55, CORTEX_M85)
 MICROCONTROLLERS = (*_CORTEX_M, RISCV32, XTENSA)
-TARGETS = (PORTABLE, X86_AVX2, X86_AVX512, AARCH64, *MICROCONTROLLERS, HEXAGON_V66, ESP32)
+TARGETS = (
+    PORTABLE,
+    X86_AVX2,
+    X86_AVX512,
+    AARCH64,
+    ARMV7_NEON,
+    *MICROCONTROLLERS,
+    HEXAGON_V66,
+    ESP32,
+)

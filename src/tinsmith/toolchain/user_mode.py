@@ -58,6 +58,7 @@ def linux_gcc(triple: str, debian_architecture: str) -> tools.DebianProgram:
 USER_MODE = {
     cpu.X86_AVX2: UserMode(linux_gcc("x86_64-linux-gnu", "amd64"), "qemu-x86_64", "max"),
     cpu.AARCH64: UserMode(linux_gcc("aarch64-linux-gnu", "arm64"), "qemu-aarch64", "max"),
+    cpu.ARMV7_NEON: UserMode(linux_gcc("arm-linux-gnueabihf", "armhf"), "qemu-arm", "cortex-a7"),
     cpu.HEXAGON_V66: UserMode(
         tools.DebianProgram("clang-22", "clang-22"),
         "qemu-hexagon",

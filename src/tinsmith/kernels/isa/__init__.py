@@ -10,7 +10,7 @@ from tinsmith.kernels.isa.dsp import DSP
 from tinsmith.kernels.isa.esp32 import ESP32
 from tinsmith.kernels.isa.helium import HELIUM
 from tinsmith.kernels.isa.hvx import HVX
-from tinsmith.kernels.isa.neon import NEON
+from tinsmith.kernels.isa.neon import NEON, NEON_ARMV7
 from tinsmith.kernels.isa.nnlib import HIFI4, HIFI5
 from tinsmith.kernels.isa.plain import PLAIN
 from tinsmith.targets.cpu import InstructionSet
@@ -20,6 +20,7 @@ TABLES = {
     InstructionSet.AVX2: AVX2,
     InstructionSet.AVX512: AVX512,
     InstructionSet.NEON: NEON,
+    InstructionSet.NEON_ARMV7: NEON_ARMV7,
     InstructionSet.DSP: DSP,
     InstructionSet.HELIUM: HELIUM,
     InstructionSet.HVX: HVX,
