@@ -31,9 +31,10 @@ class LaneStep:
     """The most steps whose activations one load takes."""
     row_registers: int = 1
     """How many vector registers each row of a tile needs, beside its sums."""
-    takes: tuple[str, str] | None = None
-    """Macros that load one step's activations, and one vector of its weights, in the order that
-    `function` wants. Each moves its pointer on."""
+    take_weights: str | None = None
+    """A macro that loads a vector of weights as `function` wants it, and moves its pointer."""
+    take_activations: str | None = None
+    """The same for one step of one row's activations, which then need no lanes."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ types of GCC and Clang. A row is the body of one function that those types' oper
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tinsmith.kernels.microkernel import LaneStep
 from tinsmith.kernels.view import Array
@@ -99,6 +99,8 @@ class VectorUnit:
     rows: Mapping[str, str]
     byte_table: Callable[[Array], Array]
     """Lays out the entries for bytes 0 to 127 and then -128 to -1."""
+    float_spellings: Mapping[str, str] = field(default_factory=dict)
+    """C for functions of the expression language, where the compiler's operators are slow."""
     float_steps: tuple[LaneStep, ...] = ()
     """Faster ways than `v_fma` for a register tile to multiply float32."""
     extensions: tuple[Extension, ...] = ()

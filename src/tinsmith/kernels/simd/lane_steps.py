@@ -15,6 +15,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from tinsmith.kernels.code import Axes, Index, times, total
+from tinsmith.kernels.element import Element
 from tinsmith.kernels.kernel import KernelBuilder
 from tinsmith.kernels.microkernel import LaneStep
 from tinsmith.kernels.simd.dot import Dot
@@ -44,7 +45,9 @@ def best_shape(
     def instructions(height: int, width: int) -> float:
         pairs = height // 2 if best.two_rows and height % 2 == 0 else 0
         products = (height - pairs) * width + pairs / 2
-        loads = height + width if best.takes else height / 4 + width / 2
+        loads = height / (1 if best.take_activations else 4) + width / (
+            1 if best.take_weights else 2
+        )
         return max(products, _SUMS_IN_FLIGHT) + loads + 1
 
     def whole(shape: tuple[int, int]) -> float:
@@ -56,7 +59,7 @@ def best_shape(
         (height, width)
         for height in range(1, min(rows, _MOST_ROWS) + 1)
         for width in range(1, min(vectors, _MOST_VECTORS) + 1)
-        if height * (width + for_row) + (width > 1 and not best.takes) <= registers
+        if height * (width + for_row) + (width > 1 and not best.take_weights) <= registers
     ]
     return min(shapes, key=whole)
 
@@ -132,8 +135,9 @@ class TileLoop:
         run, stride = self.depth[-1]
         if not isinstance(run, int) or stride != 1:
             return False
-        if step.takes:
-            return not self.dot.is_four_bit and self.plain_widths is None
+        if step.take_weights:
+            is_narrow = self.dot.is_four_bit or self.dot.weights is Element.FLOAT16
+            return not is_narrow and self.plain_widths is None
         return not step.two_rows or (self.zipped is not None and len(self.rows) % 2 == 0)
 
     def _write_loop(self, step: LaneStep) -> None:
@@ -169,35 +173,33 @@ class TileLoop:
     def _multiply(self, step: LaneStep, rows: Sequence[str], w: str, span: int) -> None:
         """Writes `span` steps, and moves the pointers past them."""
         k, dot = self.k, self.dot
-        if step.takes:
-            self._add(step, self._taken_operands(step.takes, rows, w, span))
-            return
-        activations = [k.let("const vi", "t", f"{_LOADS[span]}({row})") for row in rows]
+        loads = () if step.take_activations else rows
+        activations = [k.let("const vi", "t", f"{_LOADS[span]}({row})") for row in loads]
         if step.two_rows:
             self._multiply_row_pairs(step, activations, w, span)
         else:
-            self._add(step, self._operands(activations, w, span))
-        k.line(" ".join(f"{row} += {span * dot.depth};" for row in rows))
-        k.line(f"{w} += {span * self.pitch if step.two_rows else dot.stored(span * self.pitch)};")
+            self._add(step, self._operands(step, activations or rows, w, span))
+        k.line(" ".join(f"{row} += {span * dot.depth};" for row in loads))
+        if not step.take_weights:
+            k.line(
+                f"{w} += {span * self.pitch if step.two_rows else dot.stored(span * self.pitch)};"
+            )
 
-    def _operands(self, activations: Sequence[str], w: str, span: int) -> Iterator[_Operands]:
-        """Yields each product's operands, and loads weights two vectors at a time as it goes."""
-        width = len(self.sums[0])
-        for lane, first in itertools.product(range(span), range(0, width, 2)):
-            loaded = [self._weights(w, lane, j) for j in range(first, min(first + 2, width))]
-            for j, weights in enumerate(loaded, first):
+    def _operands(
+        self, step: LaneStep, rows: Sequence[str], w: str, span: int
+    ) -> Iterator[_Operands]:
+        """Yields each product's operands, and loads them as it goes, in pairs if it can."""
+        k, width, activations = self.k, len(self.sums[0]), rows
+        at_once = 1 if step.take_weights else 2
+        for lane, first in itertools.product(range(span), range(0, width, at_once)):
+            if step.take_activations and first == 0:
+                activations = [
+                    k.let("const vi", "t", f"{step.take_activations}({a})") for a in rows
+                ]
+            columns = range(first, min(first + at_once, width))
+            for j, weights in [(j, self._weights(step, w, lane, j)) for j in columns]:
                 for sums, row in zip(self.sums, activations, strict=True):
                     yield sums[j], row, lane, weights
-
-    def _taken_operands(
-        self, takes: tuple[str, str], rows: Sequence[str], w: str, span: int
-    ) -> Iterator[_Operands]:
-        for _ in range(span):
-            activations = [self.k.let("const vi", "t", f"{takes[0]}({row})") for row in rows]
-            for column in zip(*self.sums, strict=True):
-                weights = self.k.let("const vi", "b", f"{takes[1]}({w})")
-                for sum_, row in zip(column, activations, strict=True):
-                    yield sum_, row, 0, weights
 
     def _multiply_row_pairs(
         self, step: LaneStep, activations: Sequence[str], w: str, span: int
@@ -223,9 +225,11 @@ class TileLoop:
                 low = self.k.let("const vi", "t", f"{_HALVES[0]}({a}, {b})")
                 self.k.line(f"{b} = {_HALVES[1]}({a}, {b}), {a} = {low};")
 
-    def _weights(self, w: str, step: int, vector: int) -> str:
+    def _weights(self, step: LaneStep, w: str, lane: int, vector: int) -> str:
         dot = self.dot
-        at = dot.stored(step * self.pitch + vector * dot.lanes.count * dot.depth)
+        if step.take_weights:
+            return self.k.let("const vi", "b", f"{step.take_weights}({w})")
+        at = dot.stored(lane * self.pitch + vector * dot.lanes.count * dot.depth)
         width = self.plain_widths[vector] if self.plain_widths else None
         return self.k.let(f"const {dot.lanes.type(dot.sums)}", "b", dot.load(w, at, width))
 

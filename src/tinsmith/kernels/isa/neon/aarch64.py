@@ -47,6 +47,11 @@ _VECTORS = VectorUnit(
             __asm__("ldr %s0, %1" : "=w"(x) : "m"(*(const char (*)[4])p));
             return x;
             """,
+        "v_pack": """
+            const int16x8_t low = vqmovn_high_s32(vqmovn_s32((int32x4_t)a), (int32x4_t)b);
+            const int16x8_t high = vqmovn_high_s32(vqmovn_s32((int32x4_t)c), (int32x4_t)d);
+            return (vi)vqmovn_high_s16(vqmovn_s16(low), high);
+            """,
         "v_pack_low_halves": """
             const int16x8_t low = vuzp1q_s16((int16x8_t)a, (int16x8_t)b);
             return (vi)vqmovn_high_s16(vqmovn_s16(low), vuzp1q_s16((int16x8_t)c, (int16x8_t)d));

@@ -15,6 +15,25 @@ from tinsmith.kernels.layer import INT8, Operation
 from tinsmith.kernels.library import function
 from tinsmith.kernels.microkernel import DotInstruction, LaneStep
 
+_COMPARISONS = {
+    "equal": "vceqq",
+    "not_equal": "~vceqq",
+    "less": "vcltq",
+    "less_equal": "vcleq",
+}
+
+
+def _on_each_lane(instruction: str, *operands: str) -> str:
+    """Returns C that runs a scalar instruction in place on the lanes of the first operand.
+
+    Only the first vector registers have names for their lanes: s0 to s3 are q0, s4 to s7 are q1.
+    """
+    lines = [f'register vf q{i} __asm__("q{i}") = {name};' for i, name in enumerate(operands)]
+    text = r"\n\t".join(instruction.format(lane, lane + 4) for lane in range(4))
+    inputs = ' : "w"(q1)' if operands[1:] else ""
+    return "\n".join([*lines, f'__asm__("{text}" : "+w"(q0){inputs});', "return q0;"])
+
+
 _VECTORS = VectorUnit(
     lanes=4,
     registers=16,
@@ -24,17 +43,34 @@ _VECTORS = VectorUnit(
 #error "This model needs NEON with fused multiply-adds. Add -mfpu=neon-vfpv4."
 #endif
 #define TUNED""",
-    float_steps=(LaneStep("v_multiply_add_lane"),),
+    # GCC makes scalar code of the operators, since the vector instructions lose subnormals.
+    float_spellings={
+        **{name: f"v_{name}({{0}}, {{1}})" for name in ("add", "sub", "mul", "div", "max", "min")},
+        **{name: f"v_{name}({{0}}, {{1}}) & 1" for name in _COMPARISONS},
+        "reciprocal": "v_div(v_splat(1.0f), {0})",
+        "rsqrt": "v_div(v_splat(1.0f), v_sqrt({0}))",
+        "whole": "(vi)vcvtq_s32_f32((float32x4_t){0})",
+    },
+    float_steps=(
+        LaneStep("v_multiply_add_lane", take_weights="v_take_floats"),
+        LaneStep("v_multiply_add_lane"),
+    ),
     byte_table=lambda entries: entries,
     rows={
         **SHARED_ROWS,
-        "v_sqrt": """
-            for (int i = 0; i < 4; ++i) {
-                float lane = x[i];
-                __asm__("vsqrt.f32 %0, %0" : "+t"(lane));
-                x[i] = lane;
-            }
-            return x;
+        "v_sqrt": _on_each_lane("vsqrt.f32 s{0}, s{0}", "x"),
+        "v_pack": r"""
+            __asm__("vqmovn.s32 %e0, %q0\n\tvqmovn.s32 %f0, %q1" : "+&w"(a) : "w"(b));
+            __asm__("vqmovn.s32 %e0, %q0\n\tvqmovn.s32 %f0, %q1" : "+&w"(c) : "w"(d));
+            __asm__("vqmovn.s16 %e0, %q0\n\tvqmovn.s16 %f0, %q1" : "+&w"(a) : "w"(c));
+            return a;
+            """,
+        "v_load_quads": """
+            uint32_t w, x, y, z;
+            memcpy(&w, a, 4), memcpy(&x, b, 4), memcpy(&y, c, 4), memcpy(&z, d, 4);
+            vi quads = (vi)(vu){w, y, x, z};
+            __asm__("vzip.8 %e0, %f0\\n\\tvzip.16 %e0, %f0" : "+w"(quads));
+            return quads;
             """,
         "v_load_word": "v_splat_raw(p)",
         "v_trunc": "v_unless_whole(x, vcvtq_f32_s32(vcvtq_s32_f32((float32x4_t)x)))",
@@ -76,17 +112,26 @@ _VECTORS = VectorUnit(
 )
 
 
-def _take(name: str, registers: str) -> Helper:
-    """Returns a macro that loads bytes as `v_in_pairs` leaves them, and moves the pointer on."""
+def _take(name: str, load: str) -> Helper:
+    """Returns a macro that loads a vector, and moves the pointer on."""
     return Helper(
         name,
         f"#define {name}(p) __extension__({{ \\\n    vi taken; \\\n"
-        f'    __asm__("vld2.16 {{{registers}}}, [%1]!" : "=w"(taken), "+r"(p) :: "memory"); \\\n'
+        f'    __asm__("{load}, [%1]!" : "=w"(taken), "+r"(p) :: "memory"); \\\n'
         "    taken; })",
     )
 
 
 _HELPERS = (
+    *(
+        function(f"vf v_{name}(vf a, vf b)", f"(vf)v{name}q_f32((float32x4_t)a, (float32x4_t)b)")
+        for name in ("add", "sub", "mul")
+    ),
+    *(
+        function(f"vi v_{name}(vf a, vf b)", f"(vi){text}_f32((float32x4_t)a, (float32x4_t)b)")
+        for name, text in _COMPARISONS.items()
+    ),
+    function("vf v_div(vf a, vf b)", _on_each_lane("vdiv.f32 s{0}, s{0}, s{1}", "a", "b")),
     # From 2^23 on, every float is whole.
     function(
         "vf v_unless_whole(vf x, float32x4_t rounded)",
@@ -101,8 +146,9 @@ _HELPERS = (
     lane_statement("OPERANDS", ': "+w"(sum) : "w"(b), "t"((vf)a), "n"(lane % 2)'),
     # It puts each lane's first two bytes in the low half, and its last two in the high.
     function("vi v_in_pairs(vi x)", '__asm__("vuzp.16 %e0, %f0" : "+w"(x));\nreturn x;'),
-    _take("v_take_activations", "%e0[], %f0[]"),
-    _take("v_take_weights", "%e0, %f0"),
+    _take("v_take_activations", "vld2.16 {%e0[], %f0[]}"),
+    _take("v_take_weights", "vld2.16 {%e0, %f0}"),
+    _take("v_take_floats", "vld1.32 {%e0, %f0}"),
     *widening_products(
         low="vmull.s8 %q0, %e1, %e2",
         high="vmull.s8 %q0, %f1, %f2",
@@ -122,7 +168,7 @@ _HELPERS = (
 
 
 def _dot(name: str, step: LaneStep) -> DotInstruction:
-    step = replace(step, takes=("v_take_activations", "v_take_weights"))
+    step = replace(step, take_weights="v_take_weights", take_activations="v_take_activations")
     return DotInstruction(name, Element.INT8, 4, temporaries=3, per_cycle=0.5, lane_steps=(step,))
 
 
@@ -132,4 +178,8 @@ _CHOICES = (
     _dot("v_dot_quads", LaneStep("v_quads_step")),
 )
 
-NEON_ARMV7 = InstructionSetTable({(Operation.DENSE, INT8): _CHOICES}, _VECTORS, helpers=_HELPERS)
+NEON_ARMV7 = InstructionSetTable(
+    {(Operation.DENSE, INT8): _CHOICES, (Operation.DEPTHWISE, INT8): _CHOICES},
+    _VECTORS,
+    helpers=_HELPERS,
+)

@@ -43,11 +43,6 @@ SHARED_ROWS = {
     const uint32_t word = vget_lane_u32(vreinterpret_u32_u8(vqmovun_s16(halves)), 0);
     memcpy(p, &word, sizeof word);""",
     "v_store_int16": "vst1_s16(p, vqmovn_s32((int32x4_t)x))",
-    "v_pack": """
-        const int16x8_t low = vcombine_s16(vqmovn_s32((int32x4_t)a), vqmovn_s32((int32x4_t)b));
-        const int16x8_t high = vcombine_s16(vqmovn_s32((int32x4_t)c), vqmovn_s32((int32x4_t)d));
-        return (vi)vcombine_s8(vqmovn_s16(low), vqmovn_s16(high));
-        """,
     "v_load_two_words": "(vi)vcombine_s8(vld1_s8(p), vdup_n_s8(0))",
 }
 
