@@ -73,6 +73,7 @@ def _without_avx512(code):
     code = code.replace("always_inline, ", "")
     code = code.replace("<immintrin.h>", '"avx512_model.h"')
     code = re.sub(r"#define MODEL_TUNED .*", "#define MODEL_TUNED unused", code)
+    code = code.replace('__asm__("" : "+v"(x));', "")
     assembly = r'__asm__\("(\w+) %2, %1, %0" : "\+v"\(sum\) : "v"\((\w+)\), "v"\((\w+)\)\);'
     return re.sub(assembly, r"sum = \1(sum, \2, \3);", code)
 

@@ -152,4 +152,6 @@ class RollingView(View):
 
     def at(self, *coordinates: Index) -> Index:
         row, *others = coordinates[1:] or (0,)
-        return super().at(0, remainder(row, self.period), *others)
+        # A period of 1 is spelled too, so that the row's variable is never left unused.
+        is_folded = self.period > 1 or isinstance(row, int)
+        return super().at(0, remainder(row, self.period) if is_folded else f"({row}) % 1", *others)

@@ -114,5 +114,5 @@ AVX2 = InstructionSetTable(
         (Operation.MATMUL, INT16): (_PAIRS,),
     },
     _VECTORS,
-    helpers=(x86.cpu_check(in_ebx=1 << 5, in_ecx=0, registers=0b110),),
+    helpers=(x86.cpu_check(in_ebx=1 << 5, in_ecx=0, registers=0b110), x86.held("x")),
 )

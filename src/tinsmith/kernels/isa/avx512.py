@@ -121,5 +121,8 @@ AVX512 = InstructionSetTable(
     },
     _VECTORS,
     # AVX2, then AVX-512 F, DQ, BW and VL, and VNNI.
-    helpers=(x86.cpu_check(1 << 5 | 1 << 16 | 1 << 17 | 1 << 30 | 1 << 31, 1 << 11, 0b11100110),),
+    helpers=(
+        x86.cpu_check(1 << 5 | 1 << 16 | 1 << 17 | 1 << 30 | 1 << 31, 1 << 11, 0b11100110),
+        x86.held("v"),
+    ),
 )

@@ -1,6 +1,7 @@
 """What AVX2 and AVX-512 spell alike: rows that differ only in width, and the check of the CPU."""
 
 from tinsmith.kernels.kernel import Helper
+from tinsmith.kernels.library import function
 
 # In CPUID's leaf 1: FMA, the system's support for XSAVE, AVX and F16C.
 _BASIC_FEATURES = 1 << 12 | 1 << 27 | 1 << 28 | 1 << 29
@@ -34,6 +35,14 @@ static bool ask_cpuid(void) {{
 #define CPU_IS_SUPPORTED ask_cpuid()
 #endif"""
     return Helper("ask_cpuid", check)
+
+
+def held(constraint: str) -> Helper:
+    """Returns `v_held`, which hides where a vector came from.
+
+    GCC would fold its load into each instruction that uses it, and loads are slower than those.
+    """
+    return function("vf v_held(vf x)", f'__asm__("" : "+{constraint}"(x));\nreturn x;')
 
 
 def scale(bits: int) -> str:
