@@ -46,6 +46,10 @@ CPUS = {
         Emulated("Cortex-A72", "cortex-a72"),
     ),
     cpu.ARMV7_NEON: (Emulated("Cortex-A7"),),
+    cpu.RISCV64_V: tuple(
+        Emulated(f"{bits:,} bits", f"rv64,v=true,vext_spec=v1.0,vlen={bits}")
+        for bits in (128, 256, 1024)
+    ),
     cpu.HEXAGON_V66: (Emulated("in packets"),),
     cpu.ESP32: (Emulated(""),),
 }

@@ -36,7 +36,7 @@ def generate(machine: Machine, layer: LayerSpec, dense_input: Callable[[], View]
         elif isinstance(microkernel, WholeLayer):
             kernels = microkernel.generate(make_readable(lambda _: False))
         elif mcu.takes(machine, layer):
-            kernels = mcu.by_routines(make_readable(mcu.can_read), microkernel)
+            kernels = mcu.by_routines(machine, make_readable(mcu.can_read), microkernel)
         if kernels is not None:
             return kernels
     whole = make_readable(simd.can_read)

@@ -13,6 +13,8 @@ class Architecture(Enum):
     ARMV7 = "armv7l"
     CORTEX_M = "cortex-m"
     RISCV32 = "riscv32"
+    RISCV64 = "riscv64"
+    WASM32 = "wasm32"
     XTENSA = "xtensa"
     HEXAGON = "hexagon"
 
@@ -27,6 +29,8 @@ class InstructionSet(Enum):
     NEON_ARMV7 = "neon-armv7"
     DSP = "dsp"
     HELIUM = "helium"
+    RVV = "rvv"
+    SIMD128 = "simd128"
     HVX = "hvx"
     ESP32 = "esp32"
     HIFI4 = "hifi4"
@@ -90,6 +94,22 @@ ARMV7_NEON = CpuTarget(
     64,
     256 << 10,
     flags=("-mfpu=neon-vfpv4",),
+)
+RISCV64_V = CpuTarget(
+    "riscv64-v",
+    "64-bit RISC-V with V, for vectors of any length",
+    Architecture.RISCV64,
+    InstructionSet.RVV,
+    64,
+    256 << 10,
+)
+WASM32 = CpuTarget(
+    "wasm32",
+    "WebAssembly with SIMD128, and a JavaScript module",
+    Architecture.WASM32,
+    InstructionSet.SIMD128,
+    64,
+    512 << 10,
 )
 
 
@@ -183,6 +203,7 @@ TARGETS = (
     X86_AVX512,
     AARCH64,
     ARMV7_NEON,
+    RISCV64_V,
     *MICROCONTROLLERS,
     HEXAGON_V66,
     ESP32,

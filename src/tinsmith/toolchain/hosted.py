@@ -80,7 +80,7 @@ def build(
             inputs = [*listings, *(name for name in files if name.endswith(".S"))]
             link = [*compiler, *flags, *inputs, *link_flags, "-o", str(product / _BINARY)]
             process.run(link, folder=folder)
-            stack_bytes = _stack_bound(folder, listings, entry, rule) if entry else None
+            stack_bytes = stack_bound(folder, listings, [entry], rule) if entry else None
         (product / _SIZES).write_text(json.dumps([stack_bytes, _code_bytes(product / _BINARY)]))
 
     settings = [tools.version(compiler), *compiler, *flags, *link_flags, entry or ""]
@@ -98,8 +98,8 @@ def function_bytes(binary: Path, prefix: str) -> int:
         return sum(symbol["st_size"] for symbol in functions if symbol.name.startswith(prefix))
 
 
-def _stack_bound(
-    folder: Path, listings: Sequence[str], entry: str, rule: stack.StackRule
+def stack_bound(
+    folder: Path, listings: Sequence[str], entries: Sequence[str], rule: stack.StackRule
 ) -> int | None:
     """Reads the call graph off the assembly: a function may call any function that it names."""
     frames = stack.compiler_frames(folder)
@@ -121,7 +121,7 @@ def _stack_bound(
         return stack.CallGraphNode(reported + unreported + rule.frame_allowance, callees)
 
     functions = {name: describe(name, lines) for name, lines in bodies.items()}
-    own = stack.bound(functions, [entry]) if entry in functions else None
+    own = stack.bound(functions, entries) if functions.keys() >= set(entries) else None
     return None if own is None else own + rule.library_allowance
 
 

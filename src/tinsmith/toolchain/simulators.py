@@ -11,7 +11,7 @@ from pathlib import Path
 from tinsmith.errors import BudgetError, InputError, ToolchainError
 from tinsmith.targets import cpu, host
 from tinsmith.targets.cpu import CpuTarget
-from tinsmith.toolchain import counting, firmware, hosted, process, tools, user_mode
+from tinsmith.toolchain import counting, firmware, hosted, process, tools, user_mode, wasm
 from tinsmith.toolchain.boards import BOARDS, Board
 from tinsmith.toolchain.user_mode import USER_MODE
 
@@ -55,6 +55,8 @@ def build_tools_for(target: CpuTarget) -> tuple[tools.Tool, ...]:
     """Returns the C compiler that builds for a target on this machine, and what it calls on."""
     if target in BOARDS:
         return BOARDS[target].toolchain.build_tools
+    if target is cpu.WASM32:
+        return wasm.build_tools()
     cross = user_mode.of_architecture(target)
     if cross is None or (host.can_build(target) and simulator_for(target) is None):
         return (tools.native_compiler_tool(),)
@@ -66,7 +68,9 @@ def compiler_for(target: CpuTarget) -> tools.Tool:
 
 
 def simulator_for(target: CpuTarget) -> tools.Tool | None:
-    """Returns the QEMU for a target, or None if this CPU runs it or nothing simulates it."""
+    """Returns the QEMU or Node for a target, or None if this CPU runs it or nothing does."""
+    if target is cpu.WASM32:
+        return wasm.node()
     if target in BOARDS:
         return BOARDS[target].toolchain.simulator
     if target in USER_MODE and not host.can_run(target):
@@ -81,6 +85,8 @@ def tools_for(target: CpuTarget) -> tuple[tools.Tool, ...]:
 
 def describe(target: CpuTarget) -> str:
     """Says in words where a simulated target runs."""
+    if target is cpu.WASM32:
+        return f"{target.name}, under Node"
     if board := BOARDS.get(target):
         core = f", whose core is a {board.stand_in}" if board.stand_in else ""
         return f"{target.name}, simulated by QEMU's {board.name} board{core}"
@@ -195,7 +201,9 @@ def _simulate(image: SimulatorImage, folder: Path) -> None:
     def run_qemu(plugin: Sequence[str]) -> process.Completed:
         command = [simulator.name, *plugin, *qemu_arguments(image)]
         advice = "It may hang. If the model is only slow, raise TINSMITH_SIMULATOR_SECONDS."
-        return process.run(command, seconds=_seconds(), folder=folder, check=False, if_late=advice)
+        return process.run(
+            command, seconds=time_limit(), folder=folder, check=False, if_late=advice
+        )
 
     plugin = [] if board else counting.plugin_arguments(simulator.name)
     completed = run_qemu(plugin)
@@ -229,7 +237,8 @@ def qemu_arguments(image: SimulatorImage) -> list[str]:
     return [*arguments, "-kernel", str(image.path)]
 
 
-def _seconds() -> int:
+def time_limit() -> int:
+    """Returns the seconds that one simulated run may take."""
     setting = os.environ.get("TINSMITH_SIMULATOR_SECONDS") or str(_DEFAULT_SECONDS)
     if not setting.isdecimal():
         raise InputError(f"TINSMITH_SIMULATOR_SECONDS must be a whole number, not {setting!r}.")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tinsmith.targets import cpu
 from tinsmith.targets.cpu import CpuTarget
-from tinsmith.toolchain import tools
+from tinsmith.toolchain import riscv_frames, tools
 from tinsmith.toolchain.boards import FREESTANDING_RUNTIME
 from tinsmith.toolchain.stack import StackRule
 
@@ -58,6 +58,15 @@ def linux_gcc(triple: str, debian_architecture: str) -> tools.DebianProgram:
 USER_MODE = {
     cpu.X86_AVX2: UserMode(linux_gcc("x86_64-linux-gnu", "amd64"), "qemu-x86_64", "max"),
     cpu.AARCH64: UserMode(linux_gcc("aarch64-linux-gnu", "arm64"), "qemu-aarch64", "max"),
+    # Lanes that an instruction may leave in any state become ones, so that no code relies on them.
+    cpu.RISCV64_V: UserMode(
+        tools.DebianProgram("clang-22", "clang-22"),
+        "qemu-riscv64",
+        "rv64,v=true,vext_spec=v1.0,vlen=128,rvv_ta_all_1s=true,rvv_ma_all_1s=true",
+        flags=("--target=riscv64-linux-gnu",),
+        other_tools=(linux_gcc("riscv64-linux-gnu", "riscv64"),),
+        stack_rule=StackRule(frame_allowance=64, unreported_bytes=riscv_frames.vector_bytes),
+    ),
     cpu.ARMV7_NEON: UserMode(linux_gcc("arm-linux-gnueabihf", "armhf"), "qemu-arm", "cortex-a7"),
     cpu.HEXAGON_V66: UserMode(
         tools.DebianProgram("clang-22", "clang-22"),

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tinsmith.backends.c.javascript import readme_section, web_files
 from tinsmith.backends.c.layer_log import LARGEST_SKETCHED, log_identity, logged_tensors
 from tinsmith.backends.c.plan import Plan
 from tinsmith.backends.c.regions import RamRegions
@@ -21,7 +22,8 @@ from tinsmith.backends.interface import DEFAULT_EXPORT, ExportOptions, Footprint
 from tinsmith.backends.library import Slot
 from tinsmith.ir import Array, Interpreter
 from tinsmith.kernels.element import Element
-from tinsmith.targets.cpu import CpuTarget
+from tinsmith.targets.cpu import WASM32, CpuTarget
+from tinsmith.toolchain import wasm
 from tinsmith.toolchain.boards import BOARDS
 from tinsmith.toolchain.firmware import board_files
 from tinsmith.toolchain.user_mode import USER_MODE
@@ -94,9 +96,12 @@ def export_entry_points(
         "entries": entries,
         "compiler": _compiler_command(target),
         "driver_steps": driver_steps,
+        "web_steps": readme_section(entries, name, sources, footprint) if target is WASM32 else "",
         **(_log_context(entries) if self_tests else {}),
     }
     files = sources | build_files(sources, name, target, self_tests)
+    if target is WASM32:
+        files |= web_files(entries, name, options)
     if self_tests:
         files[f"{name}_self_test.c"] = render("project/self_test.c", name, **context)
     if (mode := USER_MODE.get(target)) and mode.runtime:
@@ -107,10 +112,12 @@ def export_entry_points(
 
 def _compiler_command(target: CpuTarget) -> list[str]:
     """Returns the compiler and the flags that the README shows."""
+    if target is WASM32:
+        return list(wasm.COMPILER)
     if board := next((board for cpu, board in BOARDS.items() if cpu.name == target.name), None):
         own = [board.toolchain.compiler.name, *target.flags, *board.toolchain.flags]
         return board.vendor_compiler.split() or own
-    if target.flags and (mode := USER_MODE.get(target)):
+    if (mode := USER_MODE.get(target)) and (target.flags or mode.flags):
         flags = (f"-I{_FREESTANDING}" if flag == "-I." else flag for flag in mode.flags)
         return [mode.compiler.name, *flags, *target.flags]
     return ["cc"]

@@ -42,7 +42,7 @@ class SimulatedExecutable(CExecutable):
             self.runs_on = simulators.describe(target)
 
     def sibling(self, plan: Plan) -> "SimulatedExecutable":
-        sibling = SimulatedExecutable(plan)
+        sibling = type(self)(plan)
         sibling._state = self._state
         return sibling
 
@@ -83,18 +83,25 @@ class SimulatedExecutable(CExecutable):
         files = sources(self.plan, "model") | weight_files(self.plan, "model", as_array=False)
         return simulators.build(files, self._target, "model_init", "model_run", hook)
 
-    def _simulate(self, inputs: Sequence[Array]) -> simulators.SimulatedRun:
+    def _current_image(self) -> simulators.SimulatorImage:
         tools.require(simulators.tools_for(self._target), f"Running on {self._target.name}")
         if not self._image.path.exists():  # The cache has been cleared since.
             del self._image
-        outcome = simulators.run(self._image, self.plan.arena_bytes, self._patches(inputs))
+        return self._image
+
+    def _launch(
+        self, image: simulators.SimulatorImage, inputs: Sequence[Array]
+    ) -> simulators.SimulatedRun:
+        return simulators.run(image, self.plan.arena_bytes, self._patches(inputs))
+
+    def _simulate(self, inputs: Sequence[Array]) -> simulators.SimulatedRun:
+        outcome = self._launch(self._current_image(), inputs)
         if outcome.status:
             raise self.failure(outcome.status, len(self._layer_counts(inputs)))
         return outcome
 
     def _layer_counts(self, inputs: Sequence[Array]) -> tuple[int, ...]:
-        image = self._build(hook="MODEL_LAYER_DONE")
-        return simulators.run(image, self.plan.arena_bytes, self._patches(inputs)).layers
+        return self._launch(self._build(hook="MODEL_LAYER_DONE"), inputs).layers
 
     def _patches(self, inputs: Sequence[Array]) -> list[tuple[int, bytes]]:
         """Returns the bytes to write into the arena, by offset. A first state is left to `init`."""

@@ -13,6 +13,8 @@ from tinsmith.kernels.isa.hvx import HVX
 from tinsmith.kernels.isa.neon import NEON, NEON_ARMV7
 from tinsmith.kernels.isa.nnlib import HIFI4, HIFI5
 from tinsmith.kernels.isa.plain import PLAIN
+from tinsmith.kernels.isa.rvv import RVV
+from tinsmith.kernels.isa.wasm import SIMD128
 from tinsmith.targets.cpu import InstructionSet
 
 TABLES = {
@@ -23,6 +25,8 @@ TABLES = {
     InstructionSet.NEON_ARMV7: NEON_ARMV7,
     InstructionSet.DSP: DSP,
     InstructionSet.HELIUM: HELIUM,
+    InstructionSet.RVV: RVV,
+    InstructionSet.SIMD128: SIMD128,
     InstructionSet.HVX: HVX,
     InstructionSet.ESP32: ESP32,
     InstructionSet.HIFI4: HIFI4,

@@ -45,6 +45,8 @@ SIGNATURES = {
 """The rows that every table has."""
 
 OPTIONAL_SIGNATURES = {
+    # As v_fma, with the product never rounded. A unit whose v_fma may round twice has this.
+    "v_fma_exact": "vf v_fma_exact(vf a, vf b, vf c)",
     # v_scale for a shift of 31, where one instruction does it. Otherwise it goes through floats.
     "v_scale_31": "vi v_scale_31(vi x, vi multiplier)",
     # (x * y) >> 32, where that and a shift are faster than v_scale.

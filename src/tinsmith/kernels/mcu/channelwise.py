@@ -5,11 +5,15 @@ one pixel of padding. Windows that touch no padding differ only by an offset, so
 takes one table and one call.
 """
 
-from tinsmith.kernels.code import Index, times, total
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tinsmith.kernels.code import Index, times, total, unflatten
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Expression
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.layer import LayerSpec, Operation
+from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.mcu import moves
 from tinsmith.kernels.mcu.results import Destination, Remainder, assign
 from tinsmith.kernels.mcu.windows import ImageWindows, inside_test
@@ -17,22 +21,23 @@ from tinsmith.kernels.routine import WindowRoutine
 from tinsmith.kernels.view import View
 
 
-def slide(layer: LayerSpec, routine: WindowRoutine) -> Kernel:
+def slide(machine: Machine, layer: LayerSpec, routine: WindowRoutine) -> Kernel:
     """Returns the kernel that calls a routine for every window of the layer."""
     k = KernelBuilder("max_pool" if layer.operation is Operation.MAX_POOL else "depthwise")
     k.uses(routine.function)
     windows, element = ImageWindows.of(layer), layer.x.element
-    remainder = Remainder.after(layer, routine.stages, element)
+    lanes = machine.lanes_for(layer.epilogue.expression)
+    remainder = Remainder.after(layer, routine.stages, element, lanes)
     remainder.offer_overlaps(k, windows.x, windows.reads_from, 1)
     destination = Destination(k, remainder, 1, windows.channels)
-    table = k.scratch(Element.INT32, [windows.taps], "table")
+    address = Element.INT32 if machine.target.is_microcontroller else Element.INT64
+    table = k.scratch(address, [windows.taps], "table")
     pointers = f"const {element.stored} **"
     taps = k.let(pointers, "taps", f"({pointers}){table}")
     padding = _padding_pixel(k, layer) if windows.is_padded else None
-    first = k.let("int", "first", 0)
     columns = windows.across.outputs
     with (
-        windows.output_rows(k) as (image, row),
+        _output_rows(k, machine, windows) as (image, row, first),
         k.block(
             f"for (int column = 0, count; column < {columns}; column += count, {first} += count)"
         ),
@@ -50,6 +55,25 @@ def slide(layer: LayerSpec, routine: WindowRoutine) -> Kernel:
             k.line(f"{routine.function.name}({target}, {taps}, count{constants});")
     remainder.conclude(k)
     return k.finish(cost=windows.pixels * windows.taps * windows.channels)
+
+
+@contextmanager
+def _output_rows(
+    k: KernelBuilder, machine: Machine, windows: ImageWindows
+) -> Iterator[tuple[Index, Index, str]]:
+    """Loops over the output's rows, which are work items unless this is a microcontroller.
+
+    It gives each one's image and row, and a variable that starts at the number of its first pixel.
+    """
+    if machine.target.is_microcontroller:
+        first = k.let("int", "first", 0)
+        with windows.output_rows(k) as (image, row):
+            yield image, row, first
+        return
+    images, rows = windows.x.shape[0], windows.down.outputs
+    with k.items(images * rows) as item:
+        image, row = (k.index("at", at) for at in unflatten(item, [images, rows]))
+        yield image, row, k.let("int", "first", times(item, windows.across.outputs))
 
 
 def column_sums(x: View, y: View, epilogue: Expression) -> Kernel:

@@ -4,27 +4,32 @@ A product routine multiplies a few pixels at once. It reads a pointwise layer's 
 lie. Any other windows are first gathered into patches, just enough of them for one call.
 """
 
-from tinsmith.kernels.code import Index, times, total
+from collections.abc import Iterator
+
+from tinsmith.kernels.code import Index, times, total, unflatten
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.layer import LayerSpec
+from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.mcu import moves
 from tinsmith.kernels.mcu.results import Destination, Remainder
 from tinsmith.kernels.mcu.windows import ImageWindows, inside_test
 from tinsmith.kernels.routine import ProductRoutine
 
 
-def convolution(layer: LayerSpec, routine: ProductRoutine) -> Kernel:
+def convolution(machine: Machine, layer: LayerSpec, routine: ProductRoutine) -> Kernel:
     """Returns the kernel that calls a routine for every few pixels of the layer."""
-    return _DenseNest(layer, routine).build()
+    return _DenseNest(machine, layer, routine).build()
 
 
 class _DenseNest:
-    def __init__(self, layer: LayerSpec, routine: ProductRoutine) -> None:
+    def __init__(self, machine: Machine, layer: LayerSpec, routine: ProductRoutine) -> None:
         self._layer, self._routine = layer, routine
         self._windows = windows = ImageWindows.of(layer)
         self._k = k = KernelBuilder("pointwise" if windows.taps == 1 else "convolution")
-        self._remainder = Remainder.after(layer, routine.stages, routine.writes)
+        self._has_items = not machine.target.is_microcontroller
+        lanes = machine.lanes_for(layer.epilogue.expression)
+        self._remainder = Remainder.after(layer, routine.stages, routine.writes, lanes)
         self._destination = Destination(k, self._remainder, routine.rows, routine.channels)
         self._x = k.reads(windows.x)
         self._arguments = [k.constant(constants) for constants in routine.constants]
@@ -38,10 +43,29 @@ class _DenseNest:
         is_pointwise = windows.taps == 1 and windows.pixels * windows.channels == windows.x.size
         if is_pointwise and not windows.is_padded and windows.x.is_dense:
             self._from_rows()
+        elif self._has_items:
+            self._from_patches_by_items()
         else:
             self._from_patches()
         self._remainder.conclude(self._k)
         return self._k.finish(cost=windows.pixels * routine.depth * routine.channels)
+
+    def _calls(self) -> Iterator[tuple[Index, int]]:
+        """Loops over the routine's calls, and gives each one's first pixel and count of pixels."""
+        k, pixels, rows = self._k, self._windows.pixels, self._routine.rows
+        if not self._has_items:
+            yield from k.pieces("first", pixels, rows)
+            return
+        whole, rest = divmod(pixels, rows)
+        needed = self._layer.region.leading(-1).read(k)
+        with k.items(whole + bool(rest)) as item:
+            first = k.index("first", times(item, rows))
+            if whole:
+                with k.block(f"if ({item} < {whole})" if rest else ""), needed.touches(first, rows):
+                    yield first, rows
+            if rest:
+                with k.block("else" if whole else ""), needed.touches(first, rest):
+                    yield first, rest
 
     def _multiply(self, rows: Index, first: Index, count: int) -> None:
         with self._destination.pixels(first, count) as y:
@@ -58,11 +82,11 @@ class _DenseNest:
         self._k.line(moves.convert(to, source, count, layer.x.element, reads, layer.zero_point))
 
     def _from_rows(self) -> None:
-        k, routine, depth = self._k, self._routine, self._windows.channels
+        routine, depth = self._routine, self._windows.channels
         x, patches = self._windows.x, None
         is_aligned = x.offset * x.element.size % routine.alignment == 0
         is_readable = x.element is routine.reads and depth == routine.depth and is_aligned
-        for first, count in k.pieces("first", self._windows.pixels, routine.rows):
+        for first, count in self._calls():
             rows = total(self._x, times(first, depth))
             if count < routine.rows or not is_readable:
                 patches = patches or self._patches()
@@ -87,6 +111,20 @@ class _DenseNest:
                 k.line(f"{patch} = {patches};\n{first} += {routine.rows};")
         if rest := windows.pixels % routine.rows:
             self._multiply(patches, first, rest)
+
+    def _from_patches_by_items(self) -> None:
+        """Works out each window's place from its number, so that a thread can start anywhere."""
+        k, windows, routine = self._k, self._windows, self._routine
+        patches = self._patches()
+        extents = [windows.x.shape[0], windows.down.outputs, windows.across.outputs]
+        for first, count in self._calls():
+            with k.loop("slot", count) as slot:
+                start = total(patches, times(slot, routine.depth))
+                patch = k.let(f"{routine.reads.stored} *", "patch", start)
+                pixel = k.index("pixel", total(first, slot))
+                place = (k.index("at", at) for at in unflatten(pixel, extents))
+                self._gather(patch, *place)
+            self._multiply(patches, first, count)
 
     def _gather(self, patch: str, image: Index, row: Index, column: Index) -> None:
         """Copies one window into a patch."""

@@ -1,8 +1,8 @@
 """Takes a routine's results to the layer's output, through the rest of the epilogue.
 
 If the routine does the whole epilogue and the output is laid out as it writes, it writes the
-output itself. Otherwise it writes a few rows of scratch, and row steps or a scalar expression take
-them from there.
+output itself. Otherwise it writes a few rows of scratch, and row steps or an expression take them
+from there.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,6 +15,7 @@ from tinsmith.kernels.code import Index, round_up, times, total
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Accumulator, Expression, cast
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
+from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.layer import LayerSpec
 from tinsmith.kernels.mcu import moves
 from tinsmith.kernels.mcu.row_steps import RowStep, row_start, row_steps
@@ -34,21 +35,25 @@ class Remainder:
     expression: Expression | None = None
     afterwards: Sequence[RowStep] = ()
     """Steps that run on the whole output in place, and so cost only one call each."""
+    lanes: Lanes = SCALAR
+    """What computes the expression."""
 
     @staticmethod
-    def after(layer: LayerSpec, stages: int, element: Element) -> "Remainder":
+    def after(
+        layer: LayerSpec, stages: int, element: Element, lanes: Lanes = SCALAR
+    ) -> "Remainder":
         """Returns what is left once a routine has done this many stages, and given `element`."""
         y, epilogue = layer.output, layer.epilogue
-        has_steps = element is Element.INT8 and epilogue.is_all_stages
+        has_steps = element is Element.INT8 and epilogue.is_all_stages and lanes.count == 1
         steps = row_steps(epilogue.stages[stages:]) if has_steps else None
         if stages == 0 and element is not layer.sums:  # The routine has summed in a wider type.
             sums = cast(Accumulator(element), layer.sums)
             whole = epilogue.expression.transform(
                 lambda e: sums if isinstance(e, Accumulator) else e
             )
-            return Remainder(y, element, expression=whole)
+            return Remainder(y, element, expression=whole, lanes=lanes)
         if steps is None:
-            return Remainder(y, element, expression=epilogue.after(stages))
+            return Remainder(y, element, expression=epilogue.after(stages), lanes=lanes)
         # A step with another operand cannot wait, as the output may be replacing that operand.
         early = len(steps)
         while y.is_dense and early and steps[early - 1].other is None:
@@ -78,9 +83,10 @@ class Remainder:
             if self.expression is None:
                 self._apply_steps(k, total(rows, times(row, pitch)), pixel, channels)
             else:
-                with k.loop("channel", channels) as channel:
-                    value = SCALAR.load(self.element, rows, total(times(row, pitch), channel))
-                    assign(k, self.y, self.expression, pixel, channel, value)
+                for channel, width in k.pieces("channel", channels, self.lanes.count):
+                    at = total(times(row, pitch), channel)
+                    value = self.lanes.load(self.element, rows, at, width)
+                    assign(k, self.y, self.expression, pixel, channel, value, self.lanes, width)
 
     def conclude(self, k: KernelBuilder) -> None:
         """Writes the steps that wait until the last pixel is done."""
@@ -144,11 +150,18 @@ def map_codes(y: View, x: View, steps: Sequence[RowStep]) -> Kernel:
 
 
 def assign(
-    k: KernelBuilder, y: View, expression: Expression, pixel: Index, channel: Index, value: str
+    k: KernelBuilder,
+    y: View,
+    expression: Expression,
+    pixel: Index,
+    channel: Index,
+    value: str,
+    lanes: Lanes = SCALAR,
+    width: int | None = None,
 ) -> None:
-    """Sets one element of `y` to an expression of an accumulator, which holds `value`."""
+    """Sets one element or vector of `y` to an expression of an accumulator, which holds `value`."""
 
     def locate(view: View) -> Index:
         return total(row_start(view, pixel), times(channel, view.strides[-1]))
 
-    SCALAR.assign(k, y, expression, locate, accumulator=value)
+    lanes.assign(k, y, expression, locate, width, value)
