@@ -44,7 +44,9 @@ _SAME_C_AS_ANOTHER = (cpu.CORTEX_M7, cpu.CORTEX_M33, cpu.CORTEX_M85)
 _LINUX_HARDENING = {
     "x86_64": ["-fstack-clash-protection", "-fcf-protection=full", "-fPIE"],
     "aarch64": ["-mbranch-protection=standard", "-fPIE"],
+    "arm": ["-fPIE"],
 }
+_ON_LINUX = (cpu.PORTABLE, cpu.X86_AVX2, cpu.X86_AVX512, cpu.AARCH64, cpu.ARMV7_NEON)
 _CLANG_TRIPLES = {"arm-none-eabi-": "arm-none-eabi", "riscv64-unknown-elf-": "riscv32-unknown-elf"}
 
 MAIN = """
@@ -119,7 +121,7 @@ class Case:
         if self.target in BOARDS:
             toolchain = BOARDS[self.target].toolchain
             return {self.compiler, toolchain.compiler.name, toolchain.qemu}
-        return {self.compiler, f"{self._machine}-linux-gnu-gcc", f"qemu-{self._machine}"}
+        return {self.compiler, f"{self._triple}-gcc", f"qemu-{self._machine}"}
 
     def run(self, folder, files=None):
         """Raises `ToolchainError` on any warning, and unless the self-test passes."""
@@ -131,11 +133,16 @@ class Case:
     @property
     def _machine(self):
         is_native = self.target.architecture is cpu.Architecture.NATIVE
-        return platform.machine() if is_native else self.target.architecture.value
+        machine = platform.machine() if is_native else self.target.architecture.value
+        return machine.removesuffix("v7l")
+
+    @property
+    def _triple(self):
+        return f"{self._machine}-linux-gnu{'eabihf' * (self._machine == 'arm')}"
 
     def _on_linux(self, folder, sources, flags):
-        machine = self._machine
-        triple = f"{machine}-linux-gnu"
+        machine, triple = self._machine, self._triple
+        flags += self.target.flags
         command = [self.compiler, f"--target={triple}", "-fuse-ld=lld"]
         command = [f"{triple}-gcc"] if self.compiler == "gcc" else command
         if self.flags == "hardened":
@@ -146,8 +153,10 @@ class Case:
             *([] if host.can_build(self.target) else ["-L", f"/usr/{triple}"]),
         ]
         if self.target is cpu.AARCH64:
-            for model in ("cortex-a76", *(() if self.flags == "cortex-a76" else ("cortex-a72",))):
+            for model in ("max", "cortex-a76", *["cortex-a72"] * (self.flags != "cortex-a76")):
                 process.run([*qemu, "-cpu", model, "./a.out"], folder=folder, label=model)
+        elif self.target is cpu.ARMV7_NEON:
+            process.run([*qemu, "-cpu", "cortex-a7", "./a.out"], folder=folder)
         elif host.can_run(self.target):
             process.run(["./a.out"], folder=folder)
         elif self.target is cpu.X86_AVX2:  # QEMU has no AVX-512, which is then only built.
@@ -195,7 +204,7 @@ def _headers(gcc):
 
 CASES = [
     Case(target, precision, compiler, flags)
-    for target in cpu.TARGETS
+    for target in (*_ON_LINUX, *BOARDS)
     for precision in Precision
     for compiler in COMPILERS
     for flags in FLAGS
