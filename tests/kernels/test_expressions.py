@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.support.c_programs import SIMD_AND_PLAIN, Cases
+from tests.support.c_programs import SIMD_AND_PLAIN, Cases, run_sanitized
 from tinsmith.arithmetic.rescale import cheap_multiplier
 from tinsmith.ir import DType, InvalidGraphError, Quantization, TensorType, constant
 from tinsmith.ops import compose as c
@@ -171,3 +171,11 @@ def test_chains_of_integer_steps_keep_their_bits_when_simplified(target):
             number, x if number % 2 else scaled(b, b.add(Clamp(-9999, 9999), x), 0.01, DType.INT8)
         )
     cases.check(target)
+
+
+def test_tables_on_a_cpu_that_has_avx512_but_not_vbmi():
+    cases, every = Cases(), np.arange(-128, 128).astype(np.int8)
+    table = cases.random.permutation(every)
+    cases.expect("table", cases.b.add(Table(), given(cases, every), constant(table)))
+    flag = "-DMODEL_CPU_HAS_EXTENSION=0"
+    assert np.array_equal(run_sanitized(cases.graph, cpu.X86_AVX512, [every], flag)[0], table)

@@ -20,6 +20,11 @@ from tinsmith.ops.normalization import Attention, LayerNorm, RmsNorm, Softmax
 from tinsmith.ops.pooling import AveragePool, MaxPool
 from tinsmith.ops.quantized.binary import QuantizedAdd
 from tinsmith.ops.quantized.dynamic import DynamicLinear
+from tinsmith.ops.quantized.normalization import (
+    QuantizedLayerNorm,
+    QuantizedRmsNorm,
+    QuantizedSoftmax,
+)
 from tinsmith.ops.quantized.pooling import QuantizedAveragePool, QuantizedSum
 from tinsmith.ops.quantized.primitives import Rescale
 from tinsmith.ops.reduction import Reduction
@@ -231,6 +236,39 @@ def test_statistics_along_rows(target):
         cases.expect((mean, codes), b.add(mean, codes))
     odd = np.array([[0, -np.inf, 1], [-np.inf] * 3, [np.nan, 0, 1], [np.inf, 0, 1], [-1e30, 0, 90]])
     cases.expect("odd", cases.b.add(Softmax(1), cases.input(FLOAT32.with_shape(odd.shape), odd)))
+    cases.check(target)
+
+
+@SIMD_AND_PLAIN
+def test_softmax_and_norms_of_codes(target):
+    cases = Layers()
+    for kind, rows, length in ((INT8, 9, 40), (INT16, 16, 67), (INT8, 2, cases.pick(2, 3, 5000))):
+        b, x = cases.b, cases.tensor(kind, 2, rows, length)
+        shares = Quantization((1 / 255,), -128) if kind is INT8 else Quantization((1 / 32767,))
+        cases.expect(("softmax", x), b.add(QuantizedSoftmax(2, kind.dtype, shares), x))
+        gains, biases = (
+            constant(cases.random.integers(-n, n, length), DType.INT32) for n in (2**13, 2**24)
+        )
+        rescale = Rescale.by([2.0**-21 * (1 if kind is INT8 else 200)], kind, bound=2**30)
+        norm = (QuantizedLayerNorm(1e-5, rescale), x, gains, biases)
+        cases.finish(x, b.add(*norm if length > 3 else (QuantizedRmsNorm(1e-5, rescale), x, gains)))
+    cases.check(target)
+
+
+@SIMD_AND_PLAIN
+def test_products_of_codes_with_any_zero_points(target):
+    cases = Layers()
+    sizes = ((13, 20, 70), (9, 67, 16), (8, 3, 5), (17, 16, 33))
+    for (rows, depth, columns), zeros in zip(
+        sizes, ((-128, 7), (5, -128), (127, 127), (3, 0)), strict=True
+    ):
+        left, right = (TensorType(DType.INT8, (), Quantization((0.1,), zero)) for zero in zeros)
+        x = cases.input(left.with_shape((2, rows, depth)))
+        keys = c.move_axis(cases.b, cases.input(right.with_shape((2, columns, depth))), 1, 2)
+        values = cases.input(right.with_shape((1, depth, columns)))
+        cases.expect((x, keys), cases.b.add(MatMul(), x, keys))
+        sums = cases.b.add(MatMul(), x, values)
+        cases.expect((x, values), cases.b.add(Rescale.by([1e-3], INT8), sums))
     cases.check(target)
 
 

@@ -64,6 +64,10 @@ EACH(__m512i, i16x32, _mm512_permutex2var_epi16(__m512i a, __m512i at, __m512i b
      ((i16x32)(((i16x32)at)[i] & 32 ? b : a))[((i16x32)at)[i] & 31])
 EACH(__m512i, i16x32, _mm512_mask_blend_epi16(__mmask32 mask, __m512i a, __m512i b),
      ((i16x32)(mask >> i & 1 ? b : a))[i])
+EACH(__m512i, i32x16, _mm512_mask_blend_epi32(__mmask16 mask, __m512i a, __m512i b),
+     I(mask >> i & 1 ? b : a))
+EACH(i32x16, i8x64, vpermi2b(i32x16 at, i32x16 a, i32x16 b),
+     ((i8x64)(((i8x64)at)[i] & 64 ? b : a))[((i8x64)at)[i] & 63])
 EACH(__m512i, i8x64, _mm512_mask_blend_epi8(__mmask64 mask, __m512i a, __m512i b),
      ((i8x64)(mask >> i & 1 ? b : a))[i])
 EACH(__m512i, __m512i, _mm512_castsi256_si512(__m256i x), i < 4 ? x[i] : -1 /* undefined */)
@@ -106,6 +110,11 @@ EACH(i32x16, u32x16, vpdpbusd(i32x16 sum, i32x16 a, i32x16 b),
 MODEL __mmask32 _mm512_test_epi16_mask(__m512i a, __m512i b) {
     __mmask32 mask = 0;
     for (int i = 0; i < 32; ++i) mask |= (__mmask32)(((i16x32)(a & b))[i] != 0) << i;
+    return mask;
+}
+MODEL __mmask16 _mm512_test_epi32_mask(__m512i a, __m512i b) {
+    __mmask16 mask = 0;
+    for (int i = 0; i < 16; ++i) mask |= (I(a & b) != 0) << i;
     return mask;
 }
 MODEL __mmask64 _mm512_movepi8_mask(__m512i x) {

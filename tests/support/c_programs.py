@@ -74,11 +74,11 @@ def _without_avx512(code):
     code = code.replace("<immintrin.h>", '"avx512_model.h"')
     code = re.sub(r"#define MODEL_TUNED .*", "#define MODEL_TUNED unused", code)
     code = code.replace('__asm__("" : "+v"(x));', "")
-    assembly = r'__asm__\("(\w+) %2, %1, %0" : "\+v"\(sum\) : "v"\((\w+)\), "v"\((\w+)\)\);'
-    return re.sub(assembly, r"sum = \1(sum, \2, \3);", code)
+    assembly = r'__asm__\("(\w+) %2, %1, %0" : "\+v"\((\w+)\) : "v"\((\w+)\), "v"\((\w+)\)\);'
+    return re.sub(assembly, r"\2 = \1(\2, \3, \4);", code)
 
 
-def run_sanitized(graph, target, inputs):
+def run_sanitized(graph, target, inputs, *defines):
     """Builds at -O2 as users do, and runs under AddressSanitizer and UBSan.
 
     The arena starts dirty, and each kernel's work is split in three.
@@ -88,10 +88,12 @@ def run_sanitized(graph, target, inputs):
         files = sources(plan, "model") | weight_files(plan, "model", as_array=False)
     files["main.c"] = _MAIN.encode()
     flags = ["-O2", *STRICT, *SANITIZERS, *_CHECKS_AS_CALLS, "-D_POSIX_C_SOURCE=200809L"]
+    flags += defines
     if not host.can_run(target) or (target is cpu.X86_AVX512 and _MODELS_AVX512):
         files["model.c"] = _without_avx512(files["model.c"].decode()).encode()
         files["avx512_model.h"] = Path(__file__).with_name("avx512_model.h").read_bytes()
         flags = [*flags, "-O0", "-Wno-psabi", "-Wno-pedantic", "-DMODEL_CPU_IS_SUPPORTED=1"]
+        flags += [] if defines else ["-DMODEL_CPU_HAS_EXTENSION=1"]
     arena = np.full(plan.arena_bytes, 0xFF, np.uint8)
     for slot, array in zip(plan.inputs, inputs, strict=True):
         arena[slot.offset :][: array.nbytes] = np.frombuffer(array.tobytes(), np.uint8)

@@ -13,6 +13,9 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+
+import numpy as np
 
 from tinsmith.arithmetic.intervals import Interval
 from tinsmith.kernels.element import Element
@@ -54,6 +57,21 @@ def _is_call(x: Expression, function: str) -> bool:
     return isinstance(x, Apply) and x.function == function
 
 
+def _one_lookup(part: Apply) -> TableEntry | None:
+    """Turns arithmetic on literals, and on tables that share their index, into one table."""
+    x, y = part.operands
+    if not isinstance(x, TableEntry):
+        return None
+    if isinstance(y, Literal):
+        other = np.full_like(x.table, y.value, np.int32)
+    elif isinstance(y, TableEntry) and (y.operands, y.first) == (x.operands, x.first):
+        other = y.table.astype(np.int32)
+    else:
+        return None
+    combine = np.add if part.function == "add" else np.multiply
+    return replace(x, element=Element.INT32, table=combine(x.table.astype(np.int32), other))
+
+
 class IntegerRules:
     """Simplifies expressions for a vector unit that has these rows."""
 
@@ -87,6 +105,8 @@ class IntegerRules:
                 return Interval.around(int(x.value))
             case Load() if (data := x.view.storage.data) is not None and data.size:
                 return Interval(int(data.min()), int(data.max()))
+            case Apply(function="count_leading_zeros"):
+                return Interval(0, 8 * x.element.size)
             case TableEntry():
                 return Interval(int(x.table.min()), int(x.table.max()))
             case Scale():
@@ -127,8 +147,14 @@ class IntegerRules:
                 return self._clamped(x, Interval(_INT32.low, number))
             case _ if part.element is not Element.INT32:
                 return part
+            case "add" | "mul" if (entry := _one_lookup(part)) is not None:
+                return entry
             case "add":
                 return self._sum(x, y)
+            case "sub" if number is not None and -number in _INT32:
+                return self._plus(x, -number)
+            case "sub" if (added := _split(x, "add"))[1]:
+                return self._as(self._plus(_call("sub", added[0], y), added[1]), part)
             case "mul":
                 return self._product(x, y)
             case "shift_left" if self._interval(y).within(_SHIFTS):

@@ -101,6 +101,11 @@ class KernelBuilder(Code):
         self._products = (0, Element.FLOAT32)
 
     def reads(self, view: View, hint: str = "x") -> str:
+        """Returns a pointer to a view. Scratch that the kernel writes keeps its one pointer."""
+        for argument in self._arguments.values() if view.storage.per_worker else ():
+            known = argument.view
+            if argument.is_written and (known.storage, known.offset) == (view.storage, view.offset):
+                return argument.name
         return self._pointer(view, hint, is_written=False)
 
     def writes(self, view: View, hint: str = "y") -> str:

@@ -18,6 +18,10 @@ Locate = Callable[[View], Index]
 """Where in a view the first lane's element lies. Further lanes follow the last axis."""
 
 
+_LONGEST_REPEATED = 28
+"""An expression of more parts gains too little from shared stores to be worth more code."""
+
+
 @dataclass(frozen=True)
 class Run:
     """`length` neighbours along the last axis, with any accumulator of each of their vectors."""
@@ -154,6 +158,11 @@ class Lanes(ABC):
     def stored_at_once(self, element: Element) -> int:
         """Returns how many vectors of this type `assign_runs` narrows together, if it has them."""
         return 1
+
+    def run_length(self, output: View, expression: Expression) -> int:
+        """Returns how many elements each turn of a loop should assign."""
+        is_short = len(list(self._prepared(expression).walk())) <= _LONGEST_REPEATED
+        return self.count * (self.stored_at_once(output.element) if is_short else 1)
 
     def assign_runs(
         self, k: KernelBuilder, output: View, expression: Expression, runs: Sequence[Run]

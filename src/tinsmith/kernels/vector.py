@@ -64,6 +64,10 @@ _EXACT = {
     "short_shift_right": "{0} >> {1}",
     "short_shift_left": "(vi)((vu){0} << (vu){1})",
     "multiply_high": "v_multiply_high({0}, {1})",
+    # This reads a float's exponent. With its second bit clear, no number rounds up to a power of 2.
+    "count_leading_zeros": (
+        "vi_min(158 - ((vi)v_to_float({0} & ~({0} >> 1)) >> 23), vi_splat(32)) & ({0} >= 0)"
+    ),
     "dot_pairs": "v_dot_pairs({0}, {1}, {2})",
 }
 _WRAPPING = {
@@ -175,6 +179,9 @@ class VectorLanes(Lanes):
         return source if saturates or (rounds and source.element.is_float) else expression
 
     def _compute(self, k: KernelBuilder, part: Expression, operands: Sequence[str]) -> str:
+        if isinstance(part, TableEntry) and "v_lookup_halves" in self.unit.rows and _is_small(part):
+            entries = np.roll(part.table.astype(np.int16), -part.first).reshape(2, -1)[::-1]
+            return f"v_lookup_halves({k.constant(entries.T.ravel(), 'table')}, {operands[0]})"
         if isinstance(part, TableEntry):
             table = k.constant(part.table.astype(np.int32), "table")
             return f"v_lookup({total(table, part.first)}, {operands[0]})"
@@ -209,10 +216,17 @@ def _is_supported(part: Expression) -> bool:
     last = part.operands[-1]
     if part.function == "cast":
         return part.element.is_float or part.element is Element.BOOL or not last.element.is_float
+    if part.function == "count_leading_zeros":
+        return last.element is Element.INT32
     if part.function.startswith("shift"):
         is_short = isinstance(last, Literal) and 0 <= last.value < 32
         return is_short or part.element is Element.INT32
     return part.function in (_FLOAT if last.element.is_float else _EXACT | _WRAPPING)
+
+
+def _is_small(lookup: TableEntry) -> bool:
+    """Says whether a table has 256 entries, which fit int16."""
+    return len(lookup.table) == 256 and np.array_equal(lookup.table.astype(np.int16), lookup.table)
 
 
 def _wrapped(element: Element, x: str) -> str:

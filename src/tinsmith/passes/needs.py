@@ -32,6 +32,11 @@ from tinsmith.ops.normalization import Attention, LayerNorm, RmsNorm, Softmax
 from tinsmith.ops.pooling import AveragePool, MaxPool
 from tinsmith.ops.quantized.dynamic import DynamicLinear
 from tinsmith.ops.quantized.grouped import GroupedLinear
+from tinsmith.ops.quantized.normalization import (
+    QuantizedLayerNorm,
+    QuantizedRmsNorm,
+    QuantizedSoftmax,
+)
 from tinsmith.ops.quantized.primitives import Table
 from tinsmith.ops.recurrent import Recurrent
 from tinsmith.ops.reduction import Reduce
@@ -255,7 +260,9 @@ def _operand_needs(
             ]
         case Linear() | DynamicLinear() | GroupedLinear() | LayerNorm() | RmsNorm():
             return [(*need[:-1], ())]
-        case Softmax(axis):
+        case QuantizedLayerNorm() | QuantizedRmsNorm():
+            return [(*need[:-1], ())]
+        case Softmax(axis) | QuantizedSoftmax(axis):
             return [(*need[:axis], (), *need[axis + 1 :])]
         case MatMul():
             return (*need[:-1], ()), (*need[:-2], (), need[-1])

@@ -45,7 +45,7 @@ def kernel_definition(kernel: Kernel, machine: Machine, name: str) -> str:
             function("KERNEL", f"_{form}", f"    {call('_body', str(n))}")
             for n, form in forms.items()
         ),
-        function("HELPER", "", choice),
+        function("KERNEL", "", choice),
     )
     return "\n\n".join(functions)
 

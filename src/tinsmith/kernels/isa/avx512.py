@@ -3,8 +3,10 @@
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.isa import x86
 from tinsmith.kernels.isa.table import InstructionSetTable
-from tinsmith.kernels.isa.vector_unit import VectorUnit
+from tinsmith.kernels.isa.vector_unit import Extension, VectorUnit
+from tinsmith.kernels.kernel import Helper
 from tinsmith.kernels.layer import A16W8, INT8, INT16, Operation
+from tinsmith.kernels.library import function
 from tinsmith.kernels.microkernel import DotInstruction
 
 _FIRST_LANES = "(__mmask16)((1u << n) - 1)"
@@ -15,7 +17,8 @@ _VECTORS = VectorUnit(
     registers=32,
     header="immintrin.h",
     attribute='#define TUNED target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma,f16c")',
-    byte_table=lambda entries: entries.reshape(2, 128).T.ravel(),
+    byte_table=lambda entries: entries,
+    extensions=(Extension("vbmi", ("v_lookup_bytes",)),),
     rows={
         "v_splat": "_mm512_set1_ps(x)",
         "vi_splat": "(vi)_mm512_set1_epi32(x)",
@@ -37,16 +40,20 @@ _VECTORS = VectorUnit(
             const __m512i high = _mm512_permutex2var_epi16((__m512i)c, index, (__m512i)d);
             return (vi)_mm512_mask_blend_epi16(_mm512_test_epi16_mask(index, seventh), low, high);
             """,
-        # A word of the table holds two entries that are 128 apart.
-        "v_lookup_bytes": """
-            const vi first = v_load_raw(table), second = v_load_raw(table + 64);
-            const vi third = v_load_raw(table + 128), fourth = v_load_raw(table + 192);
-            const vi even = v_pick_word(first, second, third, fourth, bytes);
-            const vi odd = v_pick_word(first, second, third, fourth, bytes >> 8);
-            const vi positive = vi_select(vi_splat(0x00ff00ff), even, (vi)((vu)odd << 8));
-            const vi negative = vi_select(vi_splat(0x00ff00ff), even >> 8, odd);
-            const __mmask64 signs = _mm512_movepi8_mask((__m512i)bytes);
-            return (vi)_mm512_mask_blend_epi8(signs, (__m512i)positive, (__m512i)negative);
+        "v_lookup_halves": """
+            const __m512i at = (__m512i)index;
+            const __mmask16 sixth = _mm512_test_epi32_mask(at, (__m512i)vi_splat(32));
+            const __mmask16 seventh = _mm512_test_epi32_mask(at, (__m512i)vi_splat(64));
+            const __mmask16 eighth = _mm512_test_epi32_mask(at, (__m512i)vi_splat(128));
+            __m512i picked[4];
+            _Pragma("GCC unroll 4") for (int i = 0; i < 4; ++i) {
+                const vi first = v_load_raw(table + 64 * i), next = v_load_raw(table + 64 * i + 32);
+                picked[i] = _mm512_permutex2var_epi32((__m512i)first, at, (__m512i)next);
+            }
+            const __m512i low = _mm512_mask_blend_epi32(sixth, picked[0], picked[1]);
+            const __m512i high = _mm512_mask_blend_epi32(sixth, picked[2], picked[3]);
+            const __m512i both = _mm512_mask_blend_epi32(seventh, low, high);
+            return (vi)_mm512_mask_blend_epi32(eighth, both, (__m512i)((vu)both << 16)) >> 16;
             """,
         "v_scale": x86.scale(512),
         "v_multiply_high": x86.multiply_high(512),
@@ -109,6 +116,46 @@ _VECTORS = VectorUnit(
     },
 )
 
+_BYTE_LOOKUP = (
+    # The low 7 bits of each byte of `at` pick one of the 128 in the other two. This needs VBMI.
+    function(
+        "vi v_pick_byte(vi at, vi a, vi b)",
+        """
+        __asm__("vpermi2b %2, %1, %0" : "+v"(at) : "v"(a), "v"(b));
+        return at;
+        """,
+    ),
+    function(
+        "vi v_lookup_by_bytes(const int8_t *table, vi bytes)",
+        """
+        const vi positive = v_pick_byte(bytes, v_load_raw(table), v_load_raw(table + 64));
+        const vi negative = v_pick_byte(bytes, v_load_raw(table + 128), v_load_raw(table + 192));
+        const __mmask64 signs = _mm512_movepi8_mask((__m512i)bytes);
+        return (vi)_mm512_mask_blend_epi8(signs, (__m512i)positive, (__m512i)negative);
+        """,
+    ),
+    # Seven bits of an index pick two neighbouring entries, and its lowest bit picks one of those.
+    function(
+        "vi v_lookup_by_words(const int8_t *table, vi bytes)",
+        """
+        const vi first = v_load_raw(table), second = v_load_raw(table + 64);
+        const vi third = v_load_raw(table + 128), fourth = v_load_raw(table + 192);
+        const vi even = v_pick_word(first, second, third, fourth, bytes >> 1);
+        const vi odd = v_pick_word(first, second, third, fourth, bytes >> 9);
+        const vi earlier = vi_select(vi_splat(0x00ff00ff), even, (vi)((vu)odd << 8));
+        const vi later = vi_select(vi_splat(0x00ff00ff), even >> 8, odd);
+        const __mmask64 is_later = _mm512_movepi8_mask((__m512i)((vu)bytes << 7));
+        return (vi)_mm512_mask_blend_epi8(is_later, (__m512i)earlier, (__m512i)later);
+        """,
+    ),
+    Helper(
+        "v_lookup_bytes",
+        "#define v_lookup_bytes(...) \\\n"
+        "    (extension ? v_lookup_by_bytes(__VA_ARGS__) : v_lookup_by_words(__VA_ARGS__))",
+    ),
+    x86.extension_check("VBMI", in_ecx=1 << 1),
+)
+
 _PAIRS = DotInstruction("v_dot_pairs", Element.INT16, 2)
 _QUADS = DotInstruction("v_dot_quads", Element.UINT8, 4)
 
@@ -124,5 +171,6 @@ AVX512 = InstructionSetTable(
     helpers=(
         x86.cpu_check(1 << 5 | 1 << 16 | 1 << 17 | 1 << 30 | 1 << 31, 1 << 11, 0b11100110),
         x86.held("v"),
+        *_BYTE_LOOKUP,
     ),
 )

@@ -64,6 +64,8 @@ OPTIONAL_SIGNATURES = {
     "v_dot_halves": "vi v_dot_halves(vi sum, vi unsigned_bytes, vi bytes)",
     # Each lane holds its own element of each of the four rows.
     "v_load_quads": "vi v_load_quads(const void *a, const void *b, const void *c, const void *d)",
+    # The low 8 bits of each lane pick an int16. Entries `i + 128` and `i` lie side by side.
+    "v_lookup_halves": "vi v_lookup_halves(const int16_t *table, vi index)",
     # The low 7 bits of each int16 of `at` pick one of the 128 in the other four.
     "v_pick_word": "vi v_pick_word(vi a, vi b, vi c, vi d, vi at)",
     # This many 32-bit words, repeated across the lanes. A unit has all that are below its count.

@@ -11,11 +11,20 @@ from tinsmith.ops.movement import Concat
 from tinsmith.ops.normalization import LayerNorm, RmsNorm
 from tinsmith.ops.pooling import AveragePool, MaxPool
 from tinsmith.ops.quantized.dynamic import DynamicLinear
+from tinsmith.ops.quantized.normalization import QuantizedLayerNorm, QuantizedRmsNorm
 from tinsmith.ops.quantized.pooling import QuantizedAveragePool
 from tinsmith.passes.layers import Chain
 
 _WINDOWED = (Conv, MaxPool, AveragePool, QuantizedAveragePool)
-_ROW_BY_ROW = (Elementwise, Linear, DynamicLinear, LayerNorm, RmsNorm)
+_ROW_BY_ROW = (
+    Elementwise,
+    Linear,
+    DynamicLinear,
+    LayerNorm,
+    RmsNorm,
+    QuantizedLayerNorm,
+    QuantizedRmsNorm,
+)
 
 
 def has_rows(layer: Chain) -> bool:
