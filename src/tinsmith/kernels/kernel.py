@@ -5,6 +5,7 @@ share its work, it also takes a range of work items. Those are independent, so a
 work)` gives the same bits.
 """
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -85,6 +86,18 @@ class Kernel:
     rows_per_item: int = 0
     """If not 0, each work item is this many rows of one image of the output, in order. The kernel
     then finds every row through `View.at`, and reads only the rows that the item's windows span."""
+
+    def bytes_touched(self, constant: bool) -> int:
+        """Counts the bytes of constants, or else of activations, that it reads or writes.
+
+        A look-up touches no more of its table than it does work.
+        """
+        views = (argument.view for argument in self.arguments)
+        return sum(
+            min(math.prod(n for n, stride in view.axes if stride), self.cost) * view.element.size
+            for view in views
+            if (view.storage.data is not None) == constant and not view.storage.per_worker
+        )
 
 
 class KernelBuilder(Code):

@@ -17,7 +17,6 @@ from tinsmith.ir import Graph, Origin
 from tinsmith.kernels import probes
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Literal
-from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.layer import A16W8, FLOAT32, INT8, INT16, Operation
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import elementwise
@@ -75,10 +74,10 @@ class Speeds:
 def limits(plan: Plan, speeds: Speeds) -> list[Limit]:
     """Returns each layer's limit. Its kernels run in turn, each bound by arithmetic or memory."""
     parts: dict[LayerName, list[Limit]] = {layer: [] for layer in plan.layers}
-    everything = sum(_bytes_touched(step.kernel, constant=True) for step in plan.steps)
+    everything = sum(step.kernel.bytes_touched(constant=True) for step in plan.steps)
     for step in plan.steps:
         kernel = step.kernel
-        weights, activations = (_bytes_touched(kernel, constant) for constant in (True, False))
+        weights, activations = map(kernel.bytes_touched, (True, False))
         memory = max(
             speeds.seconds_to_move(weights, everything),
             speeds.seconds_to_move(activations, activations),
@@ -91,16 +90,3 @@ def limits(plan: Plan, speeds: Speeds) -> list[Limit]:
 
 def _seconds(limit: Limit) -> float:
     return limit.seconds
-
-
-def _bytes_touched(kernel: Kernel, constant: bool) -> int:
-    """Counts the bytes of constants, or else of activations, that a kernel reads or writes.
-
-    A look-up touches no more of its table than it does work.
-    """
-    views = (argument.view for argument in kernel.arguments)
-    return sum(
-        min(math.prod(n for n, stride in view.axes if stride), kernel.cost) * view.element.size
-        for view in views
-        if (view.storage.data is not None) == constant and not view.storage.per_worker
-    )

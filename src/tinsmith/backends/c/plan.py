@@ -24,6 +24,8 @@ from tinsmith.kernels.view import Storage, View
 
 _LEAST_PARALLEL_COST = 100_000
 """Below this many operations, handing work to another thread costs more than it saves."""
+_COST_OF_A_BYTE = 4
+"""Weights come from far, and activations from other cores, so a byte costs more than a product."""
 _PREFETCH_REACH = 4096
 
 
@@ -211,8 +213,10 @@ def worker_pitch(storage: Storage, machine: Machine) -> int:
 
 
 def _workers(kernel: Kernel, machine: Machine) -> int:
-    is_shared = kernel.work and not kernel.can_fail and kernel.cost >= _LEAST_PARALLEL_COST
-    return machine.threads if is_shared else 1
+    if machine.threads == 1 or not kernel.work or kernel.can_fail:
+        return 1
+    moved = kernel.bytes_touched(constant=True) + kernel.bytes_touched(constant=False)
+    return machine.threads if kernel.cost + _COST_OF_A_BYTE * moved >= _LEAST_PARALLEL_COST else 1
 
 
 def _overlaps(
