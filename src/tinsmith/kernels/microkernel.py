@@ -82,6 +82,9 @@ class WholeLayer:
     """
 
     generate: Callable[[LayerSpec], list[Kernel] | None]
+    stages: Callable[[LayerSpec], int] | None = None
+    """Says how many of the epilogue's first stages it can do. It is then given a layer that ends
+    there, with a dense output, and a map does the rest."""
 
 
 Microkernel: TypeAlias = DotInstruction | ProductGenerator | WindowGenerator | WholeLayer

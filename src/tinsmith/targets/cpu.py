@@ -207,4 +207,5 @@ TARGETS = (
     *MICROCONTROLLERS,
     HEXAGON_V66,
     ESP32,
+    *HIFI,
 )

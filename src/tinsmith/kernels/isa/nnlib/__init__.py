@@ -22,7 +22,10 @@ def _table(core: Core) -> InstructionSetTable:
         (Operation.MAX_POOL, compared(Element.INT8)): (functools.partial(calls.max_pool, core),),
     }
     return InstructionSetTable(
-        {key: tuple(WholeLayer(each) for each in choices) for key, choices in generators.items()},
+        {
+            key: tuple(WholeLayer(each, calls.stages) for each in choices)
+            for key, choices in generators.items()
+        },
         helpers=(calls.FAILS,),
         base=PLAIN,
     )

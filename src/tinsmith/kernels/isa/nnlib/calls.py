@@ -103,8 +103,8 @@ def max_pool(core: Core, layer: LayerSpec) -> list[Kernel] | None:
     call = _LayerCall(layer, "max_pool")
     height, width, channels = windows.extents
     rest = (*windows.sizes, *windows.movement, _NHWC, _NHWC)
-    query = ("maxpool_getsize", channels, _BYTES, _BYTES, height, width, *rest)
-    scratch = call.scratch(windows.pool_scratch(core), *query)
+    query = (channels, _BYTES, _BYTES, height, width, *rest)
+    scratch = call.scratch(windows.pool_scratch(core), "maxpool_getsize", *query)
     with call.images() as (y, x):
         call.checked("maxpool_8", y, x, *windows.extents, *rest, scratch)
     return call.finish()
