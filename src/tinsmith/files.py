@@ -3,10 +3,12 @@
 Each file is written in a scratch folder beside its destination, and renamed into place when whole.
 """
 
-import fcntl
 import os
 import secrets
 import shutil
+import sys
+import tempfile
+import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -85,13 +87,22 @@ def _move_in(stage: Path, folder: Path, names: Collection[str], obsolete: Collec
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     """Locks the folder itself, which leaves no file behind. Some network disks cannot."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
+    if sys.platform == "win32":  # It locks only files, so one among the temporary files stands in.
+        import filelock
+
+        number = zlib.crc32(os.fsencode(os.path.normcase(folder)))
+        with filelock.FileLock(Path(tempfile.gettempdir(), f"tinsmith-{number:08x}.lock")):
+            yield
+    else:
+        import fcntl
+
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            with suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
 
 
 @contextmanager

@@ -22,10 +22,11 @@ _HUGE_PAGE = 2 << 20
 
 HOOKS = b"""
 struct context { const unsigned char *weights; double *times, (*now)(void); long finished; };
-#define CONTEXT ((struct context *)arena - 1)
-#define MODEL_WEIGHTS CONTEXT->weights
+#define MODEL_CONTEXT ((struct context *)arena - 1)
+#define MODEL_WEIGHTS MODEL_CONTEXT->weights
 #define MODEL_LAYER_DONE(layer) \\
-    if (CONTEXT->finished = layer + 1, CONTEXT->times) CONTEXT->times[layer + 1] = CONTEXT->now()
+    if (MODEL_CONTEXT->finished = layer + 1, MODEL_CONTEXT->times) \\
+        MODEL_CONTEXT->times[layer + 1] = MODEL_CONTEXT->now()
 """
 """The header to build with. It leaves the weights out, so one build serves any weights."""
 

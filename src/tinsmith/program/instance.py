@@ -1,6 +1,7 @@
 """A model in memory, ready to be called: its entry points, their state, and a lock."""
 
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
@@ -78,4 +79,7 @@ def _allow_runs() -> None:
     _FORKING.release()
 
 
-os.register_at_fork(before=_wait_for_runs, after_in_parent=_allow_runs, after_in_child=_allow_runs)
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=_wait_for_runs, after_in_parent=_allow_runs, after_in_child=_allow_runs
+    )

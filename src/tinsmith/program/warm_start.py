@@ -6,6 +6,7 @@ and all else that the build depends on. Finding them takes no more than NumPy an
 
 import hashlib
 import os
+import platform
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -67,7 +68,7 @@ def store(checksum: str, options: LoadOptions, files: Callable[[], Mapping[str, 
 
 def _key(checksum: str, options: LoadOptions) -> list[str]:
     # `repr` tells 1 from True and 1.0, so only arguments that `load` has accepted can be found.
-    machine = [host.best_target().name, os.uname().machine, os.environ.get("CC", "")]
+    machine = [host.best_target().name, platform.machine(), os.environ.get("CC", "")]
     return ["prebuilt", checksum, repr(options), *machine, _own_version()]
 
 

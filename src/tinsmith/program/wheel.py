@@ -74,6 +74,8 @@ def _platform_tag(target: CpuTarget) -> str:
         return f"linux_{target.architecture.value}"
     if sys.platform == "darwin":
         return f"macosx_{platform.mac_ver()[0].partition('.')[0]}_0_{platform.machine()}"
+    if sys.platform == "win32":
+        return f"win_{platform.machine().lower()}"
     return f"linux_{platform.machine()}"
 
 

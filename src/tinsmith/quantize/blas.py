@@ -7,6 +7,7 @@ enough to round a weight the other way.
 import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from numpy.linalg import _umath_linalg  # type: ignore[attr-defined, unused-ignore]
 
@@ -22,8 +23,10 @@ _THREAD_FUNCTIONS = (
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Runs a block, or a decorated function, with one BLAS thread."""
-    # A symbol of the BLAS is found through the extension module that links to it.
-    library = ctypes.CDLL(_umath_linalg.__file__)
+    # A symbol of the BLAS is found through the extension module that links to it. Windows needs
+    # the BLAS's own file, which NumPy's wheel keeps beside the package.
+    module = Path(_umath_linalg.__file__)
+    library = ctypes.CDLL(str(next(module.parents[2].glob("numpy.libs/*openblas*.dll"), module)))
     found = [pair for pair in _THREAD_FUNCTIONS if hasattr(library, pair[0])]
     restore = [(getattr(library, setter), getattr(library, getter)()) for getter, setter in found]
     for set_threads, _ in restore:

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import importlib
 import platform
 import sys
 from dataclasses import dataclass
@@ -12,16 +13,24 @@ from tinsmith.targets.cpu import AARCH64, PORTABLE, X86_AVX2, X86_AVX512, Archit
 
 @dataclass(frozen=True)
 class _Feature:
-    """A CPU feature, under its name in Linux's /proc/cpuinfo and in macOS's `hw.optional`."""
+    """A CPU feature, as Linux's /proc/cpuinfo, macOS's `hw.optional` and NumPy name it."""
 
     linux: str
     macos: str
+    numpy: str
 
 
-_AVX2 = (_Feature("avx2", "avx2_0"), _Feature("fma", "fma"), _Feature("f16c", "f16c"))
+_AVX2 = (
+    _Feature("avx2", "avx2_0", "AVX2"),
+    _Feature("fma", "fma", "FMA3"),
+    _Feature("f16c", "f16c", "F16C"),
+)
 _AVX512 = (
-    *(_Feature(f"avx512{part}", f"avx512{part}") for part in ("f", "bw", "dq", "vl")),
-    _Feature("avx512_vnni", "avx512vnni"),
+    *(
+        _Feature(f"avx512{part}", f"avx512{part}", f"AVX512{part.upper()}")
+        for part in ("f", "bw", "dq", "vl")
+    ),
+    _Feature("avx512_vnni", "avx512vnni", "AVX512VNNI"),
 )
 _NEEDS = {  # The fastest comes first.
     X86_AVX512: (*_AVX2, *_AVX512),
@@ -31,6 +40,7 @@ _NEEDS = {  # The fastest comes first.
 }
 _ARCHITECTURES = {
     "x86_64": Architecture.X86_64,
+    "amd64": Architecture.X86_64,
     "aarch64": Architecture.AARCH64,
     "arm64": Architecture.AARCH64,
 }
@@ -47,12 +57,16 @@ def can_run(target: CpuTarget) -> bool:
 
 def can_build(target: CpuTarget) -> bool:
     """Whether the machine's own compiler makes code for the target."""
-    return target.architecture in (Architecture.NATIVE, _ARCHITECTURES.get(platform.machine()))
+    own = _ARCHITECTURES.get(platform.machine().lower())
+    return target.architecture in (Architecture.NATIVE, own)
 
 
 def _has(feature: _Feature) -> bool:
     if sys.platform == "darwin":
         return _system_flag(f"hw.optional.{feature.macos}")
+    if sys.platform == "win32":  # Windows does not list them all, but NumPy has asked the CPU.
+        found = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+        return bool(found.get(feature.numpy))
     return feature.linux in _linux_features()
 
 

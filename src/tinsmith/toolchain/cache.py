@@ -77,7 +77,7 @@ def _root() -> Path:
 @functools.cache
 def _temporary_root() -> tempfile.TemporaryDirectory[str]:
     """Returns a cache for a user whose home cannot be written. It lasts as long as the process."""
-    return tempfile.TemporaryDirectory(prefix="tinsmith-")
+    return tempfile.TemporaryDirectory(prefix="tinsmith-", ignore_cleanup_errors=True)
 
 
 def _seal(folder: Path) -> str:
@@ -110,7 +110,7 @@ def _add(path: Path, build: Callable[[Path], object]) -> None:
         (folder / _SEAL).write_text(_seal(folder))
         with filelock.FileLock(path.parent / "lock"):
             if not _touch(path):  # Another process may have built it meanwhile.
-                shutil.rmtree(path, ignore_errors=True)
+                _remove(path)
                 folder.rename(path)
             _trim(path.parent, limit)
     finally:
@@ -141,4 +141,14 @@ def _trim(root: Path, limit: int) -> None:
         else:
             is_stale = path.name.startswith(_UNFINISHED) and ages[path] > _ABANDONED_SECONDS
         if is_stale:
-            shutil.rmtree(path, ignore_errors=True)
+            _remove(path)
+
+
+def _remove(path: Path) -> None:
+    """Frees an entry's name, and deletes what it can. If it cannot be moved, it stays whole.
+
+    Windows deletes no library that a process has loaded, and half an entry would block its name.
+    """
+    with contextlib.suppress(OSError):
+        moved = path.rename(path.with_name(f"{_UNFINISHED}{os.urandom(8).hex()}"))
+        shutil.rmtree(moved, ignore_errors=True)

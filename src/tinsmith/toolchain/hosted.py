@@ -15,11 +15,11 @@ from elftools.elf.sections import SymbolTableSection
 
 from tinsmith.errors import UnsupportedError
 from tinsmith.targets import host
-from tinsmith.targets.cpu import CpuTarget
+from tinsmith.targets.cpu import Architecture, CpuTarget
 from tinsmith.toolchain import cache, process, stack, tools, user_mode
 from tinsmith.toolchain.sources import compile_sources, write_files
 
-_BINARY = "model.bin"
+_BINARY = "model.dll" if sys.platform == "win32" else "model.bin"
 _SIZES = "sizes.json"
 _USUAL_RULE = stack.StackRule()
 
@@ -47,18 +47,35 @@ def build_library(
     A target of another architecture takes a cross compiler, and gets a library for Linux.
     Its stack bound is that of the function `entry`. `flags` go to the compiler and the linker.
     """
-    # Lazy binding would run the dynamic linker on the model's stack.
-    binding = [] if sys.platform == "darwin" else ["-Wl,-z,now"]
-    flags = ["-fPIC", "-pthread", *target.flags, *flags]
     if host.can_build(target):
-        return build(files, tools.native_compiler(), entry, flags, ["-shared", *binding, "-lm"])
+        compiler = tools.native_compiler()
+        code_flags, link_flags = library_flags(sys.platform, compiler, target)
+        return build(files, compiler, entry, [*code_flags, *flags], [*link_flags, "-lm"])
     cross = user_mode.of_architecture(target)
     if cross is None or cross.runtime:
         raise UnsupportedError(f"{target.name} has no shared libraries. Export it as C instead.")
     tools.require(cross.build_tools, f"Building for {target.name}")
-    link_flags = ["-shared", *binding, *cross.link_flags]
     compiler = (cross.compiler.name,)
-    return build(files, compiler, entry, [*cross.flags, *flags], link_flags, cross.stack_rule)
+    code_flags, link_flags = library_flags("linux", compiler, target)
+    flags = [*cross.flags, *code_flags, *flags]
+    return build(files, compiler, entry, flags, [*link_flags, *cross.link_flags], cross.stack_rule)
+
+
+def library_flags(
+    system: str, compiler: tuple[str, ...], target: CpuTarget
+) -> tuple[list[str], list[str]]:
+    """Returns the flags that compile a shared library for a `sys.platform`, and that link it."""
+    if system != "win32":
+        # Lazy binding would run the dynamic linker on the model's stack.
+        binding = [] if system == "darwin" else ["-Wl,-z,now"]
+        return ["-fPIC", "-pthread", *target.flags], ["-shared", *binding]
+    link_flags = ["-shared", "-Wl,--export-all-symbols"]
+    if "clang" not in tools.version(compiler):
+        link_flags.append("-static")  # Python would not find GCC's own libraries.
+        if target.architecture is Architecture.X86_64:
+            # GCC spills wide vectors with aligned moves, but cannot align a frame on Windows.
+            link_flags.append("-Wa,-muse-unaligned-vector-move")
+    return list(target.flags), link_flags
 
 
 def build(

@@ -4,18 +4,28 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tinsmith.errors import ToolchainError
 
 _SHOWN_LINES = 30
 _SHOWN_COLUMNS = 300
 _POLL_SECONDS = 0.2
+_WINDOWS_EXCEPTIONS = 0xC000_0000
+"""From here on, a status is the code of the exception that ended the process."""
+
+if sys.platform == "win32":
+    OWN_GROUP: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+else:
+    OWN_GROUP: dict[str, Any] = {"process_group": 0}
+"""With these arguments of `Popen`, an interrupt at the terminal reaches only this process."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,8 @@ class Completed:
         """Returns an error that says how the program ended, and quotes what it printed."""
         if self.status < 0:
             ending = f"crashed ({signal.strsignal(-self.status)})"
+        elif self.status >= _WINDOWS_EXCEPTIONS:
+            ending = f"crashed (exception {self.status:#x})"
         else:
             ending = f"failed with status {self.status}"
         lines = (self.stderr.strip() or self.stdout.strip()).splitlines()
@@ -67,7 +79,7 @@ def run(
             stderr=subprocess.PIPE,
             encoding="utf-8",
             errors="replace",
-            process_group=0,
+            **OWN_GROUP,
         )
     except OSError as error:
         raise ToolchainError(f"{label} could not start: {error.strerror}.") from None
@@ -79,9 +91,7 @@ def run(
             raise ToolchainError(late.strip()) from None
         finally:
             if child.returncode is None:
-                # The whole group, since a compiler driver has children of its own.
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(child.pid, signal.SIGKILL)
+                _kill_with_children(child)
     completed = Completed(child.returncode, stdout, stderr)
     if check and completed.status != 0:
         raise completed.failure(label)
@@ -100,6 +110,17 @@ def run_all(commands: Sequence[Sequence[str]], jobs: int, seconds: float, folder
             list(pool.map(run_one, commands))
         finally:
             cancelled.set()
+
+
+def _kill_with_children(child: "subprocess.Popen[str]") -> None:
+    """Ends a process and all that it started, since a compiler driver has children of its own."""
+    with contextlib.suppress(OSError):
+        if sys.platform == "win32":
+            command = ["taskkill", "/F", "/T", "/PID", str(child.pid)]
+            subprocess.run(command, capture_output=True, check=False)
+        else:
+            os.killpg(child.pid, signal.SIGKILL)
+    child.kill()
 
 
 def _communicate(

@@ -6,7 +6,6 @@ QNN keeps the first SoC that a process names, so every call has a fresh child pr
 import os
 import platform
 import re
-import resource
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -119,6 +118,9 @@ def _compile(model: bytes, soc: str, folder: Path) -> None:
 
 def _limit_memory() -> None:
     """Limits this process's memory, since on some graphs QNN's compiler allocates without end."""
+    assert sys.platform == "linux"
+    import resource
+
     most = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 3 // 4
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
     if soft == resource.RLIM_INFINITY or soft > most:

@@ -4,20 +4,32 @@
 """
 
 import os
-import socket
 import subprocess
 import sys
 import tempfile
 import weakref
 from collections.abc import Callable
-from multiprocessing.connection import Connection
+from multiprocessing import Pipe
 from pathlib import Path
-from typing import IO, TypeVar, cast
+from typing import IO, Any, TypeVar, cast
 
 from tinsmith.errors import Error, ToolchainError
-from tinsmith.toolchain.process import Completed
+from tinsmith.toolchain.process import OWN_GROUP, Completed
+
+if sys.platform == "win32":
+    from multiprocessing.connection import PipeConnection as Connection
+else:
+    from multiprocessing.connection import Connection
 
 Result = TypeVar("Result")
+
+
+def _inheriting(handle: int) -> dict[str, Any]:
+    """Returns the arguments of `Popen` that give a child this handle, under the same number."""
+    if sys.platform == "win32":
+        os.set_handle_inheritable(handle, True)
+        return {"startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": [handle]})}
+    return {"pass_fds": [handle]}
 
 
 class _Child:
@@ -26,17 +38,18 @@ class _Child:
     def __init__(self) -> None:
         self.log: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115 (`end` closes it)
         search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-        ours, theirs = socket.socketpair()
+        ours, theirs = Pipe()
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__],
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
                 env={**os.environ, "PYTHONPATH": search_path},
-                stdin=theirs.fileno(),
+                stdin=subprocess.DEVNULL,
                 stdout=self.log,
                 stderr=self.log,
-                process_group=0,
+                **OWN_GROUP,
+                **_inheriting(theirs.fileno()),
             )
-        self.channel = Connection(ours.detach())
+        self.channel = ours
 
     def end(self) -> Completed:
         self.process.kill()
@@ -93,4 +106,4 @@ def _serve(channel: Connection) -> None:
 
 
 if __name__ == "__main__":
-    _serve(Connection(os.dup(sys.stdin.fileno())))
+    _serve(Connection(int(sys.argv[1])))

@@ -22,7 +22,10 @@ class Tool:
 
 
 def program(name: str, debian_packages: str) -> Tool:
-    return Tool(name, shutil.which(name) is not None, f"sudo apt-get install {debian_packages}")
+    install = f"sudo apt-get install {debian_packages}"
+    if sys.platform != "linux":
+        install = f"# put {name} on the PATH (Debian has it in {debian_packages})"
+    return Tool(name, shutil.which(name) is not None, install)
 
 
 @dataclass(frozen=True)
@@ -73,10 +76,12 @@ def native_compiler() -> tuple[str, ...]:
 
 def _find_compiler() -> tuple[str, ...] | None:
     try:
-        chosen = shlex.split(os.environ.get("CC", ""))
+        chosen = shlex.split(os.environ.get("CC", "").replace(os.sep, "/"))
     except ValueError:
         return None
-    for name, *arguments in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
+    # Clang for Windows needs Visual Studio, and links in its way.
+    usual = [["cc"], ["gcc"], *([] if sys.platform == "win32" else [["clang"]])]
+    for name, *arguments in [chosen] if chosen else usual:
         if path := shutil.which(name):
             # Not resolved: a launcher such as ccache goes by the name of its link.
             return (os.path.abspath(path), *arguments)  # noqa: PTH100

@@ -1,6 +1,17 @@
 /* What Python needs beside a model that runs in its own process: encoding and measurement. */
 #define _POSIX_C_SOURCE 200809L
 #include <stdint.h>
+
+#ifdef _WIN32
+#include <windows.h>
+
+double seconds_now(void) {
+    LARGE_INTEGER now, per_second;
+    QueryPerformanceCounter(&now);
+    QueryPerformanceFrequency(&per_second);
+    return (double)now.QuadPart / (double)per_second.QuadPart;
+}
+#else
 #include <time.h>
 
 double seconds_now(void) {
@@ -8,6 +19,7 @@ double seconds_now(void) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
+#endif
 
 /* clamp(round_half_even(x / scale) + zero_point), where NaN gives the lowest code. */
 #define DEFINE_ENCODE(name, type, lowest, highest)                                             \
