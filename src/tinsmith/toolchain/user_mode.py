@@ -76,7 +76,7 @@ USER_MODE = {
         link_flags=("-nostdlib", "-fuse-ld=lld"),
         other_tools=(tools.DebianProgram("ld.lld-22", "lld-22"),),
         start_up="hexagon.c",
-        runtime=FREESTANDING_RUNTIME,
+        runtime=(*FREESTANDING_RUNTIME, "hexagon_helpers.c"),
         # A call saves two registers, and may align its frame for vectors.
         stack_rule=StackRule(frame_allowance=8 + 128, library_allowance=512),
         unit="packets",

@@ -1,6 +1,4 @@
 /* A Linux process on Hexagon under QEMU's user mode, with no C library. */
-#include <string.h>
-
 #include "board.h"
 
 enum { SYS_OPENAT = 56, SYS_CLOSE = 57, SYS_READ = 63, SYS_WRITE = 64, SYS_EXIT = 93, SYS_BRK = 214 };
@@ -55,26 +53,4 @@ uint8_t *board_memory(uint32_t bytes)
 void _start(void)
 {
     harness_main();
-}
-
-/* Clang has its own names for the compiler's helpers on Hexagon. */
-#define HELPER(type, name) \
-    type __##name(type, type); \
-    type __hexagon_##name(type a, type b) { return __##name(a, b); }
-#define DIVISIONS(type, size) \
-    HELPER(type, div##size) HELPER(type, mod##size) HELPER(u##type, udiv##size) HELPER(u##type, umod##size)
-HELPER(uint32_t, divsf3)
-HELPER(uint64_t, adddf3) HELPER(uint64_t, subdf3) HELPER(uint64_t, muldf3) HELPER(uint64_t, divdf3)
-DIVISIONS(int32_t, si3) DIVISIONS(int64_t, di3)
-
-int32_t __modsi3(int32_t a, int32_t b) { return a - __divsi3(a, b) * b; }
-
-float sqrtf(float);
-double sqrt(double);
-float __hexagon_sqrtf(float x) { return sqrtf(x); }
-double __hexagon_sqrtdf2(double x) { return sqrt(x); }
-
-void __hexagon_memcpy_likely_aligned_min32bytes_mult8bytes(void *to, const void *from, size_t count)
-{
-    memcpy(to, from, count);
 }
