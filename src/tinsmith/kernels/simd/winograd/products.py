@@ -3,10 +3,14 @@
 import itertools
 from dataclasses import dataclass
 
-from tinsmith.kernels.code import Index, ceil_div, times, total
+import numpy as np
+
+from tinsmith.kernels.code import Index, ceil_div, round_up, times, total
 from tinsmith.kernels.kernel import KernelBuilder
 from tinsmith.kernels.simd.tile import RegisterTile
-from tinsmith.kernels.simd.winograd.design import LINE_BYTES, WinogradDesign, plane
+from tinsmith.kernels.simd.winograd.combining import Combiner
+from tinsmith.kernels.simd.winograd.square_design import SquareDesign, plane
+from tinsmith.kernels.view import Array
 
 
 @dataclass(frozen=True)
@@ -25,71 +29,99 @@ class PointProducts:
     """Transforms a chunk of the input channels' weights, and spends it on the whole block."""
 
     def __init__(
-        self, k: KernelBuilder, design: WinogradDesign, inputs: Planes, products: Planes
+        self, k: KernelBuilder, design: SquareDesign, inputs: Planes, products: Planes
     ) -> None:
         self.k, self.design, self.inputs, self.products = k, design, inputs, products
-        dot, self.chunk = design.dot, design.chunk
-        pitch = plane(self.chunk * design.panel, dot.weights.size)
-        self.row = Planes(k.scratch(dot.weights, (design.across.points, pitch), "row"), pitch, 0)
+        self.weights = k.constant(_packed(design))
+        pitch = plane(design.chunk * design.panel, design.dot.weights.size)
+        shape = (design.across.points, pitch)
+        row = "" if design.is_prepared else k.scratch(design.dot.weights, shape, "row")
+        self.row = Planes(row, pitch, 0)
 
-    def multiply(self, tile: RegisterTile, weights: Index, first: Index, stop: Index) -> None:
-        k, design, stored = self.k, self.design, self.design.stored.weights
-        chunk_size = 9 * self.chunk * tile.pitch // design.dot.depth
-        if self.chunk < design.inputs:
+    def multiply(self, tile: RegisterTile, column: Index, first: Index, stop: Index) -> None:
+        """Fills the products of the panel that starts at this column."""
+        k, design = self.k, self.design
+        planes = design.points if design.is_prepared else design.taps
+        weights = total(self.weights, times(column, planes * design.inputs))
+        plane_size = design.chunk * tile.pitch // design.dot.depth
+        if design.is_prepared:
+            with k.loop("point", design.points) as point:
+                self._add(tile, point, 0, total(weights, times(point, plane_size)), first, stop)
+            return
+        if design.chunk < design.inputs:
             size = design.points * self.products.pitch * design.dot.sums.size
             k.line(f"memset({self.products.pointer}, 0, {size});")
         with (
-            k.loop("chunk", design.inputs // self.chunk) as chunk,
+            k.loop("chunk", design.inputs // design.chunk) as chunk,
             k.loop("i", design.down.points) as i,
         ):
-            start = total(weights, times(chunk, chunk_size))
-            taps = k.let(f"const {stored.stored} *", "taps", start)
+            start = total(weights, times(chunk, planes * plane_size))
+            taps = k.let(f"const {design.stored.weights.stored} *", "taps", start)
             self._transform(tile, taps, i)
             with k.loop("j", design.across.points) as j:
                 point = k.index("point", total(times(i, design.across.points), j))
-                share = ceil_div(chunk_size, design.points)
-                with k.loop("line", share, step=LINE_BYTES // stored.size) as line:
-                    ahead = total(taps, chunk_size, times(point, share), line)
-                    k.line(f"PREFETCH({ahead});")
-                for row, part in tile.down(k, first, stop, design.patches):
-                    self._add(part, point, k.index("within", f"{row} - {first}"), chunk, j)
+                share = ceil_div(planes * plane_size, design.points)
+                ahead = total(taps, planes * plane_size, times(point, share))
+                self._add(tile, point, chunk, self.row.at(j, 0), first, stop, (ahead, share))
 
-    def _transform(self, tile: RegisterTile, taps: str, row: Index) -> None:
+    def _transform(self, tile: RegisterTile, taps: str, number: Index) -> None:
+        """Turns a chunk's taps into the row of points that has this number."""
         k, design, dot = self.k, self.design, self.design.dot
-        for number, formula in enumerate(design.down.weights):
+        width, vector = design.window.size[1], dot.lanes.count * dot.depth
+        for index, coefficients in enumerate(design.down.weights):
             with (
-                k.block(f"if ({row} == {number})"),
-                k.loop("step", self.chunk // dot.depth) as step,
+                k.block(f"if ({number} == {index})"),
+                k.loop("at", design.chunk * tile.pitch // dot.depth, step=vector) as at,
             ):
-                for at in range(0, tile.pitch, dot.lanes.count * dot.depth):
-                    first = total(times(step, 9 * tile.pitch), at)
-                    for j, point in enumerate(self._row_of_points(tile, formula, taps, first)):
-                        to = total(self.row.at(j, 0), times(step, tile.pitch), at)
-                        k.line(f"v_store_raw({to}, (vi)({point}));")
-
-    def _row_of_points(
-        self, tile: RegisterTile, formula: str, taps: str, first: Index
-    ) -> list[str]:
-        design, vector = self.design, self.design.vector
-        places = (total(first, tap * tile.pitch) for tap in range(9))
-        loads = [f"({vector}){design.stored.load(taps, place)}" for place in places]
-        values = [
-            self.k.let(f"const {vector}", "t", formula.format(*loads[j::3])) for j in range(3)
-        ]
-        return [across.format(*values) for across in design.across.weights]
+                places = (total(times(at, design.taps), tap * vector) for tap in range(design.taps))
+                loads = [f"({design.vector}){design.stored.load(taps, place)}" for place in places]
+                combiner = Combiner(k, design.vector)
+                half = [combiner.apply((coefficients,), loads[j::width])[0] for j in range(width)]
+                for j, point in enumerate(combiner.apply(design.across.weights, half)):
+                    k.line(f"v_store_raw({total(self.row.at(j, 0), at)}, (vi)({point}));")
 
     def _add(
-        self, tile: RegisterTile, point: Index, patch: Index, chunk: Index, column: Index
+        self,
+        wide: RegisterTile,
+        point: Index,
+        chunk: Index,
+        weights: Index,
+        first: Index,
+        stop: Index,
+        later: tuple[Index, int] | None = None,
     ) -> None:
+        """Adds a chunk to one point of each patch. It fetches so many `later` weights meanwhile."""
         k, design, dot = self.k, self.design, self.design.dot
-        start = total(self.inputs.at(point, patch), times(chunk, self.chunk))
-        to = k.let(f"{dot.sums.stored} *", "to", self.products.at(point, patch))
-        places = [
-            [row * design.panel + at for at in range(0, tile.columns, dot.lanes.count)]
-            for row in range(tile.rows)
-        ]
-        sums = tile.resume(k, to, places) if self.chunk < design.inputs else tile.start(k)
-        starts = [total(start, row * design.inputs) for row in range(tile.rows)]
-        tile.multiply(k, sums, starts, [(self.chunk, 1)], self.row.at(column, 0))
-        for at, value in zip(itertools.chain(*places), itertools.chain(*sums), strict=True):
-            k.line(dot.lanes.store(dot.sums, to, at, value))
+        for row, tile in wide.down(k, first, stop, design.patches):
+            patch = k.index("within", f"{row} - {first}")
+            start = total(self.inputs.at(point, patch), times(chunk, design.chunk))
+            to = k.let(f"{dot.sums.stored} *", "to", self.products.at(point, patch))
+            places = [
+                [i * design.panel + at for at in range(0, tile.columns, dot.lanes.count)]
+                for i in range(tile.rows)
+            ]
+            sums = tile.resume(k, to, places) if design.chunk < design.inputs else tile.start(k)
+            starts = [total(start, i * design.inputs) for i in range(tile.rows)]
+            prefetch = None
+            if later:
+                per_row = ceil_div(later[1], round_up(design.block, wide.rows))
+                fetched = per_row * wide.rows * design.stored.weights.size
+                per_step = ceil_div(fetched, design.chunk // dot.depth * dot.weights.size)
+                prefetch = f"(const void *)({total(later[0], times(patch, per_row))})", per_step
+            tile.multiply(k, sums, starts, [(design.chunk, 1)], weights, prefetch=prefetch)
+            for at, value in zip(itertools.chain(*places), itertools.chain(*sums), strict=True):
+                k.line(dot.lanes.store(dot.sums, to, at, value))
+
+
+def _packed(design: SquareDesign) -> Array:
+    """Packs panels of points, or else of taps, with all the taps of a vector side by side."""
+    weights, stored = design.layer.weights, design.stored
+    if design.is_prepared:
+        down, across = (np.array(axis.weights, float) for axis in (design.down, design.across))
+        points = np.einsum("pr,qc,orci->opqi", down, across, weights, optimize=True)
+        return stored.pack(points.reshape(design.outputs, -1), design.panel)
+    taps = weights.reshape(design.outputs, design.taps, -1).swapaxes(0, 1)
+    vectors = stored.pack(taps, design.panel).reshape(
+        design.taps, -1, stored.lanes.count * stored.depth
+    )
+    return np.ascontiguousarray(vectors.swapaxes(0, 1)).reshape(-1)
