@@ -6,8 +6,9 @@ A copy is the simplest such map. Copies that transpose go by blocks, to use each
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 
-from tinsmith.kernels.code import Index, ceil_div, offset, times, total, unflatten
+from tinsmith.kernels.code import Index, ceil_div, least, offset, times, total, unflatten
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Apply, Expression, Literal, Load, TableEntry
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
@@ -15,6 +16,7 @@ from tinsmith.kernels.lanes import Lanes, Run
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.region import EVERYTHING, NeededRegion
 from tinsmith.kernels.scalar import SCALAR
+from tinsmith.kernels.transposes import Transposition
 from tinsmith.kernels.vector import VectorLanes
 from tinsmith.kernels.view import View
 from tinsmith.targets.cpu import InstructionSet
@@ -24,6 +26,7 @@ _LONGEST_ROW = 4096
 _LONGEST_SKIPPED_ROW = 512
 """A map that may skip a part of its output does so by runs of at most this many elements."""
 _TRANSPOSE_BLOCK = 16
+_TRANSPOSED_SPAN = 256
 
 
 def elementwise(
@@ -47,11 +50,8 @@ def elementwise(
     )
     if is_contiguous and has_unaligned_words and length % 4 == 0 and _flips_signs(expression):
         _flip_signs_by_words(k, target, expression.views[0])
-    elif (
-        isinstance(expression, Load)
-        and (axis := _square_axis(machine, target, expression.view)) >= 0
-    ):
-        _transposed_copy(k, machine.lanes.count, target, expression.view, axis)
+    elif _transposed_map(k, machine, target, expression):
+        pass
     elif target.rank > 1 and not is_contiguous and length > _TRANSPOSE_BLOCK:
         _blocked(k, target, expression)
     else:
@@ -181,41 +181,67 @@ def _reads_bytes(lookup: TableEntry) -> bool:
     return isinstance(index, Load) and index.element is Element.INT8 and index.view.strides[-1] == 1
 
 
-def transpose(
-    k: KernelBuilder,
-    lanes: int,
-    y: Index,
-    y_pitch: int,
-    x: Index,
-    x_pitch: int,
-    shape: tuple[int, int],
-) -> None:
-    """Fills a matrix of this shape with 32-bit elements, by squares. It is at least one square."""
-    with (
-        k.overlapping("row", shape[0], lanes) as row,
-        k.overlapping("column", shape[1], lanes) as column,
-    ):
-        to, start = total(y, times(row, y_pitch), column), total(x, times(column, x_pitch), row)
-        k.line(f"v_transpose({to}, {y_pitch}, {start}, {x_pitch});")
+def _transposition(machine: Machine, output: View, x: View, axis: int) -> Transposition | None:
+    """Returns how vectors can swap the last axis with one along which `x` is dense, if they can."""
+    shape, pitches = (output.shape[axis], output.shape[-1]), (output.strides[axis], x.strides[-1])
+    return Transposition.by_vectors(machine.lanes.count, x.element.size, shape, *pitches)
 
 
-def _square_axis(machine: Machine, output: View, x: View) -> int:
-    """Returns the axis along which `x` is dense, if squares can swap it with the last, or -1."""
-    lanes = machine.lanes.count
-    if x.element.size != 4 or not output.has_dense_rows or not 1 < lanes <= output.shape[-1]:
-        return -1
-    return next((i for i, (n, stride) in enumerate(x.axes[:-1]) if stride == 1 and n >= lanes), -1)
-
-
-def _transposed_copy(k: KernelBuilder, lanes: int, output: View, x: View, axis: int) -> None:
+def _transposed_map(
+    k: KernelBuilder, machine: Machine, output: View, expression: Expression
+) -> bool:
+    """Writes a map that has one transposed operand, if vectors can, and says whether it did."""
+    x, *others = [view for view in expression.views if view.strides[-1] not in (0, 1)] or [output]
+    axis = next((axis for axis, stride in enumerate(x.strides[:-1]) if stride == 1), None)
+    if others or axis is None or not output.has_dense_rows:
+        return False
     outer = [other for other in range(output.rank - 1) if other != axis]
-    with k.items(math.prod(output.shape[other] for other in outer)) as item:
-        to, start = (
-            total(pointer, offset(item, [view.axes[other] for other in outer]))
-            for pointer, view in ((k.writes(output), output), (k.reads(x), x))
-        )
-        shape = output.shape[axis], output.shape[-1]
-        transpose(k, lanes, to, output.strides[axis], start, x.strides[-1], shape)
+    matrices = math.prod(output.shape[other] for other in outer)
+
+    def start(view: View, matrix: Index) -> Index:
+        return offset(matrix, [view.axes[other] for other in outer])
+
+    if isinstance(expression, Load):
+        if whole := _transposition(machine, output, x, axis):
+            with k.items(matrices) as matrix:
+                to = total(k.writes(output), start(output, matrix))
+                whole.write(k, to, total(k.reads(x), start(x, matrix)))
+        return whole is not None
+
+    # A few rows of the operand are transposed into scratch, from where the map reads them.
+    lanes, rows, length = machine.lanes_for(expression), output.shape[axis], output.shape[-1]
+    spans = range(_TRANSPOSED_SPAN, 0, -_TRANSPOSE_BLOCK)
+    span = min(next((n for n in spans if not 0 < length % n < _TRANSPOSE_BLOCK), length), length)
+    held = View.fresh(x.element, (min(rows, _TRANSPOSE_BLOCK), span))
+    held = replace(held, storage=replace(held.storage, per_worker=True))
+    parts = {
+        width: _transposition(machine, held.sliced((0, 0), (held.shape[0], width)), x, 0)
+        for width in (span, length % span or span)
+    }
+    if not 1 < lanes.count <= length or span > _TRANSPOSED_SPAN or not all(parts.values()):
+        return False
+    height, blocks = held.shape[0], ceil_div(rows, held.shape[0])
+    from_scratch = expression.with_views(lambda view: held if view == x else view)
+    with k.items(matrices * blocks) as item:
+        matrix, block = unflatten(item, [matrices, blocks])
+        first = k.index("first", times(block, height))
+        top = k.index("top", least(first, rows - height))
+        for column, width in k.pieces("column", length, span):
+
+            def place(view: View, row: Index, column: Index = column) -> Index:
+                along = times(row, view.strides[axis]), times(column, view.strides[-1])
+                return total(start(view, matrix), *along)
+
+            part = parts[width]
+            assert part is not None
+            part.write(k, k.writes(held, "rows"), total(k.reads(x), place(x, top)))
+            with k.loop("row", total(top, height), first) as row:
+                starts = {
+                    view: place(view, row) for view in (output, *from_scratch.views) if view != held
+                }
+                starts[held] = f"({row} - {top}) * {span}"
+                _assign_run(k, lanes, output, from_scratch, starts, width)
+    return True
 
 
 def _blocked(k: KernelBuilder, output: View, expression: Expression) -> None:

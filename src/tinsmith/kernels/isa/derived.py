@@ -105,24 +105,6 @@ def _across_lanes(lanes: int) -> Iterator[Helper]:
     for name, first in (("low", 0), ("high", half)):
         pairs = ", ".join(f"a[{lane}], b[{lane}]" for lane in range(first, first + half))
         yield function(f"vi v_zip_{name}(vi a, vi b)", f"(vi){{{pairs}}}")
-    yield function(
-        "void v_transpose(void *y, int y_pitch, const void *x, int x_pitch)",
-        f"""
-        vi rows[{lanes}], zipped[{lanes}];
-        _Pragma("GCC unroll 16") for (int i = 0; i < {lanes}; ++i)
-            rows[i] = v_load_raw((const int32_t *)x + i * x_pitch);
-        _Pragma("GCC unroll 4") for (int turn = 1; turn < {lanes}; turn *= 2) {{
-            _Pragma("GCC unroll 8") for (int i = 0; i < {half}; ++i) {{
-                zipped[2 * i] = v_zip_low(rows[i], rows[i + {half}]);
-                zipped[2 * i + 1] = v_zip_high(rows[i], rows[i + {half}]);
-            }}
-            _Pragma("GCC unroll 16") for (int i = 0; i < {lanes}; ++i) rows[i] = zipped[i];
-        }}
-        _Pragma("GCC unroll 16") for (int i = 0; i < {lanes}; ++i)
-            v_store_raw((int32_t *)y + i * y_pitch, rows[i]);
-        """,
-        inline=False,
-    )
     for name, call in LANE_BY_LANE.items():
         signature = f"vf v_{name}(vf x{', vf y' if 'y[i]' in call else ''})"
         body = f"for (int i = 0; i < {lanes}; ++i) x[i] = {call};\nreturn x;"

@@ -23,11 +23,12 @@ from tinsmith.kernels.expression import Expression, apply, cast, load
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.layer import LayerSpec
 from tinsmith.kernels.machine import Machine
-from tinsmith.kernels.map import elementwise, transpose
+from tinsmith.kernels.map import elementwise
 from tinsmith.kernels.region import EVERYTHING, Count, NeededRegion, read_count
 from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.simd.rows import FLOAT, Row
 from tinsmith.kernels.simd.tile import RegisterTile
+from tinsmith.kernels.transposes import Transposition
 from tinsmith.kernels.view import View
 
 
@@ -43,12 +44,11 @@ def _pack_panel(
     )
     if tile.columns % dot.lanes.count or depth % dot.depth:
         k.line(f"memset({to}, 0, {tile.pitch * ceil_div(depth, dot.depth) * dot.weights.size});")
-    if (
-        b.element is dot.weights is FLOAT
-        and down == 1
-        and min(depth, tile.columns) >= dot.lanes.count > 1
-    ):
-        transpose(k, dot.lanes.count, to, tile.pitch, source, across, (depth, tile.columns))
+    by_vectors = Transposition.by_vectors(
+        dot.lanes.count, FLOAT.size, (depth, tile.columns), tile.pitch, across
+    )
+    if by_vectors and b.element is dot.weights is FLOAT and down == 1:
+        by_vectors.write(k, to, source)
         return
     with k.loop("d", depth) as d, k.loop("j", tile.columns) as j:
         value = f"{source}[{total(times(d, down), times(j, across))}]"
