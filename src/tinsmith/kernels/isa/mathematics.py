@@ -60,6 +60,38 @@ def _periodic(name: str, phase: float) -> list[Helper]:
     ]
 
 
+def _power() -> Helper:
+    """Returns `pow`. It works in double, since a result that float32 can hold must be exact."""
+
+    def series(x: str, coefficients: Sequence[float]) -> str:
+        first, *others = coefficients
+        return f"{first!r} + {x} * ({series(x, others)})" if others else repr(first)
+
+    log2 = series("square", [2 / n / math.log(2) for n in range(1, 13, 2)])
+    exp2 = series("rest", [math.log(2) ** n / math.factorial(n) for n in range(9)])
+    body = f"""
+        typedef double wide __attribute__((vector_size(2 * sizeof(vf))));
+        typedef uint64_t wide_bits __attribute__((vector_size(2 * sizeof(vf))));
+        const vf size = v_abs(x);
+        if (!(v_fold_add(size + v_abs(y)) < INFINITY)) return v_library_pow(x, y);
+        const vi is_subnormal = size < 0x1p-126f;
+        const vu bits = (vu)v_select(is_subnormal, size * 0x1p24f, size) - 0x3f3504f3;
+        const wide twos = __builtin_convertvector(((vi)bits >> 23) - (is_subnormal & 24), wide);
+        const wide m = __builtin_convertvector((vf)((bits & 0x7fffff) + 0x3f3504f3), wide);
+        const wide ratio = (m - 1.0) / (m + 1.0), square = ratio * ratio;
+        const wide logarithm = twos + ratio * ({log2});
+        const vf most = 300.0f / v_abs(__builtin_convertvector(logarithm, vf));
+        const wide t = logarithm * __builtin_convertvector(v_min(most, v_max(-most, y)), wide);
+        const wide biased = t + (0x1.8p52 + 1023), rest = t - (biased - (0x1.8p52 + 1023));
+        const wide power = ({exp2}) * (wide)((wide_bits)biased << 52);
+        const vf of_zero = v_select(y < 0.0f, v_splat(INFINITY), v_to_float((y == 0.0f) & 1));
+        const vf result = v_select(x == 0.0f, of_zero, __builtin_convertvector(power, vf));
+        const vi is_whole = v_trunc(y) == y, is_odd = is_whole & (v_trunc(y * 0.5f) * 2.0f != y);
+        return (vf)((vi)result | ((vi)x & is_odd & INT32_MIN) | ((x < 0.0f) & ~is_whole));
+        """
+    return function("vf v_pow(vf x, vf y)", body, inline=False)
+
+
 MATHEMATICS = (
     function("vi vi_select(vi mask, vi a, vi b)", "(mask & a) | (~mask & b)"),
     function("vf v_select(vi mask, vf a, vf b)", "(vf)vi_select(mask, (vi)a, (vi)b)"),
@@ -140,6 +172,12 @@ MATHEMATICS = (
         return v_log(sum) + (vf)((vi)lost & (lost == lost));
         """,
     ),
+    function(
+        "vf v_library_pow(vf x, vf y)",
+        "for (size_t i = 0; i < sizeof x / sizeof x[0]; ++i) x[i] = powf(x[i], y[i]);\nreturn x;",
+        inline=False,
+    ),
+    _power(),
     _polynomial("v_sine_series", _SINE),
     *_periodic("sin", 0.0),
     *_periodic("cos", 0.5),
