@@ -4,15 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from tinsmith.ir import Array, DType, Node, Replacement, Rewriter, Value, constant, rule
+from tinsmith.ir import Array, DType, Node, Op, Replacement, Rewriter, Value, constant, rule
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Conv, Linear, MatMul, Weighted
-from tinsmith.ops.elementwise import Binary, BinaryFunction
-from tinsmith.ops.movement import Pad, Reshape, Transpose
+from tinsmith.ops.elementwise import Binary, BinaryFunction, Clamp
+from tinsmith.ops.movement import Concat, Pad, Reshape, Transpose
 from tinsmith.ops.normalization import GroupNorm, LayerNorm, RmsNorm
 from tinsmith.passes.layout.axes import permute
 
 _AFFINE = (Weighted, LayerNorm, GroupNorm, RmsNorm)
+_FOLDED = (BinaryFunction.MUL, BinaryFunction.DIV, BinaryFunction.ADD, BinaryFunction.SUB)
 
 
 def _per_channel(value: Value, layer: Value) -> Array | None:
@@ -61,6 +62,31 @@ def fold_affine(b: Rewriter, node: Node[Binary]) -> Replacement:
     return b.add(layer.op, layer.inputs[0], *map(constant, folded))
 
 
+@rule(Binary, Clamp)
+def into_concatenated_layers(b: Rewriter, node: Node[Op]) -> Replacement:
+    """f(Concat(Conv(x), Conv(y))) -> Concat(f(Conv(x)), f(Conv(y))), for a batch norm or a ReLU.
+
+    Each layer can then fold or fuse it, as in a mixed convolution.
+    """
+    x, *others = node.inputs
+    concat = x.made_by(Concat)
+    if not concat or concat.op.axis != x.rank - 1 or not b.has_one_use(x) or not x.dtype.is_float:
+        return None
+    numbers = [row for other in others if (row := _per_channel(other, x)) is not None]
+    is_affine = not isinstance(node.op, Binary) or node.op.function in _FOLDED
+    if not is_affine or len(numbers) < len(others):
+        return None
+    for part in concat.inputs:
+        if not (part.producer and isinstance(part.producer.op, Weighted) and b.has_one_use(part)):
+            return None
+    parts, start = [], 0
+    for part in concat.inputs:
+        own = [c.with_rank(b, constant(row[start:][: part.shape[-1]]), x.rank) for row in numbers]
+        parts.append(b.add(node.op, part, *own))
+        start += part.shape[-1]
+    return b.add(concat.op, *parts)
+
+
 def _padded(x: Value) -> tuple[Node[Pad], tuple[int, ...]] | None:
     """Returns the Pad that gives `x`, and the transpose between them."""
     if pad := x.made_by(Pad):
@@ -103,4 +129,4 @@ def matmul_as_linear(b: Rewriter, node: Node[MatMul]) -> Replacement:
     return b.add(Linear(), x, weight, Value(sums, np.zeros(sums.shape, sums.dtype.numpy)))
 
 
-RULES = (fold_affine, fold_padding, matmul_as_linear)
+RULES = (fold_affine, into_concatenated_layers, fold_padding, matmul_as_linear)
