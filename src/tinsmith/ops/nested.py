@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from tinsmith.ir import Array, Graph, Interpreter, Op, Tensor, TensorType, require
+from tinsmith.ir import Array, Graph, Interpreter, Node, Op, Tensor, TensorType, require
+from tinsmith.ops.elementwise import Elementwise
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Nested(Op):
 
 @dataclass(frozen=True)
 class Fused(Nested):
-    """One kernel: elementwise operators, after at most one other whose epilogue they are."""
+    """One kernel: elementwise operators, after one other or before one reduction, or alone."""
 
 
 @dataclass(frozen=True)
@@ -31,3 +32,14 @@ class Region(Nested):
 
     target: str
     reason: str = ""
+
+
+def members(node: Node[Op]) -> tuple[Node[Op], ...]:
+    """Returns the nodes that a fused node stands for, or else the node itself."""
+    return node.op.body.nodes if isinstance(node.op, Fused) else (node,)
+
+
+def lead_node(node: Node[Op]) -> Node[Op]:
+    """Returns the one member that is not elementwise, or else the last."""
+    inside = members(node)
+    return next((n for n in inside if not isinstance(n.op, Elementwise)), inside[-1])

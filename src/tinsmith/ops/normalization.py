@@ -100,10 +100,12 @@ class GroupNorm(Composite):
             shared = c.broadcast(b, c.reduce(b, Reduction.MEAN, each, [2]), grouped)
             return c.reshape(b, shared, (batch, 1, channels))
 
-        deviation = c.sub(b, pixels, mean(pixels))
+        # Each use subtracts the mean for itself, so that the deviations need not be stored.
+        means = mean(pixels)
+        deviation = c.sub(b, pixels, means)
         variance = c.add(b, mean(c.mul(b, deviation, deviation)), self.epsilon)
         factor = c.mul(b, c.unary(b, UnaryFunction.RSQRT, variance), weight)
-        result = c.add(b, c.mul(b, deviation, factor), bias)
+        result = c.add(b, c.mul(b, c.sub(b, pixels, means), factor), bias)
         return c.cast(b, c.reshape(b, result, x.shape), x.dtype)
 
 

@@ -1,7 +1,8 @@
 """Groups elementwise operators so that each group becomes one kernel.
 
 A group may also take in the one operator that feeds it, its anchor, such as a convolution. The
-group is then that operator's epilogue, and the values between them are never stored.
+group is then that operator's epilogue, and the values between them are never stored. Or it may end
+in a reduction, which then computes its operand as it reads it.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -29,7 +30,8 @@ class _Group:
 
     @property
     def shape(self) -> Shape:
-        return self.root.output.shape
+        is_reduction = not isinstance(self.root.op, Elementwise)
+        return (self.root.inputs[0] if is_reduction else self.root.output).shape
 
     def admits(self, anchor: Node[Op]) -> bool:
         return anchor in self.anchors
@@ -51,7 +53,10 @@ class _Group:
 
 
 def fuse(
-    graph: Graph, is_anchor: Callable[[Node[Op]], bool], kind: Callable[[Node[Op]], Hashable]
+    graph: Graph,
+    is_anchor: Callable[[Node[Op]], bool],
+    kind: Callable[[Node[Op]], Hashable],
+    has_prologue: Callable[[Node[Op]], bool] = lambda node: False,
 ) -> Graph:
     """Replaces each group by a `Fused` node. Only nodes of one `kind` join.
 
@@ -76,10 +81,16 @@ def fuse(
                 p for p in producers if p and is_anchor(p) and p.output.shape == node.output.shape
             ]
             group = home(node)
+            if group and not isinstance(group.root.op, Elementwise):
+                # An anchor that could have this node as its epilogue is the better place for it.
+                is_wanted = any(set(graph.users[p.output]) == {node} for p in anchors)
+                group, anchors = (None, anchors) if is_wanted else (group, [])
             if group is None or not group.has_room(node, anchors):
                 group = _Group(node, kind(node))
             group.add(node, anchors)
             groups[node] = group
+        elif has_prologue(node):
+            groups[node] = _Group(node, kind(node), [node], set(node.inputs))
         elif is_anchor(node) and (group := home(node)) and group.admits(node):
             group.nodes.append(node)
             group.anchors = [node]

@@ -34,7 +34,9 @@ from tinsmith.errors import UnsupportedError
 from tinsmith.ir import Array, DType, Graph, Origin
 from tinsmith.kernels.choices import Choices
 from tinsmith.kernels.machine import Machine
+from tinsmith.ops.reduction import Reduce
 from tinsmith.passes import strips
+from tinsmith.passes.concatenations import nest_concatenations
 from tinsmith.passes.fuse import fuse
 from tinsmith.passes.lower import lower
 from tinsmith.passes.needs import find_needs, skip_unneeded
@@ -153,13 +155,14 @@ def _selectors(machine: Machine) -> tuple[Selector, ...]:
 
 
 def _plan_lowered(graph: Graph, machine: Machine, selectors: Sequence[Selector]) -> Plan:
-    graph = skip_unneeded(graph)
+    graph = skip_unneeded(nest_concatenations(graph) if machine.vectors else graph)
     needs = find_needs(graph)
     fused = fuse(
         graph,
         lambda node: any(s.has_epilogue and s.takes(node) for s in selectors),
         # A layer that may skip rows must not get an epilogue that has to write them all.
         lambda node: (width(node, machine), needs.partial_axes(node.output)),
+        lambda node: isinstance(node.op, Reduce) and node.output.dtype is DType.FLOAT32,
     )
     selectors = (*tied.selectors(fused), *selectors)
     plan = place(fused, schedule(fused, machine, selectors), machine)

@@ -74,8 +74,9 @@ def update(layer: Layer[Put | Scatter]) -> Sequence[Kernel]:
 
 @selects(Reduce, when=_has_elements)
 def reduce(layer: Layer[Reduce]) -> Sequence[Kernel]:
-    x, output, kind = layer.input(0, anything), layer.output(0, anything), layer.op.reduction
-    return [reduction.reduce(layer.machine, x, output, _FUNCTIONS[kind], kind is Reduction.MEAN)]
+    x, shape, kind = layer.prologue(), layer.node.inputs[0].shape, layer.op.reduction
+    output, is_mean = layer.output(0, anything), kind is Reduction.MEAN
+    return [reduction.reduce(layer.machine, x, shape, output, _FUNCTIONS[kind], is_mean)]
 
 
 @selects(Scan)
@@ -87,7 +88,7 @@ def scan(layer: Layer[Scan]) -> Sequence[Kernel]:
 @selects(ArgReduce)
 def arg_reduce(layer: Layer[ArgReduce]) -> Sequence[Kernel]:
     x, output = layer.input(0, anything), layer.output(0, anything)
-    return [ordering.arg_reduce(x, output, layer.op.axis, layer.op.largest)]
+    return [ordering.arg_reduce(layer.machine, x, output, layer.op.axis, layer.op.largest)]
 
 
 @selects(TopK)

@@ -14,24 +14,13 @@ from tinsmith.backends.c.tensors import Accepts, ValueViews, anything, dense, de
 from tinsmith.ir import DType, Node, Op, Value
 from tinsmith.ir.graph import OpT
 from tinsmith.kernels.epilogue import Epilogue, EpilogueStage
-from tinsmith.kernels.expression import Accumulator, Apply, Expression
+from tinsmith.kernels.expression import Accumulator, Apply, Expression, Load
 from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.region import NeededRegion
 from tinsmith.kernels.view import Array, View
 from tinsmith.ops.elementwise import Elementwise
-from tinsmith.ops.nested import Fused
-
-
-def members(node: Node[Op]) -> tuple[Node[Op], ...]:
-    """Returns the nodes that a fused node stands for, or else the node itself."""
-    return node.op.body.nodes if isinstance(node.op, Fused) else (node,)
-
-
-def lead_node(node: Node[Op]) -> Node[Op]:
-    """Returns the one member that is not elementwise, or else the last."""
-    inside = members(node)
-    return next((n for n in inside if not isinstance(n.op, Elementwise)), inside[-1])
+from tinsmith.ops.nested import Fused, lead_node, members
 
 
 class Layer(Generic[OpT]):
@@ -90,6 +79,20 @@ class Layer(Generic[OpT]):
     def translator(self, accepts: Accepts = anything) -> Translator:
         shape = self.results[0].shape
         return Translator(lambda value: self.view(value, accepts).broadcast(shape), shape)
+
+    def prologue(self) -> Expression:
+        """Returns a reduction's operand, as an expression of the nodes that are fused before it."""
+        x = self.node.inputs[0]
+        if not self.followers:
+            view = self.view(x, anything)
+            return Load(view.element, view)
+        translator = Translator(lambda v: self.view(v, anything).broadcast(x.shape), x.shape)
+        return translator.translate(self.followers)
+
+    def is_read_only_by(self, kind: type[Op]) -> bool:
+        """Says whether only such operators read the result."""
+        readers = self._tensors.readers(self.results[0])
+        return bool(readers) and all(isinstance(lead_node(node).op, kind) for node in readers)
 
     def epilogue(self, result: Expression | None = None, bound: float | None = None) -> Expression:
         """Returns the followers, applied to the node's result, as one expression.

@@ -8,13 +8,17 @@ from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Accumulator, Expression, apply, load
 from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.simd import rows
+from tinsmith.ops.contraction import MatMul
 from tinsmith.ops.normalization import LayerNorm, RmsNorm, Softmax
 
 
 @selects(Softmax, when=lambda node: is_float32(node) and node.op.axis == node.output.rank - 1)
 def _softmax(layer: Layer[Softmax]) -> Sequence[Kernel]:
-    x = layer.input(0, dense_rows)
-    return [rows.softmax(layer.machine, x, layer.output(0, dense_rows), layer.op.log, layer.region)]
+    x, output = layer.input(0, dense_rows), layer.output(0, dense_rows)
+    # Subnormal weights, as a mask of -100 gives, make a product forty times slower. Any other
+    # reader gets them, since a zero would make a logarithm infinite, and an entropy NaN.
+    flushes = layer.is_read_only_by(MatMul)
+    return [rows.softmax(layer.machine, x, output, layer.op.log, flushes, layer.region)]
 
 
 @selects(LayerNorm, RmsNorm, when=is_float32, epilogue=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
 from tinsmith.backends.c.epilogue import TRANSLATED, Translator
-from tinsmith.backends.c.layer import Layer, Selector, lead_node, members
+from tinsmith.backends.c.layer import Layer, Selector
 from tinsmith.backends.c.tensors import ValueViews, anything, dense, dense_rows, fresh, parts
 from tinsmith.ir import DType, Graph, Node, Op, Origin, Value
 from tinsmith.kernels.expression import Literal
@@ -20,6 +20,7 @@ from tinsmith.kernels.map import elementwise
 from tinsmith.kernels.view import View
 from tinsmith.ops.elementwise import Elementwise
 from tinsmith.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose, replace_extent
+from tinsmith.ops.nested import lead_node, members
 from tinsmith.ops.quantized.primitives import Reinterpret, Table
 
 _MOVEMENT = (Reshape, Transpose, Broadcast, Slice, Concat, Pad)

@@ -4,7 +4,7 @@ Movement is a change of view. A copy is made only for a kernel that cannot take 
 producer writes straight into a concatenation, a padding or a transposition if it can.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TypeAlias
 
@@ -18,11 +18,20 @@ from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import elementwise
 from tinsmith.kernels.region import EVERYTHING, CountTerm, NeededRegion
 from tinsmith.kernels.view import View
-from tinsmith.ops.movement import Concat, Pad, Reshape, Transpose, replace_extent
+from tinsmith.ops.contraction import Conv, Linear
+from tinsmith.ops.elementwise import Elementwise
+from tinsmith.ops.movement import Concat, Pad, Reshape, Slice, Transpose, replace_extent
+from tinsmith.ops.nested import lead_node
+from tinsmith.ops.pooling import AveragePool, MaxPool
+from tinsmith.ops.quantized.pooling import QuantizedAveragePool
 from tinsmith.passes.layers import headroom
 from tinsmith.passes.needs import Need, find_needs
 
 Accepts: TypeAlias = Callable[[View], bool]
+
+_CACHE_LINE = 64
+_READ_ROWS = (Concat, Slice, Elementwise, Conv, Linear, MaxPool, AveragePool, QuantizedAveragePool)
+"""The operators that need no copy of an operand whose rows lie apart."""
 
 
 def anything(view: View) -> bool:
@@ -76,7 +85,7 @@ class ValueViews:
             self._offer_homes(node)
 
     @cached_property
-    def headroom(self) -> Mapping[Node[Op], int]:
+    def headroom(self) -> dict[Node[Op], int]:
         return headroom(self._graph)
 
     def read(self, value: Value, accepts: Accepts = anything) -> View:
@@ -90,6 +99,10 @@ class ValueViews:
         if key not in self._copies:
             self._copies[key] = self.copied(*key) if view.data is None else View.constant(view.data)
         return self._copies[key]
+
+    def readers(self, value: Value) -> Sequence[Node[Op]]:
+        """Returns the nodes that read a value, or none if it is a result of the graph."""
+        return () if value in self._results else self._graph.users[value]
 
     def needed(self, value: Value) -> NeededRegion:
         """Returns the part of a value that can affect a result of the graph."""
@@ -156,3 +169,24 @@ class ValueViews:
         for value, view in zip(node.inputs, wanted, strict=False):
             if view and value.producer and self._has_one_reader(value):
                 self._homes[value] = view
+            elif view and isinstance(op, Concat):
+                self._offer_shared_home(value, view, node)
+
+    def _offer_shared_home(self, value: Value, view: View, whole: Node[Op]) -> None:
+        """Puts a value that has other readers into a concatenation too, if that costs nothing.
+
+        Those readers must be able to read its rows where they lie. The concatenation then lives
+        from the value's birth on, which the graph's peak must leave room for.
+        """
+        if not (value.producer and self.readers(value)) or value in self._homes:
+            return
+        has_long_rows = value.shape[-1] * view.element.size >= _CACHE_LINE and forward_rows(view)
+        reads_rows = all(isinstance(lead_node(node).op, _READ_ROWS) for node in self.readers(value))
+        if self.machine.lanes.count == 1 or not (has_long_rows and reads_rows):
+            return
+        nodes = self._graph.nodes
+        sooner = nodes[nodes.index(value.producer) : nodes.index(whole)]
+        extra = view.storage.size - value.type.nbytes
+        if all(self.headroom[node] >= extra for node in sooner):
+            self.headroom.update({node: self.headroom[node] - extra for node in sooner})
+            self._homes[value] = view

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from tinsmith.backends.c import describe
-from tinsmith.backends.c.layer import Layer, Selector, lead_node, selects
+from tinsmith.backends.c.layer import Layer, Selector, selects
 from tinsmith.backends.c.tensors import anything, dense_rows
 from tinsmith.ir import Array, DType, Graph, Node, Op
 from tinsmith.kernels import simd
@@ -21,6 +21,7 @@ from tinsmith.kernels.simd import gemm
 from tinsmith.kernels.simd.dot import Dot, stored_element
 from tinsmith.ops.contraction import Conv, Linear
 from tinsmith.ops.indexing import Take
+from tinsmith.ops.nested import lead_node
 from tinsmith.ops.quantized.dynamic import DynamicLinear
 
 

@@ -4,12 +4,12 @@ Floats are summed in a tree of short runs, so that the error grows with the loga
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tinsmith.kernels.code import Axes, Index, coalesce, least, offset, times, total
+from tinsmith.kernels.code import Index, least, offset, times, total
 from tinsmith.kernels.element import Element
-from tinsmith.kernels.expression import Accumulator, Expression, apply
+from tinsmith.kernels.expression import Accumulator, Expression, Load, apply
 from tinsmith.kernels.general.lines import line, line_count
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.lanes import Lanes
@@ -27,95 +27,141 @@ def _identity(function: str, element: Element) -> float:
     return {"add": 0, "mul": 1, "max": low, "min": high}[function]
 
 
+_Places = Mapping[View, Index]
+"""Where an element lies in each view that an expression loads."""
+
+
+@dataclass(frozen=True)
+class _Axis:
+    extent: int
+    strides: Mapping[View, int]
+
+    def moved(self, places: _Places, by: Index) -> _Places:
+        return {view: total(at, times(by, self.strides[view])) for view, at in places.items()}
+
+
 @dataclass(frozen=True)
 class _Fold:
-    """Combines elements into a few accumulators side by side."""
+    """Combines the values of an expression into a few accumulators side by side."""
 
     k: KernelBuilder
     lanes: Lanes
     function: str
-    x: View
+    x: Expression
+    """Lanes follow the last axis of its views."""
     columns: Sequence[tuple[Index, int]]
-    """For each accumulator, where its first lane's element lies, and how many lanes it uses."""
+    """For each accumulator, how far along that axis it starts, and how many lanes it uses."""
 
-    def over(self, axes: Axes, start: Index = 0) -> list[str]:
+    def over(self, axes: Sequence[_Axis], start: _Places) -> list[str]:
         """Combines the elements along these axes, and returns the names of the results."""
         if not axes:
-            pointer, element = self.k.reads(self.x), self.x.element
-            places = ((total(column, start), width) for column, width in self.columns)
-            return [self._let(self.lanes.load(element, pointer, *place)) for place in places]
-        extent, span = axes[0][0], 1
+            return [self._value(start, column, width) for column, width in self.columns]
+        extent, span = axes[0].extent, 1
         while self.function == "add" and self.x.element.is_float and span * _LONGEST_RUN < extent:
             span *= _LONGEST_RUN
         return self._runs(axes, start, 0, extent, span)
 
-    def _runs(self, axes: Axes, start: Index, first: Index, stop: Index, span: int) -> list[str]:
+    def _runs(
+        self, axes: Sequence[_Axis], start: _Places, first: Index, stop: Index, span: int
+    ) -> list[str]:
         """Combines part of the first axis, in runs of `span`."""
-        (extent, stride), element = axes[0], self.x.element
+        element = self.x.element
         identity = self.lanes.literal(element, _identity(self.function, element))
         totals = [self.k.let(self.lanes.type(element), "total", identity) for _ in self.columns]
         with self.k.loop("r", stop, first, span) as r:
             if span == 1:
-                parts = self.over(axes[1:], total(start, times(r, stride)))
+                parts = self.over(axes[1:], axes[0].moved(start, r))
             else:
-                end = self.k.index("stop", least(total(r, span), extent))
+                end = self.k.index("stop", least(total(r, span), axes[0].extent))
                 parts = self._runs(axes, start, r, end, span // _LONGEST_RUN)
             for name, part in zip(totals, parts, strict=True):
                 self.k.line(f"{name} = {self.lanes.call(self.function, element, name, part)};")
         return totals
 
-    def _let(self, value: str) -> str:
-        return self.k.let(f"const {self.lanes.type(self.x.element)}", "value", value)
+    def _value(self, start: _Places, column: Index, width: int) -> str:
+        places = {view: total(at, times(column, view.strides[-1])) for view, at in start.items()}
+        return self.lanes.evaluate(self.k, self.x, places.__getitem__, width)
 
 
-def reduce(machine: Machine, x: View, output: View, function: str, is_mean: bool) -> Kernel:
-    """Reduces the axes where `output` has extent 1, by `add`, `mul`, `max` or `min`.
+def reduce(
+    machine: Machine,
+    x: Expression,
+    shape: Sequence[int],
+    output: View,
+    function: str,
+    is_mean: bool,
+) -> Kernel:
+    """Reduces the axes of `x` where `output` has extent 1, by `add`, `mul`, `max` or `min`.
 
     Vectors run along the result's rows if they are dense, and otherwise along the input's.
     """
     k = KernelBuilder("mean" if is_mean else f"reduce_{function}")
-    folded = [axis for axis, n in zip(x.axes, output.shape, strict=True) if n == 1]
-    reduced = coalesce(sorted(folded, key=lambda axis: -abs(axis[1])))
-    firsts = replace(x, shape=output.shape)
-    views = merge_axes([output, firsts])
-    target, source = views[output], views[firsts]
+    folded_shape = tuple(n if kept == 1 else 1 for n, kept in zip(shape, output.shape, strict=True))
+    # The operand that repeats least decides the order of the walk.
+    views = sorted(x.views, key=lambda view: view.strides.count(0))
+    views = views or [output.with_axes([(extent, 0) for extent in shape])]
+    kept = merge_axes([output, *(replace(view, shape=output.shape) for view in views)])
+    folded = merge_axes([replace(view, shape=folded_shape) for view in views])
+    target = kept[output]
+    outside = {view: kept[replace(view, shape=output.shape)] for view in views}
+    inside = {view: folded[replace(view, shape=folded_shape)] for view in views}
     result: Expression = Accumulator(x.element)
-    lanes = machine.lanes_for(apply(function, result, result))
+    lanes = machine.lanes_for(x, apply(function, result, result))
     if is_mean:
-        result = apply("div", result, x.size // output.size)
+        result = apply("div", result, math.prod(folded_shape))
 
-    if target.shape[-1] > 1 and source.has_dense_rows and target.has_dense_rows:
+    is_across = target.shape[-1] > 1 and target.has_dense_rows and _suit_lanes(outside.values())
+    # The axis that the lanes follow comes last.
+    major, minor = (inside, outside) if is_across else (outside, inside)
+    walked = {view: view.with_axes([*major[view].axes, *minor[view].axes]) for view in views}
+    x = x.transform(lambda p: replace(p, view=walked[p.view]) if isinstance(p, Load) else p)
+    axes = [
+        _Axis(extent, {walked[view]: inside[view].strides[axis] for view in views})
+        for axis, extent in enumerate(inside[views[0]].shape)
+    ]
+
+    def starts(item: Index, stop: int | None) -> _Places:
+        return {walked[v]: k.index("at", offset(item, outside[v].axes[:stop])) for v in views}
+
+    if is_across:
         with k.items(math.prod(target.shape[:-1])) as item:
-            read, write = (k.index("at", offset(item, v.axes[:-1])) for v in (source, target))
+            read, write = starts(item, -1), k.index("at", offset(item, target.axes[:-1]))
             for first, size in k.pieces("column", target.shape[-1], _ACCUMULATORS * lanes.count):
                 steps = range(0, size, lanes.count)
                 columns = [(total(first, at), min(lanes.count, size - at)) for at in steps]
-                totals = _Fold(k, lanes, function, x, columns).over(reduced, read)
+                totals = _Fold(k, lanes, function, x, columns).over(axes, read)
                 for (column, width), name in zip(columns, totals, strict=True):
                     place = {target: total(write, column)}.__getitem__
                     lanes.assign(k, target, result, place, width, name)
     else:
+        lanes = lanes if _suit_lanes(inside.values()) else SCALAR
         with k.items(target.size) as item:
-            start = k.index("at", offset(item, source.axes))
-            name = _one_result(_Fold(k, lanes, function, x, [(0, lanes.count)]), reduced, start)
+            fold = _Fold(k, lanes, function, x, [(0, lanes.count)])
+            name = _one_result(fold, axes, starts(item, None))
             SCALAR.assign(k, target, result, lambda view: offset(item, view.axes), None, name)
-    return k.finish(cost=x.size)
+    return k.finish(cost=math.prod(shape) * len(list(x.walk())))
 
 
-def _one_result(vectors: _Fold, axes: Axes, start: Index) -> str:
-    scalars = replace(vectors, lanes=SCALAR)
-    count = vectors.lanes.count
-    length, stride = axes[-1] if axes else (1, 1)
-    if stride != 1 or not 1 < count <= length:
+def _suit_lanes(views: Iterable[View]) -> bool:
+    """Says whether some views are dense along their last axis, and the others repeat along it."""
+    return {view.strides[-1] for view in views} - {0} == {1}
+
+
+def _one_result(vectors: _Fold, axes: Sequence[_Axis], start: _Places) -> str:
+    scalars = replace(vectors, lanes=SCALAR, columns=[(0, 1)])
+    count, (*outer, last) = vectors.lanes.count, axes
+    if not 1 < count <= last.extent:
         return scalars.over(axes, start)[0]
     k, function, element = vectors.k, vectors.function, vectors.x.element
-    (whole,) = vectors.over([*axes[:-1], (length // count, count)], start)
+    by_vectors = {view: stride * count for view, stride in last.strides.items()}
+    (whole,) = vectors.over([*outer, _Axis(last.extent // count, by_vectors)], start)
     if function == "add" and element.is_float:
         parts = [vectors.lanes.fold("add", whole)]
     else:
         parts = [f"({element.held}){whole}[{lane}]" for lane in range(count)]
-    if rest := length % count:
-        parts += scalars.over([*axes[:-1], (rest, 1)], total(start, length - rest))
+    if rest := last.extent % count:
+        tail = last.moved(start, last.extent - rest)
+        parts += scalars.over([*outer, replace(last, extent=rest)], tail)
     result = k.let(element.held, "result", parts[0])
     for part in parts[1:]:
         value = k.let(f"const {element.held}", "part", part)

@@ -11,7 +11,7 @@ from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.microkernel import DotInstruction
 from tinsmith.kernels.simd import gemm, matmul, quads, saturation, sliding, winograd
 from tinsmith.kernels.simd.dot import Dot
-from tinsmith.kernels.simd.staging import is_dense_in_some_order
+from tinsmith.kernels.simd.staging import has_runs
 
 
 def can_read(layer: LayerSpec) -> bool:
@@ -21,7 +21,7 @@ def can_read(layer: LayerSpec) -> bool:
         return True
     if layer.operation is not Operation.DENSE:
         return x.has_dense_rows and min(x.strides) >= 0
-    return x.has_dense_rows if _is_pointwise(layer) else is_dense_in_some_order(x)
+    return x.has_dense_rows if _is_pointwise(layer) else has_runs(x)
 
 
 def by_dots(machine: Machine, layer: LayerSpec, instruction: DotInstruction) -> list[Kernel] | None:

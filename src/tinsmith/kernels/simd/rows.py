@@ -132,12 +132,12 @@ class Batch:
 
 
 def softmax(
-    machine: Machine, x: View, output: View, log: bool, region: NeededRegion = EVERYTHING
+    machine: Machine, x: View, output: View, log: bool, flushes: bool, region: NeededRegion
 ) -> Kernel:
+    """Generates a softmax or its logarithm. If it `flushes`, a subnormal power becomes zero."""
     k, lanes = KernelBuilder("softmax"), machine.lanes
     row = Row(k, lanes, x.shape[-1])
-    # A probability that is flushed to zero would make its logarithm infinite, and an entropy NaN.
-    exponential = "exp_negative" if log else "exp_subnormal"
+    exponential = "exp_negative" if log or flushes else "exp_subnormal"
     if x.axes == output.axes:
         k.may_overlap(output, x)
     with Batch.items(k, lanes, x, region) as batch:

@@ -15,10 +15,6 @@ def memory_order(view: View) -> list[int]:
     return sorted(range(view.rank), key=lambda axis: (view.shape[axis] > 1, -view.strides[axis]))
 
 
-def is_dense_in_some_order(view: View) -> bool:
-    return view.transposed(memory_order(view)).is_dense
-
-
 def has_runs(view: View) -> bool:
     """Says whether the view goes forward through memory, by runs of neighbouring elements."""
     strides = [stride for extent, stride in view.axes if extent > 1]

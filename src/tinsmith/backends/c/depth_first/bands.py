@@ -10,16 +10,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tinsmith.backends.c.depth_first.stages import Stage
-from tinsmith.backends.c.layer import Selector, members
+from tinsmith.backends.c.layer import Selector
 from tinsmith.backends.c.schedule import schedule_alone
 from tinsmith.ir import Builder, Graph, Value
-from tinsmith.kernels.expression import load
 from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.machine import Machine
-from tinsmith.kernels.map import elementwise
-from tinsmith.kernels.simd.staging import is_dense_in_some_order, memory_order
 from tinsmith.kernels.view import Storage, View
-from tinsmith.ops.nested import Fused
+from tinsmith.ops.nested import Fused, members
 from tinsmith.passes.strips.rows import op_for_rows
 
 
@@ -86,17 +83,10 @@ def _sliced(
     values = [*stage.inputs, stage.node.output]
     *inputs, output = stand_ins = list(map(stand_in, values))
     tensors = {view.storage: value for view, value in zip(stand_ins, values, strict=True)}
-    copies = []
-    if is_dense_in_some_order(views[values[0]]) and not is_dense_in_some_order(x := inputs[0]):
-        # The order of an image's planes decides the order of its sums.
-        order = memory_order(x)
-        planes = View.fresh(x.element, x.transposed(order).shape)
-        inputs[0] = planes.transposed([order.index(axis) for axis in range(x.rank)])
-        copies.append(elementwise(machine, inputs[0], load(x)))
     kernels = schedule_alone(_graph(stage, inputs, rows), machine, selectors, inputs, output)
     if not kernels or _method(kernels) != _method(stage.kernels) or "winograd" in _method(kernels):
         return None
-    return BandKernels(bands, [*copies, *kernels], tensors)
+    return BandKernels(bands, kernels, tensors)
 
 
 def _method(kernels: Sequence[Kernel]) -> list[str]:

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tinsmith.backends.c.layer import lead_node, members
 from tinsmith.backends.c.plan import Plan
 from tinsmith.backends.c.schedule import LayerName
 from tinsmith.backends.c.state import lifetimes
@@ -17,7 +16,7 @@ from tinsmith.kernels.view import View
 from tinsmith.ops.contraction import Weighted
 from tinsmith.ops.elementwise import Elementwise
 from tinsmith.ops.movement import Concat
-from tinsmith.ops.nested import Fused
+from tinsmith.ops.nested import Fused, lead_node, members
 from tinsmith.passes.layers import Chain
 from tinsmith.passes.needs import find_needs
 from tinsmith.passes.strips.rows import has_rows, reach_of
@@ -125,6 +124,8 @@ def _is_by_rows(node: Node[Op]) -> bool:
     """Says whether a band of the layer is the same layer, on bands of its computed operands."""
     first, *followers = members(node)
     if isinstance(first.op, Concat) or not has_rows(Chain(members(node))):
+        return False
+    if not all(isinstance(follower.op, Elementwise) for follower in followers):
         return False
     operands = [value for follower in followers for value in follower.inputs]
     if isinstance(first.op, Elementwise):
