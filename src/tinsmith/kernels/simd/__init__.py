@@ -32,7 +32,7 @@ def by_dots(machine: Machine, layer: LayerSpec, instruction: DotInstruction) -> 
     if instruction.needs_symmetric_weights and (layer.weights == -128).any():
         return None
     if layer.operation is Operation.DEPTHWISE:
-        kernel = quads.depthwise(layer, dot)
+        kernel = quads.depthwise(machine, layer, dot)
         return [kernel] if kernel else None
     return _products(machine, layer, dot)
 
