@@ -16,6 +16,7 @@ from tinsmith.backends.c import (
     decoders,
     depth_first,
     general,
+    integer_rows,
     normalization,
     pooling,
     products,
@@ -149,6 +150,7 @@ def _selectors(machine: Machine) -> tuple[Selector, ...]:
         *cells.SELECTORS,
         *pooling.SELECTORS,
         *normalization.SELECTORS,
+        *(integer_rows.SELECTORS if machine.vectors else ()),
         *general.SELECTORS,
         *custom.SELECTORS,
     )
