@@ -33,7 +33,7 @@ def vector_edges():
     yield (2, 6, 5, 1), lambda b, x: int8.conv(b, x, 8, int8.WINDOWS[6])
     for channels, width in (3, 50), (24, 9), (64, 5), (65, 3), (128, 3), (300, 3):
         yield (2, 3, width, channels), int8.depthwise
-    for channels in 5, 64, 130:
+    for channels in 5, 36, 132:
         shape = (1, 5, 7, channels)
         yield shape, lambda b, x: int8.depthwise(b, x, int8.HALVING)
         yield shape, lambda b, x: b.add(MaxPool(int8.PADDED), x)

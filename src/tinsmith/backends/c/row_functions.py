@@ -47,7 +47,7 @@ def _sum(layer: Layer[QuantizedSum]) -> Sequence[Kernel]:
     steps = apply("add", Accumulator(Element.INT32), -count * codes.zero_point)
     mean = layer.translator().rescaled(steps, layer.op.rescale, count * step_bound(codes))
     epilogue = layer.epilogue(mean)
-    return [column_sums(x, layer.output(0, dense_rows), epilogue)]
+    return [column_sums(layer.machine, x, layer.output(0, dense_rows), epilogue)]
 
 
 @selects(QuantizedAdd, QuantizedMultiply, Clamp, Table)

@@ -20,6 +20,9 @@ from tinsmith.kernels.mcu.windows import ImageWindows, inside_test
 from tinsmith.kernels.routine import WindowRoutine
 from tinsmith.kernels.view import View
 
+_WIDE_SUMS = 64
+"""The most channels that `sum_columns` takes."""
+
 
 def slide(machine: Machine, layer: LayerSpec, routine: WindowRoutine) -> Kernel:
     """Returns the kernel that calls a routine for every window of the layer."""
@@ -76,18 +79,22 @@ def _output_rows(
         yield image, row, k.let("int", "first", times(item, windows.across.outputs))
 
 
-def column_sums(x: View, y: View, epilogue: Expression) -> Kernel:
+def column_sums(machine: Machine, x: View, y: View, epilogue: Expression) -> Kernel:
     """Sums the stored int8 codes of `[images, pixels, channels]` over the pixels.
 
-    It takes four channels at a time. Each element of `y` is the epilogue of its sum.
+    It takes four channels at a time, or more if the instruction set has `sum_columns`. Each element
+    of `y` is the epilogue of its sum.
     """
     k = KernelBuilder("sum")
     images, pixels, channels = x.shape
-    sums = k.scratch(Element.INT32, [4], "sums")
-    with k.loop("image", images) as image, k.loop("group", channels, step=4) as group:
+    is_wide = machine.offers("sum_columns")
+    width = min(channels, _WIDE_SUMS) if is_wide else 4
+    sums = k.scratch(Element.INT32, [width], "sums")
+    with k.loop("image", images) as image, k.overlapping("group", channels, width) as group:
         source = total(k.reads(x), times(image, x.strides[0]), group)
-        k.line(f"sum_four_columns({sums}, {source}, {pixels}, {x.strides[1]});")
-        with k.loop("lane", 4) as lane:
+        columns = f"{sums}, {source}, {pixels}, {x.strides[1]}"
+        k.line(f"sum_columns({columns}, {width});" if is_wide else f"sum_four_columns({columns});")
+        with k.loop("lane", width) as lane:
             assign(k, y, epilogue, image, total(group, lane), f"{sums}[{lane}]")
     return k.finish(cost=x.size)
 

@@ -147,17 +147,14 @@ ROW_FUNCTIONS = (
     function(
         f"void sum_columns({', '.join(SUM_PARAMETERS)}, int count)",
         """
-        for (int i = 0; i < count; i += 64) {
-            const int n = min_int32(count - i, 64);
-            HVX_VectorPair sum = Q6_W_vcombine_VV(Q6_V_vzero(), Q6_V_vzero());
-            for (int row = 0; row < rows; ++row) {
-                const hvx halves = Q6_V_lo_W(Q6_Wh_vunpack_Vb(hvx_load(x + row * pitch + i, n)));
-                sum = Q6_Ww_vmpyacc_WwVhVh(sum, halves, Q6_Vh_vsplat_R(1));
-            }
-            sum = Q6_W_vshuff_VVR(Q6_V_hi_W(sum), Q6_V_lo_W(sum), -4);
-            hvx_store(sums + i, Q6_V_lo_W(sum), 4 * min_int32(n, 32));
-            if (n > 32) hvx_store(sums + i + 32, Q6_V_hi_W(sum), 4 * (n - 32));
+        HVX_VectorPair sum = Q6_W_vcombine_VV(Q6_V_vzero(), Q6_V_vzero());
+        for (int row = 0; row < rows; ++row) {
+            const hvx halves = Q6_V_lo_W(Q6_Wh_vunpack_Vb(hvx_load(x + row * pitch, count)));
+            sum = Q6_Ww_vmpyacc_WwVhVh(sum, halves, Q6_Vh_vsplat_R(1));
         }
+        sum = Q6_W_vshuff_VVR(Q6_V_hi_W(sum), Q6_V_lo_W(sum), -4);
+        hvx_store(sums, Q6_V_lo_W(sum), 4 * min_int32(count, 32));
+        if (count > 32) hvx_store(sums + 32, Q6_V_hi_W(sum), 4 * (count - 32));
         """,
         inline=False,
     ),
