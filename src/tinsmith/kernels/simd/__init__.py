@@ -9,7 +9,7 @@ from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.layer import LayerSpec, Operation
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.microkernel import DotInstruction
-from tinsmith.kernels.simd import gemm, matmul, quads, saturation, sliding, winograd
+from tinsmith.kernels.simd import byte_matmul, gemm, matmul, quads, saturation, sliding, winograd
 from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.simd.staging import has_runs
 
@@ -51,7 +51,8 @@ def by_multiply_adds(machine: Machine, layer: LayerSpec) -> list[Kernel]:
 
 def _products(machine: Machine, layer: LayerSpec, dot: Dot) -> list[Kernel]:
     if layer.operation is Operation.MATMUL:
-        return matmul.matmul(machine, layer, dot)
+        by_bytes = byte_matmul.matmul(machine, layer)
+        return [by_bytes] if by_bytes else matmul.matmul(machine, layer, dot)
     if layer.window and _is_pointwise(layer):
         shape = (*layer.output.shape[:-1], layer.x.shape[-1])
         sampled = layer.x.sliced([0] * len(shape), shape, (1, *layer.window.stride, 1))
