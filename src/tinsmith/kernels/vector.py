@@ -121,7 +121,7 @@ class VectorLanes(Lanes):
 
     def call(self, function: str, element: Element, *operands: str) -> str:
         if element.is_float:
-            return _FLOAT[function].format(*operands)
+            return self.unit.float_spellings.get(function, _FLOAT[function]).format(*operands)
         if function in _EXACT:
             return _EXACT[function].format(*operands)
         return _wrapped(element, _WRAPPING[function].format(*operands))

@@ -33,10 +33,10 @@ def _sigmoidal(
 ) -> list[Helper]:
     """Returns an odd function as a ratio of polynomials. It is exactly 1 from `limit` on."""
     body = f"""
-        const vf square = x * x;
-        const vf ratio = x * v_{name}_above(square) / v_{name}_below(square);
+        const vf square = v_mul(x, x);
+        const vf ratio = v_div(v_mul(x, v_{name}_above(square)), v_{name}_below(square));
         const vf one = (vf)(((vi)x & INT32_MIN) | (vi)v_splat(1.0f));
-        return v_select(square > {limit * limit:.4}f, one, ratio);
+        return v_select(v_less(v_splat({limit * limit:.4}f), square), one, ratio);
         """
     polynomials = [_polynomial(f"v_{name}_above", above), _polynomial(f"v_{name}_below", below)]
     return [*polynomials, function(f"vf v_{name}(vf x)", body)]
@@ -93,6 +93,12 @@ def _power() -> Helper:
 
 
 MATHEMATICS = (
+    # The activations' arithmetic has names, so that a table can replace an operator that is slow.
+    *(
+        function(f"vf v_{name}(vf a, vf b)", f"a {symbol} b")
+        for name, symbol in (("add", "+"), ("sub", "-"), ("mul", "*"), ("div", "/"))
+    ),
+    function("vi v_less(vf a, vf b)", "a < b"),
     function("vi vi_select(vi mask, vi a, vi b)", "(mask & a) | (~mask & b)"),
     function("vf v_select(vi mask, vf a, vf b)", "(vf)vi_select(mask, (vi)a, (vi)b)"),
     function("vf v_to_float(vi x)", "__builtin_convertvector(x, vf)"),
@@ -122,9 +128,9 @@ MATHEMATICS = (
         "vf v_exp_negative(vf x)",
         """
         const vf biased = v_fma(x, v_splat(1.44269504f), v_splat(0x1.8p23f + 127));
-        const vf rest = v_fma(biased - (0x1.8p23f + 127), v_splat(-0.693147182f), x);
-        const vf power = v_exp_near_zero(rest) * (vf)((vu)biased << 23);
-        return (vf)((vi)power & ~(x < -86.0f));
+        const vf rest = v_fma(v_sub(biased, v_splat(0x1.8p23f + 127)), v_splat(-0.693147182f), x);
+        const vf power = v_mul(v_exp_near_zero(rest), (vf)((vu)biased << 23));
+        return (vf)((vi)power & ~v_less(x, v_splat(-86.0f)));
         """,
     ),
     # For x <= 0, where a logarithm may follow. It works 2^64 too large, and so keeps subnormals.
@@ -132,13 +138,17 @@ MATHEMATICS = (
         "vf v_exp_subnormal(vf x, float least)",
         """
         const vf biased = v_fma(x, v_splat(1.44269504f), v_splat(0x1.8p23f + 191));
-        const vf rest = v_fma(biased - (0x1.8p23f + 191), v_splat(-0.693147182f), x);
-        const vf power = v_exp_near_zero(rest) * (vf)((vu)biased << 23);
-        return (vf)((vi)power & ~(x < least)) * 0x1p-64f;
+        const vf rest = v_fma(v_sub(biased, v_splat(0x1.8p23f + 191)), v_splat(-0.693147182f), x);
+        const vf power = v_mul(v_exp_near_zero(rest), (vf)((vu)biased << 23));
+        return (vf)((vi)power & ~v_less(x, v_splat(least))) * 0x1p-64f;
         """,
     ),
     function(
-        "vf v_logistic(vf x, vf power)", "v_select(x < 0.0f, power, v_splat(1.0f)) / (1.0f + power)"
+        "vf v_logistic(vf x, vf power)",
+        """
+        const vf one = v_splat(1.0f);
+        return v_div(v_select(v_less(x, v_splat(0.0f)), power, one), v_add(one, power));
+        """,
     ),
     # The usual form, 1 / (1 + exp(-x)), is zero from where its exponential overflows.
     function("vf v_sigmoid(vf x)", "v_logistic(x, v_exp_subnormal(-v_abs(x), -88.72283f))"),
@@ -183,14 +193,20 @@ MATHEMATICS = (
     *_periodic("cos", 0.5),
     *_sigmoidal("erf", _ERF_ABOVE, _ERF_BELOW, 3.8),
     *_sigmoidal("tanh", _TANH_ABOVE, _TANH_BELOW, 8.0),
-    function("vf v_silu(vf x)", "x * v_gate(x)"),
-    function("vf v_gelu(vf x)", "x * v_fma(v_erf(x * 0.70710678f), v_splat(0.5f), v_splat(0.5f))"),
+    function("vf v_silu(vf x)", "v_mul(x, v_gate(x))"),
+    function(
+        "vf v_gelu(vf x)",
+        "v_mul(x, v_fma(v_erf(v_mul(x, v_splat(0.70710678f))), v_splat(0.5f), v_splat(0.5f)))",
+    ),
     function(
         "vf v_gelu_tanh(vf x)",
-        "x * v_gate(x * v_fma(x * x, v_splat(0.07135481627f), v_splat(1.5957691216f)))",
+        """
+        const vf slope = v_fma(v_mul(x, x), v_splat(0.07135481627f), v_splat(1.5957691216f));
+        return v_mul(x, v_gate(v_mul(x, slope)));
+        """,
     ),
     function("vf v_hardsigmoid(vf x)", "v_clamp(v_fma(x, v_splat(1.0f / 6), v_splat(0.5f)), 0, 1)"),
-    function("vf v_hardswish(vf x)", "x * v_hardsigmoid(x)"),
+    function("vf v_hardswish(vf x)", "v_mul(x, v_hardsigmoid(x))"),
     # Adding 2^62 makes the products positive, as x86 has no arithmetic shift of 64-bit lanes.
     function(
         "vl v_shift_product(vl product, vl shift)",
