@@ -284,10 +284,13 @@ def test_dynamic_linear_layers(target):
         data = cases.random.normal(size=(rows, depth)) * np.geomspace(1e-3, 1e3, rows)[:, None]
         data[1:2], data[2:3] = 0, np.abs(data[2:3])
         scales = Quantization(tuple(np.linspace(0.01, 0.02, outputs).tolist()), 0, 0)
-        weight = constant(
-            np.maximum(weights(outputs, depth, dtype=DType.INT8).data, -127), None, scales
-        )
+        codes = np.maximum(weights(outputs, depth, dtype=DType.INT8).data, -127)
         x = cases.input(FLOAT32.with_shape(data.shape), data)
+        if rows == 40:  # It has gains, and so few large pairs that AVX2's saturating dot takes it.
+            codes[1:], gains = codes[1:] // 2, 2.0 ** cases.random.integers(-2, 3, depth)
+            cases.expect("another reader", c.add(cases.b, x, 1.0))
+            x = c.mul(cases.b, x, constant(gains, DType.FLOAT32))
+        weight = constant(codes, None, scales)
         cases.finish(x, cases.b.add(DynamicLinear(), x, weight, weights(outputs)))
     cases.check(target)
 

@@ -8,9 +8,23 @@ in a reduction, which then computes its operand as it reads it.
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
-from tinsmith.ir import Builder, Graph, Node, Op, Shape, Value, subgraph, verify
-from tinsmith.ops.elementwise import Elementwise
+from tinsmith.ir import (
+    Builder,
+    Graph,
+    Node,
+    Op,
+    Rewriter,
+    Shape,
+    Value,
+    constant,
+    rule,
+    subgraph,
+    verify,
+)
+from tinsmith.ops.elementwise import BinaryFunction, Elementwise
 from tinsmith.ops.nested import Fused
+from tinsmith.ops.quantized.dynamic import DynamicLinear
+from tinsmith.passes.matching import either_way
 
 # These bound a kernel's arguments and temporaries, and so its stack frame.
 _MOST_NODES = 24
@@ -50,6 +64,20 @@ class _Group:
     def _with(self, node: Node[Op]) -> set[Value]:
         tensors = {value for value in node.inputs if value.data is None or value.type.size > 1}
         return (self.operands - {node.output}) | tensors
+
+
+@rule(DynamicLinear)
+def absorb_gains(b: Rewriter, node: Node[DynamicLinear]) -> Value | None:
+    """Multiplies by a constant row while quantizing, where that could be no layer's epilogue.
+
+    Before: `DynamicLinear(Mul(x, gains), w, bias)`. After: `DynamicLinear(x, w, bias, gains)`.
+    """
+    scaled, *parameters = node.inputs
+    for x, gains in either_way(scaled, BinaryFunction.MUL) if len(parameters) == 2 else ():
+        is_row = gains.type.size == gains.shape[-1] == x.shape[-1] and x.shape == scaled.shape
+        if is_row and gains.data is not None and b.has_one_use(scaled) and not b.has_one_use(x):
+            return b.add(node.op, x, *parameters, constant(gains.data.ravel()))
+    return None
 
 
 def fuse(

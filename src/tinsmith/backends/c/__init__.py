@@ -32,13 +32,13 @@ from tinsmith.backends.c.plan import Plan, linked, place
 from tinsmith.backends.c.schedule import schedule, takes, width
 from tinsmith.backends.c.simulated import SimulatedExecutable
 from tinsmith.errors import UnsupportedError
-from tinsmith.ir import Array, DType, Graph, Origin
+from tinsmith.ir import Array, DType, Graph, Origin, rewrite
 from tinsmith.kernels.choices import Choices
 from tinsmith.kernels.machine import Machine
 from tinsmith.ops.reduction import Reduce
 from tinsmith.passes import strips
 from tinsmith.passes.concatenations import nest_concatenations
-from tinsmith.passes.fuse import fuse
+from tinsmith.passes.fuse import absorb_gains, fuse
 from tinsmith.passes.lower import lower
 from tinsmith.passes.needs import find_needs, skip_unneeded
 from tinsmith.passes.order import order
@@ -157,6 +157,7 @@ def _selectors(machine: Machine) -> tuple[Selector, ...]:
 
 
 def _plan_lowered(graph: Graph, machine: Machine, selectors: Sequence[Selector]) -> Plan:
+    graph = rewrite(graph, [absorb_gains])
     graph = skip_unneeded(nest_concatenations(graph) if machine.vectors else graph)
     needs = find_needs(graph)
     fused = fuse(

@@ -14,9 +14,11 @@ from tinsmith.kernels.expression import Accumulator, Expression, apply, cast, lo
 from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.layer import INT8, Formats, LayerSpec, Operation
 from tinsmith.kernels.machine import Machine
+from tinsmith.kernels.microkernel import DotInstruction
 from tinsmith.kernels.region import Count
-from tinsmith.kernels.simd import gemm, matmul, rows
+from tinsmith.kernels.simd import gemm, matmul, saturation
 from tinsmith.kernels.simd.dot import Dot
+from tinsmith.kernels.simd.row_codes import quantize_rows
 from tinsmith.kernels.view import View
 from tinsmith.ops.contraction import Conv, Linear, MatMul
 from tinsmith.ops.normalization import Attention
@@ -67,20 +69,31 @@ FLOAT16_SELECTOR = replace(
 
 @selects(DynamicLinear, when=_has_constant_weights, epilogue=True)
 def _dynamic_linear(layer: Layer[DynamicLinear]) -> Sequence[Kernel]:
+    """Takes a dot that saturates if the weights suit it."""
+    machine, weights = layer.machine, layer.constant(1)
+    lanes = machine.lanes_for(layer.epilogue())
+    for choice in machine.microkernels(Operation.DENSE, INT8) if lanes.count > 1 else ():
+        if isinstance(choice, DotInstruction) and choice.saturates:
+            dot = Dot.of(lanes, INT8, choice)
+            if saturation.pays(dot, weights):
+                return dynamic_product(layer, dot)
+    return dynamic_product(layer, Dot.exact(machine, lanes, Operation.DENSE, INT8))
+
+
+def dynamic_product(layer: Layer[DynamicLinear], dot: Dot) -> Sequence[Kernel]:
     weights, shape = layer.constant(1), layer.node.output.shape
     quantization = layer.node.inputs[1].type.quantization
     assert quantization is not None
-    lanes = layer.machine.lanes_for(layer.epilogue())
-    dot = Dot.exact(layer.machine, lanes, Operation.DENSE, INT8)
-    x = rows.quantize_rows(dot, layer.input(0, dense_rows), LEAST_ROW_SCALE, layer.region)
+    gains = layer.input(3) if len(layer.node.inputs) > 3 else None
+    x = quantize_rows(dot, layer.input(0, dense_rows), gains, LEAST_ROW_SCALE, layer.region)
 
     def spread(view: View) -> Expression:
         return load(view.broadcast(shape))
 
     sums: Expression = Accumulator(Element.INT32)
     if x.zeros:
-        totals = View.constant(weights.sum(1, np.int32))
-        sums = apply("sub", sums, apply("mul", spread(x.zeros), spread(totals)))
+        totals = spread(View.constant(-weights.sum(1, np.int32)))
+        sums = apply("add", sums, apply("mul", totals, cast(spread(x.zeros), Element.INT32)))
     scales = View.constant(np.array(quantization.scales, np.float32))
     real = apply("mul", apply("mul", cast(sums, Element.FLOAT32), spread(x.scales)), spread(scales))
     epilogue = layer.staged_epilogue(apply("add", real, spread(View.constant(layer.constant(2)))))

@@ -11,6 +11,7 @@ import numpy as np
 
 from tinsmith.backends.c import describe
 from tinsmith.backends.c.layer import Layer, Selector, selects
+from tinsmith.backends.c.products import dynamic_product
 from tinsmith.backends.c.tensors import anything, dense_rows
 from tinsmith.ir import Array, DType, Graph, Node, Op
 from tinsmith.kernels import simd
@@ -25,18 +26,27 @@ from tinsmith.ops.nested import lead_node
 from tinsmith.ops.quantized.dynamic import DynamicLinear
 
 
-def selectors(graph: Graph) -> tuple[Selector, Selector]:
+def selectors(graph: Graph) -> tuple[Selector, ...]:
     """Returns the selectors of this graph's tied look-ups, and of their linear layers."""
     nodes = list(map(lead_node, graph.nodes))
     products = list(filter(_packs_for_gemm, nodes))
     tables = [node.inputs[0].data for node in nodes if _is_look_up(node)]
 
+    def is_tied(weights: Array) -> bool:
+        return any(table is not None and np.array_equal(table, weights) for table in tables)
+
+    @selects(DynamicLinear, when=_packs_for_gemm, epilogue=True)
+    def dynamic_linear(layer: Layer[DynamicLinear]) -> Sequence[Kernel] | None:
+        """Keeps the layer from a dot that saturates, for which some weights are halved."""
+        if not is_tied(layer.constant(1)):
+            return None
+        lanes = layer.machine.lanes_for(layer.epilogue())
+        return dynamic_product(layer, Dot.exact(layer.machine, lanes, Operation.DENSE, INT8))
+
     @selects(Linear, when=_packs_for_gemm, epilogue=True)
     def linear(layer: Layer[Conv | Linear]) -> Sequence[Kernel] | None:
         """Keeps the layer from a microcontroller's routines, which pack in other ways."""
-        if not any(
-            table is not None and np.array_equal(table, layer.constant(1)) for table in tables
-        ):
+        if not is_tied(layer.constant(1)):
             return None
         description = replace(describe.weighted(layer), x=layer.input(0, dense_rows))
         return simd.by_multiply_adds(layer.machine, description)
@@ -59,7 +69,7 @@ def selectors(graph: Graph) -> tuple[Selector, Selector]:
         indices, output = layer.input(1, anything), layer.output()
         return [indexing.take_packed(panels, indices, output, layer.op.wrap)]
 
-    return look_up, linear
+    return look_up, linear, dynamic_linear
 
 
 def _is_look_up(node: Node[Op]) -> bool:

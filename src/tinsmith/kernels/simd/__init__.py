@@ -27,7 +27,7 @@ def can_read(layer: LayerSpec) -> bool:
 def by_dots(machine: Machine, layer: LayerSpec, instruction: DotInstruction) -> list[Kernel] | None:
     """Returns kernels built on a dot product instruction, or None if it does not suit the layer."""
     dot = Dot.for_layer(machine, layer, instruction)
-    if dot.lanes.count == 1 or (instruction.saturates and not saturation.pays(dot, layer)):
+    if dot.lanes.count == 1 or (instruction.saturates and not saturation.pays(dot, layer.weights)):
         return None
     if instruction.needs_symmetric_weights and (layer.weights == -128).any():
         return None

@@ -32,7 +32,8 @@ def matmul(machine: Machine, layer: LayerSpec) -> Kernel | None:
     is_bytes = (
         layer.x.element is layer.right.element is Element.INT8 and layer.sums is Element.INT32
     )
-    if not (is_bytes and layer.x.has_dense_rows):
+    has_quads = machine.vectors and "v_load_quads" in machine.vectors.rows
+    if not (is_bytes and has_quads and layer.x.has_dense_rows):
         return None
     dot = Dot.exact(machine, machine.lanes_for(layer.epilogue.expression), Operation.DENSE, INT8)
     return _kernel(layer, dot) if dot.depth == _DEPTH else None

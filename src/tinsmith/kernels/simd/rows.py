@@ -8,14 +8,13 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
-from tinsmith.kernels.code import Index, ceil_div, least, offset, round_up, times, total, unflatten
+from tinsmith.kernels.code import Index, ceil_div, least, offset, times, total, unflatten
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Expression
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.region import EVERYTHING, NeededRegion
-from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.view import View
 
 FLOAT = Element.FLOAT32
@@ -243,59 +242,3 @@ def sum_codes(machine: Machine, x: View, output: View, epilogue: Expression, fir
             with k.block("else"):
                 tile(rest)
     return k.finish(2 * x.size)
-
-
-@dataclass(frozen=True)
-class QuantizedRows:
-    """`x = (codes - zeros) * scales`, with codes in a dot's form, and the others `[..., 1]`."""
-
-    kernel: Kernel
-    codes: View
-    scales: View
-    zeros: View | None
-    """None where the codes are wide enough to have their zero taken off."""
-
-
-def quantize_rows(
-    dot: Dot, x: View, least_scale: float, region: NeededRegion = EVERYTHING
-) -> QuantizedRows:
-    """Spreads each row, and zero, over 256 codes. A row that is not finite gets a NaN scale."""
-    k, lanes = KernelBuilder("quantize_rows"), dot.lanes
-    *outer, length = x.shape
-    row = Row(k, lanes, length)
-    codes = View.fresh(dot.activations, [*outer, round_up(length, dot.depth)])
-    scales = View.fresh(FLOAT, [*outer, 1])
-    zeros = None if dot.activations is Element.INT16 else View.fresh(Element.INT32, [*outer, 1])
-    with Batch.items(k, lanes, x, region) as batch:
-        steps, bottoms = batch.scalars("steps"), batch.scalars("bottoms")
-        with batch.each() as r:
-            read = row.reader(batch.source(x, r))
-            least_, most = row.fold("least", "min", read), row.fold("most", "max", read)
-            k.line(f"{bottoms}[{r}] = {least_} < 0 ? {least_} : 0;")
-            k.line(f"{steps}[{r}] = (({most} > 0 ? {most} : 0) - {bottoms}[{r}]) / 255;")
-        with batch.each() as r:
-            floor, step = FLOAT.literal(least_scale), f"{steps}[{r}]"
-            k.line(f"{step} = {step} > {floor} ? {step} : {floor};")
-            zero = k.let("const float", "zero", f"rintf(-{bottoms}[{r}] * (1 / {step}))")
-            k.line(f"{bottoms}[{r}] = {zero} < 255 ? {zero} : 255;")
-        with batch.each() as r:
-            read, y = row.reader(batch.source(x, r)), batch.destination(codes, r)
-            inverse = row.splat(f"1 / {steps}[{r}]", "inverse")
-            top, here = row.splat(f"255 - {bottoms}[{r}]", "top"), total(batch.first, r)
-            shift = ""
-            if zeros:
-                stored = f"{k.writes(zeros, 'zeros')}[{here}]"
-                k.line(f"{stored} = (int){bottoms}[{r}] + {dot.activations.limits[0]};")
-                integers = f"const {lanes.type(Element.INT32)}"
-                shift = f" + {k.let(integers, 'shift', lanes.splat(Element.INT32, stored))}"
-
-            def encode(at: Index, width: int) -> str:
-                value = row.let(read(at, width))
-                level = row.let(lanes.call("smaller", FLOAT, row.let(f"{value} * {inverse}"), top))
-                code = lanes.call("nearest", FLOAT, level) + shift
-                k.line(lanes.store(dot.activations, y, at, code, width))
-                return f"{value} * 0.0f"
-
-            poison = row.fold("poison", "add", encode)
-            k.line(f"{k.writes(scales, 'scales')}[{here}] = {steps}[{r}] + {poison};")
-    return QuantizedRows(k.finish(8 * x.size), codes, scales, zeros)

@@ -1,8 +1,7 @@
 """Exact sums from a `Dot` that saturates.
 
-Such a dot adds each two neighbouring products in 16 bits, which is safe for any activations while
-the two weights add up to 128 at the most. A vector of weights that holds a larger pair is halved,
-and its other half gets a step of its own after the main loop. That pays where they are few.
+A vector of weights that could make it saturate (see `arithmetic/pairs.py`) is halved, and its other
+half gets a step of its own after the main loop. That pays where such vectors are few.
 """
 
 from collections.abc import Sequence
@@ -10,22 +9,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tinsmith.arithmetic.pairs import MOST_UNSAFE, unsafe_vectors
 from tinsmith.kernels.code import Axes, Index, total
 from tinsmith.kernels.kernel import KernelBuilder
-from tinsmith.kernels.layer import LayerSpec
 from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.view import Array
 
-_LARGEST_PAIR = 128
-_MOST_HALVED = 0.2
-"""The dot saves a quarter of the instructions, and a further step costs more than a main one."""
 
-
-def pays(dot: Dot, layer: LayerSpec) -> bool:
-    """Says whether few enough of the layer's weights need halving for this dot to be faster."""
-    if layer.weights.shape[-1] % dot.depth:
+def pays(dot: Dot, weights: Array) -> bool:
+    """Says whether few enough of a layer's weights need halving for this dot to be faster."""
+    if weights.shape[-1] % dot.depth:
         return False
-    return bool(_is_unsafe(_as_vectors(dot, layer.filters[None])).mean() <= _MOST_HALVED)
+    filters = weights.reshape(len(weights), -1)
+    return bool(unsafe_vectors(filters, dot.lanes.count, dot.depth).mean() <= MOST_UNSAFE)
 
 
 def _as_vectors(dot: Dot, weights: Array) -> Array:
@@ -33,11 +29,6 @@ def _as_vectors(dot: Dot, weights: Array) -> Array:
     padded = np.pad(weights, [(0, 0), (0, -weights.shape[1] % dot.lanes.count), (0, 0)])
     steps = weights.shape[2] // dot.depth
     return padded.reshape(-1, dot.lanes.count, steps, dot.depth).swapaxes(1, 2)
-
-
-def _is_unsafe(vectors: Array) -> Array:
-    pairs = vectors[..., ::2].astype(np.int16) + vectors[..., 1::2]
-    return np.asarray((np.abs(pairs) > _LARGEST_PAIR).any((2, 3)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +47,8 @@ class CorrectionSteps:
         if not (dot.instruction and dot.instruction.saturates):
             return weights, None
         vectors = _as_vectors(dot, weights)
-        if not (unsafe := _is_unsafe(vectors)).any():
+        unsafe = np.concatenate([unsafe_vectors(w, dot.lanes.count, dot.depth) for w in weights])
+        if not unsafe.any():
             return weights, None
         halves = vectors[unsafe] // 2
         vectors[unsafe] -= halves

@@ -20,6 +20,7 @@ DEEPEST_ROW = 1 << 16
 class DynamicLinear(Composite):
     """A `Linear` of a float32 `x` and `bias`, whose int8 weight has a scale for each output.
 
+    A fourth operand, if there is one, is a row of gains that multiplies `x` first.
     For each row of `x`, in float32 and with ties to even:
 
         low, high = min(row, 0), max(row, 0)
@@ -31,12 +32,14 @@ class DynamicLinear(Composite):
     The sum is exact. A row that holds a NaN or an infinity gives no finite result.
     """
 
-    def expand(self, b: Builder, x: Value, weight: Value, bias: Value) -> Value:
+    def expand(self, b: Builder, x: Value, weight: Value, bias: Value, *gains: Value) -> Value:
         quantization = weight.type.quantization
         require(x.dtype is bias.dtype is DType.FLOAT32, "the input and the bias are float32")
         require(weight.dtype is DType.INT8 and quantization is not None, "the weight is not int8")
         require(x.rank >= 1 and 1 <= x.shape[-1] <= DEEPEST_ROW, "the row is empty or too long")
         assert quantization is not None
+        require([g.shape for g in gains] in ([], [x.shape[-1:]]), "gains are one row")
+        x = c.mul(b, x, *gains) if gains else x
         low = b.add(Clamp(high=0.0), c.reduce(b, Reduction.MIN, x, [-1]))
         high = b.add(Clamp(low=0.0), c.reduce(b, Reduction.MAX, x, [-1]))
         scale = b.add(Clamp(low=LEAST_ROW_SCALE), c.div(b, c.sub(b, high, low), 255.0))
