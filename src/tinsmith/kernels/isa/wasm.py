@@ -46,6 +46,8 @@ _VECTORS = VectorUnit(
         "v_store_uint8": f"{_HALVES}"
         "wasm_v128_store32_lane(p, wasm_u8x16_narrow_i16x8(halves, halves), 0);",
         "v_store_int16": f"{_HALVES}wasm_v128_store64_lane(p, halves, 0);",
+        "v_pack": "wasm_i8x16_narrow_i16x8("
+        "wasm_i16x8_narrow_i32x4(a, b), wasm_i16x8_narrow_i32x4(c, d))",
         "v_dot_pairs": "wasm_i32x4_add(sum, wasm_i32x4_dot_i16x8(a, b))",
         "v_dot_quads": """
             const vs a = (vs)activations, b = (vs)weights;
