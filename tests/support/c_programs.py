@@ -12,14 +12,16 @@ import pytest
 
 from tests.support.random_graphs import random_array
 from tests.support.tools import require
+from tinsmith import targets
 from tinsmith.backends.c import compile_graph, plan_graph
 from tinsmith.backends.c.source import sources, weight_files
 from tinsmith.ir import Builder, Interpreter, Value
 from tinsmith.targets import cpu, host
 
-SIMD_AND_PLAIN = pytest.mark.parametrize(
-    "target", [cpu.PORTABLE, cpu.X86_AVX2, cpu.X86_AVX512, cpu.AARCH64], ids=lambda t: t.name
-)
+_CHOSEN = list(map(targets.find, os.environ.get("TINSMITH_TEST_TARGETS", "").split()))
+"""Targets to run every kernel's tests on, in place of those that CI has time for."""
+_USUAL = [cpu.PORTABLE, cpu.X86_AVX2, cpu.X86_AVX512, cpu.AARCH64]
+SIMD_AND_PLAIN = pytest.mark.parametrize("target", _CHOSEN or _USUAL, ids=lambda t: t.name)
 STRICT = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wvla", "-Werror"]
 SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 _CHECKS_AS_CALLS = [

@@ -27,7 +27,7 @@ def vector_bytes(assembly: str) -> int | None:
     known, taken = {"vlenb": LONGEST_VECTOR_BYTES}, 0
     if "vlenb" not in assembly:
         return 0
-    for name, operands in re.findall(r"(?m)^\t(\w+)\t([-\w, ]+?)\s*(?:#.*)?$", assembly):
+    for name, operands in re.findall(r"(?m)^\t([\w.]+)\t([-\w, ()]+?)\s*(?:#.*)?$", assembly):
         result, *sources = operands.split(", ")
         values = [int(x) if x.lstrip("-").isdecimal() else known.get(x) for x in sources]
         if (name, result) == ("sub", "sp"):
