@@ -42,7 +42,8 @@ class VectorSums:
             return VectorSums(np.pad(bias, (3, 0)), channels, Element.INT32, 0)
         low, high, stages = -128, 127, 1
         if isinstance(second, Clip):
-            (low, high), stages = np.clip([low, high], second.low, second.high).astype(int), 2
+            low, high = np.clip([low, high], second.low, second.high).astype(int).tolist()
+            stages = 2
         parts = [[low, high, first.zero_point], bias, np.broadcast_to(multipliers, channels)]
         terms = np.concatenate(parts).astype(np.int32)
         return VectorSums(terms, channels, Element.INT8, stages, low > -128, high < 127)
