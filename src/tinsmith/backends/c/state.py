@@ -27,8 +27,9 @@ def lifetimes(steps: Sequence[Step]) -> dict[Storage, tuple[int, int]]:
 def write_back(schedule: Schedule, machine: Machine) -> tuple[list[Step], dict[Storage, Storage]]:
     """Returns the copies that follow the schedule, and the storages that are really a state's."""
     spans = lifetimes(schedule.steps)
-    results = {view.storage for view in (*schedule.outputs, *schedule.updates)}
-    taken = {view.storage for view in (*schedule.inputs, *schedule.states)}
+    results = {view.storage for view in schedule.updates}
+    # An output cannot be a state's memory, which an export may keep outside the arena.
+    taken = {view.storage for view in (*schedule.inputs, *schedule.outputs, *schedule.states)}
     name = LayerName(Origin(), ("State",))
     copies, aliases = [], {}
     for state, update in zip(schedule.states, schedule.updates, strict=True):
