@@ -18,9 +18,7 @@ from tinsmith.targets.cpu import RISCV64_V
 from tinsmith.toolchain import process, riscv_frames
 from tinsmith.toolchain.user_mode import USER_MODE
 
-CPUS = [
-    USER_MODE[RISCV64_V].cpu.replace("vlen=128", f"vlen={bits}") for bits in (128, 256, 1024)
-]
+CPUS = [USER_MODE[RISCV64_V].cpu.replace("vlen=128", f"vlen={bits}") for bits in (128, 256, 1024)]
 
 
 def test_every_length_gives_the_same_results_and_a_longer_one_takes_fewer_steps(monkeypatch):

@@ -158,7 +158,7 @@ class Tagger(nn.Module):
 
     def forward(self, ids, gain):
         rows = nn.functional.embedding(ids, self.table) * gain[..., None]
-        return {"rows": rows, "*/ \"half\"": gain * 2, "is_large": ids > 4}
+        return {"rows": rows, '*/ "half"': gain * 2, "is_large": ids > 4}
 
 
 @pytest.fixture(scope="module")
@@ -178,7 +178,8 @@ IDS, GAIN = [[1, 9, 0], [5, 4, 2]], [[0.1, -3e-6, 4e4], [1, 2.0009765625, -0.0]]
 
 def test_javascript_takes_and_gives_real_sizes_by_name(tagger):
     call = """Object.entries(model.run({ ids: given.ids.flat(), gain: { data: given.gain.flat(),
-        shape: [2, 3] } })).map(([name, { data, shape }]) => [name, shape, Array.from(data, String)])"""
+        shape: [2, 3] } })).map(([name, { data, shape }]) =>
+        [name, shape, Array.from(data, String)])"""
     expected = Tagger()(torch.tensor(IDS), torch.tensor(GAIN).half())
     found = in_node(tagger, call, ids=IDS, gain=GAIN)
     assert [(name, shape, list(map(float, data))) for name, shape, data in found] == [

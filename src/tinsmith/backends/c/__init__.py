@@ -31,6 +31,7 @@ from tinsmith.backends.c.native import NativeExecutable
 from tinsmith.backends.c.plan import Plan, linked, place
 from tinsmith.backends.c.schedule import schedule, takes, width
 from tinsmith.backends.c.simulated import SimulatedExecutable
+from tinsmith.backends.c.webassembly import WasmExecutable
 from tinsmith.errors import UnsupportedError
 from tinsmith.ir import Array, DType, Graph, Origin, rewrite
 from tinsmith.kernels.choices import Choices
@@ -44,7 +45,7 @@ from tinsmith.passes.needs import find_needs, skip_unneeded
 from tinsmith.passes.order import order
 from tinsmith.passes.prune import prune
 from tinsmith.targets import host
-from tinsmith.targets.cpu import CpuTarget
+from tinsmith.targets.cpu import WASM32, CpuTarget
 from tinsmith.toolchain.simulators import simulator_for
 
 
@@ -86,6 +87,8 @@ def _executable(plan: Plan) -> CExecutable:
     target = plan.machine.target
     if host.can_run(target):
         return NativeExecutable(plan)
+    if target is WASM32:
+        return WasmExecutable(plan)
     return SimulatedExecutable(plan) if simulator_for(target) else CExecutable(plan)
 
 

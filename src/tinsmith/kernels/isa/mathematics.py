@@ -48,7 +48,7 @@ def _periodic(name: str, phase: float) -> list[Helper]:
         if (v_fold_add(v_to_float(v_abs(x) > 1e5f)) != 0) return v_large_{name}(x);
         const vf biased = v_fma(x, v_splat(0.318309886f), v_splat({phase}f)) + 0x1.8p23f;
         const vf turns = biased - 0x1.8p23f - {phase}f;
-        vf rest = v_fma(turns, v_splat(-3.14159274f), x);
+        vf rest = v_fma_exact(turns, v_splat(-3.14159274f), x);
         rest = v_fma(turns, v_splat(3.43024902e-15f), v_fma(turns, v_splat(8.74227766e-8f), rest));
         const vf square = rest * rest;
         return (vf)((vu)v_fma(rest * square, v_sine_series(square), rest) ^ (vu)biased << 31);
@@ -93,6 +93,7 @@ def _power() -> Helper:
 
 
 MATHEMATICS = (
+    function("vf v_fma_exact(vf a, vf b, vf c)", "v_fma(a, b, c)"),
     # The activations' arithmetic has names, so that a table can replace an operator that is slow.
     *(
         function(f"vf v_{name}(vf a, vf b)", f"a {symbol} b")
