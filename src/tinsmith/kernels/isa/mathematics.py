@@ -94,12 +94,11 @@ def _power() -> Helper:
 
 MATHEMATICS = (
     function("vf v_fma_exact(vf a, vf b, vf c)", "v_fma(a, b, c)"),
-    # The activations' arithmetic has names, so that a table can replace an operator that is slow.
+    # Where speed matters, operators on floats have names, so that a table can replace slow ones.
     *(
-        function(f"vf v_{name}(vf a, vf b)", f"a {symbol} b")
-        for name, symbol in (("add", "+"), ("sub", "-"), ("mul", "*"), ("div", "/"))
+        Helper(f"v_{name}", f"#define v_{name}(a, b) ((a) {symbol} (b))")
+        for name, symbol in {"add": "+", "sub": "-", "mul": "*", "div": "/", "less": "<"}.items()
     ),
-    function("vi v_less(vf a, vf b)", "a < b"),
     function("vi vi_select(vi mask, vi a, vi b)", "(mask & a) | (~mask & b)"),
     function("vf v_select(vi mask, vf a, vf b)", "(vf)vi_select(mask, (vi)a, (vi)b)"),
     function("vf v_to_float(vi x)", "__builtin_convertvector(x, vf)"),

@@ -59,7 +59,7 @@ class Combiner:
         if factor != 1:
             self.instructions += 1
             if self.vector == "vf":
-                result = f"({Element.FLOAT32.literal(float(factor))} * {result})"
+                result = f"v_mul(v_splat({Element.FLOAT32.literal(float(factor))}), {result})"
             else:
                 result = f"({'-' * (factor < 0)}({abs(factor)} * {result}))"
         for factor, name in others:
@@ -69,6 +69,8 @@ class Combiner:
     def _add(self, sum_: str, factor: Fraction | int, name: str) -> str:
         self.instructions += 1
         sign = "+" if factor > 0 else "-"
+        if abs(factor) == 1 and self.vector == "vf":
+            return f"v_{'add' if factor > 0 else 'sub'}({sum_}, {name})"
         if abs(factor) == 1:
             return f"({sum_} {sign} {name})"
         if self.vector == "vf":
