@@ -66,8 +66,8 @@ def compile(
         example_inputs: a tuple, as for `torch.export`. Optional if the export holds them, and for
             a `.tflite` or a `.onnx` whose shapes are fixed.
         target: one of the names that `tinsmith targets` lists.
-        precision: float32, float16, int8, a16w8, a8w4, dynamic-int8 or dynamic-int4. A model that
-            comes quantized keeps its own.
+        precision: float32, float16, bfloat16, int8, a16w8, a8w4, dynamic-int8 or dynamic-int4. A
+            model that comes quantized keeps its own.
         calibration: typical inputs, which int8, a16w8 and a8w4 need: an iterable of input tuples
             or tensors, a `DataLoader`, the path of a data file, or an `ImageFolder`.
         min_sqnr_db: widen the most sensitive layers to reach this, or raise `BudgetError`.

@@ -9,6 +9,7 @@ from tinsmith.backends.interface import Executable
 from tinsmith.errors import InputError, UnsupportedError
 from tinsmith.ir import Array, Graph
 from tinsmith.ir.runs import encoded
+from tinsmith.quantize.precision import Precision
 from tinsmith.targets import host
 from tinsmith.targets.cpu import CpuTarget
 from tinsmith.tin.model import Model, Recipe
@@ -34,6 +35,11 @@ def build_entry_points(
         if len(graphs) == 1:
             return [c.compile_graph(graphs[0], *settings, tune_on)]
         return c.compile_entry_points(graphs, *settings)
+    if Precision.BFLOAT16 in (recipe.precision, *dict(recipe.module_precision).values()):
+        raise UnsupportedError(
+            f"{recipe.target} has no bfloat16 products.\n"
+            "  Compile for a CPU, or choose another precision."
+        )
     from tinsmith.backends import offload
 
     options = AcceleratorOptions(

@@ -107,6 +107,21 @@ EACH(i32x16, u32x16, vpdpbusd(i32x16 sum, i32x16 a, i32x16 b),
      (uint32_t)sum[i] + PRODUCT(u8x64, i8x64, 4 * i) + PRODUCT(u8x64, i8x64, 4 * i + 1)
          + PRODUCT(u8x64, i8x64, 4 * i + 2) + PRODUCT(u8x64, i8x64, 4 * i + 3))
 
+/* These two read a subnormal as zero. The product adds the upper pair first, and flushes each sum. */
+MODEL float model_flushed(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0, x) : x; }
+MODEL float model_bfloat16(__m512 x, int at) {
+    const u32x16 word = {(uint32_t)(uint16_t)((i16x32)x)[at] << 16};
+    return model_flushed(((__m512)word)[0]);
+}
+MODEL float model_add_pair(float sum, __m512 a, __m512 b, int at) {
+    return model_flushed(fmaf(model_bfloat16(a, at), model_bfloat16(b, at), model_flushed(sum)));
+}
+EACH(__m512, __m512, vdpbf16ps(__m512 sum, __m512 a, __m512 b),
+     model_add_pair(model_add_pair(sum[i], a, b, 2 * i + 1), a, b, 2 * i))
+EACH(__m256i, u16x16, vcvtneps2bf16(__m512 x),
+     isnan(x[i]) ? I(x) >> 16 | 0x40 : fabsf(x[i]) < 0x1p-126f ? I(x) >> 16 & 0x8000
+         : (I(x) + 0x7fff + (I(x) >> 16 & 1)) >> 16)
+
 MODEL __mmask32 _mm512_test_epi16_mask(__m512i a, __m512i b) {
     __mmask32 mask = 0;
     for (int i = 0; i < 32; ++i) mask |= (__mmask32)(((i16x32)(a & b))[i] != 0) << i;

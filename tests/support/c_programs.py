@@ -76,11 +76,12 @@ def _without_avx512(code):
     code = code.replace("<immintrin.h>", '"avx512_model.h"')
     code = re.sub(r"#define MODEL_TUNED .*", "#define MODEL_TUNED unused", code)
     code = code.replace('__asm__("" : "+v"(x));', "")
+    code = re.sub(r'__asm__\("(\w+) %1, %0" : "=v"\((\w+)\) : "v"\(x\)\);', r"\2 = \1(x);", code)
     assembly = r'__asm__\("(\w+) %2, %1, %0" : "\+v"\((\w+)\) : "v"\((\w+)\), "v"\((\w+)\)\);'
     return re.sub(assembly, r"\2 = \1(\2, \3, \4);", code)
 
 
-def run_sanitized(graph, target, inputs, *defines):
+def run_sanitized(graph, target, inputs, *defines, modelled=_MODELS_AVX512):
     """Builds at -O2 as users do, and runs under AddressSanitizer and UBSan.
 
     The arena starts dirty, and each kernel's work is split in three.
@@ -91,7 +92,7 @@ def run_sanitized(graph, target, inputs, *defines):
     files["main.c"] = _MAIN.encode()
     flags = ["-O2", *STRICT, *SANITIZERS, *_CHECKS_AS_CALLS, "-D_POSIX_C_SOURCE=200809L"]
     flags += defines
-    if not host.can_run(target) or (target is cpu.X86_AVX512 and _MODELS_AVX512):
+    if not host.can_run(target) or (target is cpu.X86_AVX512 and modelled):
         files["model.c"] = _without_avx512(files["model.c"].decode()).encode()
         files["avx512_model.h"] = Path(__file__).with_name("avx512_model.h").read_bytes()
         flags = [*flags, "-O0", "-Wno-psabi", "-Wno-pedantic", "-DMODEL_CPU_IS_SUPPORTED=1"]

@@ -86,7 +86,11 @@ def _resize(interpolation, extents, step, centered):
 
 
 TRIALS = {
-    **{f.value: (Unary(f), _DOMAINS.get(f.value, ROWS)) for f in UnaryFunction},
+    **{
+        f.value: (Unary(f), _DOMAINS.get(f.value, ROWS))
+        for f in UnaryFunction
+        if f is not UnaryFunction.ROUND_TO_BFLOAT16
+    },
     **{
         f.value: (Binary(f), POSITIVE if f is BinaryFunction.POW else ROWS, OTHER)
         for f in BinaryFunction

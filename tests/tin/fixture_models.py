@@ -226,6 +226,14 @@ def loops_and_detection():
     return Net(run, layer=nn.Linear(4, 4), conv=nn.Conv2d(1, 2, 2)), {"forward": (6, 4)}
 
 
+@fixture("bfloat16")
+def products():
+    def run(m, x):
+        return m.layer(m.conv(x).relu().flatten(1))
+
+    return Net(run, conv=nn.Conv2d(2, 4, 2), layer=nn.Linear(16, 3)), {"forward": (1, 2, 3, 3)}
+
+
 @fixture("dynamic-int4")
 def decoder():
     def run(m, x):
@@ -253,7 +261,7 @@ def write(name):
     make, options = MODELS[name]
     module, shapes = make()
     data = {entry: torch.randn(24, *shape) for entry, shape in shapes.items()}
-    if options["precision"] not in ("float32", "float16", "dynamic-int8"):
+    if options["precision"] not in ("float32", "float16", "bfloat16", "dynamic-int8"):
         options = {**options, "calibration": {entry: list(data[entry]) for entry in data}}
     examples = {entry: (data[entry][0],) for entry in data}
     program = tinsmith.compile(module.eval(), entry_points=examples, target="portable", **options)

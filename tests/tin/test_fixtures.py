@@ -48,6 +48,7 @@ def operators_in(data):
 
 def assert_recorded_results(path, program, run):
     tolerance = {"float32": 2e-5, "float16": 4e-3, "dynamic-int8": 2e-2, "dynamic-int4": 2e-2}
+    tolerance["bfloat16"] = 4e-3
     has_floats = "Dequantize" in operators_in(manifest_of(path))
     allowed = tolerance.get(program.report.precision, 2e-6 if has_floats else 0)
     with np.load(path.with_suffix(".npz")) as recorded:

@@ -19,7 +19,10 @@ OtherTarget = Annotated[
     str | None, typer.Option("--target", help="Another target than the one it was compiled for.")
 ]
 Precision = Annotated[
-    str, typer.Option(help="float32, float16, int8, a16w8, a8w4, dynamic-int8 or dynamic-int4.")
+    str,
+    typer.Option(
+        help="float32, float16, bfloat16, int8, a16w8, a8w4, dynamic-int8 or dynamic-int4."
+    ),
 ]
 Threads = Annotated[int, typer.Option(help="How many threads a run may use.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -18,6 +18,8 @@ class Element(Enum):
     FLOAT16 = "float16"
     FLOAT32 = "float32"
     FLOAT64 = "float64"
+    BFLOAT16 = "uint16"
+    """Only a dot product reads these. NumPy lacks the type, so an array holds their bits."""
 
     @staticmethod
     def of(dtype: DTypeLike) -> "Element":

@@ -45,6 +45,8 @@ FLOAT32 = Formats(Element.FLOAT32, Element.FLOAT32, Element.FLOAT32)
 FLOAT16 = Formats(Element.FLOAT16, Element.FLOAT16, Element.FLOAT32)
 HALF_WEIGHTS = Formats(Element.FLOAT32, Element.FLOAT16, Element.FLOAT32)
 """For a float16 layer that has been lowered through float32."""
+BFLOAT16 = Formats(Element.FLOAT32, Element.BFLOAT16, Element.FLOAT32)
+"""For a layer that rounds its input to bfloat16, and whose channels come in pairs."""
 INT8 = Formats(Element.INT8, Element.INT8, Element.INT32)
 A8W4 = Formats(Element.INT8, Element.INT8, Element.INT32, is_four_bit=True)
 A16W8 = Formats(Element.INT16, Element.INT8, Element.INT32)

@@ -125,6 +125,17 @@ return (uint16_t)(sign | ((size - 0x38000000u + 0xfffu + ((size >> 13) & 1)) >> 
 """
 
 SCALAR_HELPERS = (
+    function(
+        "float round_to_bfloat16(float x)",
+        """
+        uint32_t bits;
+        memcpy(&bits, &x, sizeof bits);
+        const uint32_t kept = bits & 0x7f800000u ? 0xffff0000u : 0x80000000u;
+        bits = (isnan(x) ? bits | 0x400000u : bits + 0x7fffu + (bits >> 16 & 1)) & kept;
+        memcpy(&x, &bits, sizeof x);
+        return x;
+        """,
+    ),
     _hint("PREFETCH", "__builtin_prefetch(__VA_ARGS__, 0, 2)"),
     # Takes operands such as "+r"(sum). The compiler moves no work on them across it.
     _hint("KEEP_IN_REGISTERS", '__asm__("" : __VA_ARGS__)'),

@@ -33,6 +33,7 @@ _FLOAT = {
     "neg": "-{0}",
     "abs": "fabs{f}({0})",
     "round": "rint{f}({0})",
+    "round_to_bfloat16": "round_to_bfloat16({0})",
     "rsqrt": "1 / sqrt{f}({0})",
     "reciprocal": "1 / {0}",
     "sigmoid": "1 / (1 + exp{f}(-{0}))",

@@ -30,6 +30,7 @@ _FLOAT = {
         name: f"v_{name}({{0}}, {{1}})" if "y[i]" in call else f"v_{name}({{0}})"
         for name, call in LANE_BY_LANE.items()
     },
+    "round_to_bfloat16": "v_round_to_bfloat16({0})",
     "exp_negative": "v_exp_negative({0})",
     "exp_subnormal": "v_exp_subnormal({0}, -104.0f)",
     "larger": "v_max({0}, {1})",

@@ -11,6 +11,7 @@ from enum import Enum
 
 import numpy as np
 
+from tinsmith.arithmetic.bfloat16 import round_to_bfloat16
 from tinsmith.errors import InputError
 from tinsmith.ir import Array, DType, Op, Shape, Tensor, TensorType, require
 
@@ -73,6 +74,7 @@ class UnaryFunction(Enum):
     HARDSIGMOID = "hardsigmoid"
     HARDSWISH = "hardswish"
     COUNT_LEADING_ZEROS = "count_leading_zeros"
+    ROUND_TO_BFLOAT16 = "round_to_bfloat16"
 
 
 _ERF_REACH, _ERF_KNOTS_PER_UNIT = 6, 1024
@@ -107,6 +109,7 @@ def _count_leading_zeros(x: Array) -> Array:
 
 
 _UNARY: dict[UnaryFunction, Callable[[Array], Array]] = {
+    UnaryFunction.ROUND_TO_BFLOAT16: round_to_bfloat16,
     UnaryFunction.NEG: np.negative,
     UnaryFunction.ABS: np.abs,
     UnaryFunction.SIGN: lambda x: (x > 0).astype(np.int8) - (x < 0),
@@ -164,6 +167,8 @@ class Unary(Elementwise):
                 defined = not x.dtype.is_float
             case UnaryFunction.COUNT_LEADING_ZEROS:
                 defined = x.dtype is DType.INT32
+            case UnaryFunction.ROUND_TO_BFLOAT16:
+                defined = x.dtype is DType.FLOAT32
             case _:
                 defined = x.dtype.is_float
         require(defined, f"{self.function.value} is not defined on {x.dtype.value}")
@@ -171,6 +176,9 @@ class Unary(Elementwise):
 
     def evaluate(self, x: Tensor) -> Array:
         return _UNARY[self.function](x.wide)
+
+
+TO_BFLOAT16 = Unary(UnaryFunction.ROUND_TO_BFLOAT16)
 
 
 class BinaryFunction(Enum):

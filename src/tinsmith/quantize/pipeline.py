@@ -17,7 +17,12 @@ from tinsmith.quantize.request import Request
 from tinsmith.quantize.samples import Progress, affordable, checked, with_state
 from tinsmith.quantize.study import study_float, study_prequantized, study_static
 
-_KEEP_GROUPED_WEIGHTS = {Precision.FLOAT32, Precision.DYNAMIC_INT8, Precision.DYNAMIC_INT4}
+_KEEP_GROUPED_WEIGHTS = {
+    Precision.FLOAT32,
+    Precision.BFLOAT16,
+    Precision.DYNAMIC_INT8,
+    Precision.DYNAMIC_INT4,
+}
 _MEASURING_OPERATIONS = 1e10
 _MOST_MEASURED_SAMPLES = 32
 

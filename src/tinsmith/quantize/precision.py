@@ -13,6 +13,7 @@ class Precision(Enum):
     DYNAMIC_INT8 = "dynamic-int8"
     A8W4 = "a8w4"
     DYNAMIC_INT4 = "dynamic-int4"
+    BFLOAT16 = "bfloat16"
 
     @staticmethod
     def named(name: str) -> "Precision":

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from tinsmith.errors import InputError
 from tinsmith.ir import Array, DType, Graph, Value
+from tinsmith.quantize.bfloat16 import Bfloat16Scheme
 from tinsmith.quantize.calibrate import calibrate
 from tinsmith.quantize.conversion import Scheme
 from tinsmith.quantize.curves import gather_curves
@@ -70,7 +71,7 @@ def study_static(
 def study_float(
     graph: Graph, request: Request, samples: Iterator[Sample], calibrated: bool, progress: Progress
 ) -> Study:
-    """Studies float16 and the dynamic precisions. An example never changes a dynamic model."""
+    """Studies the precisions with no fixed scales. An example never changes a dynamic model."""
     pilot = list(itertools.islice(samples, pilot_size(graph)))
     if Precision.FLOAT16 in request.precisions:
         graph = bound_masks(graph, pilot, for_float16=True)
@@ -96,6 +97,8 @@ def _others(
         schemes[Precision.FLOAT16] = HalfScheme(graph, samples)
     if Precision.DYNAMIC_INT8 in request.precisions:
         schemes[Precision.DYNAMIC_INT8] = DynamicScheme(graph, moments)
+    if Precision.BFLOAT16 in request.precisions:
+        schemes[Precision.BFLOAT16] = Bfloat16Scheme()
     if Precision.DYNAMIC_INT4 in request.precisions:
         schemes[Precision.DYNAMIC_INT4] = GroupedScheme(graph, Precision.DYNAMIC_INT4, moments)
     return schemes

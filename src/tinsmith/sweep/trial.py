@@ -20,7 +20,14 @@ from tinsmith.program.program import Program
 from tinsmith.sweep.cases import HEADER, Case
 from tinsmith.verify.comparison import sqnr_db
 
-_ACTIVATION_BITS = {"float16": 11, "int8": 8, "a16w8": 16, "dynamic-int8": 8, "dynamic-int4": 8}
+_ACTIVATION_BITS = {
+    "float16": 11,
+    "bfloat16": 8,
+    "int8": 8,
+    "a16w8": 16,
+    "dynamic-int8": 8,
+    "dynamic-int4": 8,
+}
 _LEAST_SQNR_DB = 15
 _SQNR_MARGIN_DB = 15
 

@@ -22,12 +22,13 @@ from tinsmith.backends.c.layer_log import (
 from tinsmith.backends.interface import Executable
 from tinsmith.data.board_log import BoardRun
 from tinsmith.errors import InputError
-from tinsmith.ir import Array, DType, Graph, Interpreter, Node, Op, Value
+from tinsmith.ir import Array, Graph, Interpreter, Node, Op, Value
 from tinsmith.ir.probes import is_placeholder, probe
 from tinsmith.ir.runs import computed_values, encoded, has_codes
 from tinsmith.ops.nested import Nested
 from tinsmith.tin.model import Model
 from tinsmith.verify.findings import Check, Fault, Stage, Verification
+from tinsmith.verify.judge import has_16_bit_floats
 from tinsmith.verify.locate import Culprit
 from tinsmith.verify.source import accepts, interpreted
 
@@ -84,7 +85,7 @@ def _compare(
     for node in graph.nodes:
         if _touches_floats(node) or not inexact.isdisjoint(node.inputs):
             inexact.update(node.outputs)
-    is_coarse = has_codes(graph) or any(v.dtype is DType.FLOAT16 for v in computed_values(graph))
+    is_coarse = has_codes(graph) or has_16_bit_floats(graph)
     tolerance = _COARSE_TOLERANCE if is_coarse else _FLOAT32_TOLERANCE
     matches = {}
 

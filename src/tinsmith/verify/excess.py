@@ -14,7 +14,8 @@ import numpy as np
 
 from tinsmith.ir import Array, Builder, DType, Graph, Node, Op, Shape, Tensor, TensorType, Value
 from tinsmith.ir.runs import Steps, is_real
-from tinsmith.ops.elementwise import Clamp, Select
+from tinsmith.ops.contraction import Weighted
+from tinsmith.ops.elementwise import TO_BFLOAT16, Clamp, Select
 from tinsmith.ops.indexing import Gather, Put, Scatter, Take
 from tinsmith.ops.pooling import MaxPool
 from tinsmith.ops.quantized.dynamic import DynamicLinear
@@ -49,16 +50,20 @@ class Excess:
 class _Dither(Op):
     """Moves a quarter of the elements by one step, up or down.
 
-    The step of a float32 tensor is the one that dynamic quantization would give its row.
+    The step of a float32 tensor is the one that dynamic quantization would give its row, unless
+    it holds bfloat16.
     """
 
     seed: tuple[int, int]
+    is_bfloat16: bool = False
 
     def infer(self, x: TensorType) -> TensorType:
         return x
 
     def evaluate(self, x: Tensor) -> Array:
         moves = _moves(self.seed, x.type.shape)
+        if self.is_bfloat16:
+            return np.asarray(x.data + moves * np.nan_to_num(np.spacing(x.data)) * 2**16)
         if x.type.dtype is DType.FLOAT16:
             return np.asarray(x.data + moves * np.nan_to_num(np.spacing(x.data)))
         if x.type.dtype.is_float:
@@ -150,6 +155,8 @@ def _dithered(graph: Graph, seed: int) -> Graph:
             # Only the rows that are looked up matter. They may be plain bytes, with scales apart.
             rows = b.add(op, *operands)
             return [moved(rows, anyway=rows.dtype is DType.INT8)]
+        if isinstance(op, Weighted) and first.producer and first.producer.op == TO_BFLOAT16:
+            operands[:2] = (b.add(_Dither((seed, len(b.nodes)), True), x) for x in operands[:2])
         if isinstance(op, DynamicLinear):
             operands[0] = moved(operands[0], anyway=True)
         if not isinstance(op, Table):

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from tinsmith.ir import Array, DType, Graph, TensorType
 from tinsmith.ir.runs import Steps, computed_values
+from tinsmith.ops.elementwise import TO_BFLOAT16
 from tinsmith.verify.comparison import Tolerance, difference
 from tinsmith.verify.conditioning import spreads
 
@@ -29,8 +30,13 @@ class Difference:
 
 def tolerance_of(graph: Graph) -> Tolerance:
     """Returns the tolerance of the narrowest float that the graph computes in."""
+    return Tolerance(DType.FLOAT16 if has_16_bit_floats(graph) else DType.FLOAT32)
+
+
+def has_16_bit_floats(graph: Graph) -> bool:
+    """Says whether the graph rounds any computed value to float16 or to bfloat16."""
     halves = any(value.dtype is DType.FLOAT16 for value in computed_values(graph))
-    return Tolerance(DType.FLOAT16 if halves else DType.FLOAT32)
+    return halves or any(node.op == TO_BFLOAT16 for node in graph.nodes)
 
 
 def first_difference(

@@ -16,6 +16,7 @@ from tinsmith.toolchain import tosa
 SPECIAL = [0.0, 1e-6, 0.3, 0.5, 1.0, 1.5, 2.5, 3.0, 9.75, 2.0**23 + 1, np.inf, np.nan]
 FLOATS = np.array([*SPECIAL, *np.negative(SPECIAL)], np.float32)
 WITHOUT_A_FORM = {"asin", "acos", "atan", "asinh", "acosh", "not", "count_leading_zeros"}
+WITHOUT_A_FORM.add("round_to_bfloat16")
 
 
 @pytest.mark.parametrize(

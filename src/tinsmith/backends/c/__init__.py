@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tinsmith.backends.c import (
+    bfloat16,
     cells,
     control,
     custom,
@@ -128,6 +129,7 @@ def plan_graph(
                 for node in refused
             )
         )
+    graph = bfloat16.with_bfloat16_layers(graph, machine)
     planned = functools.cache(lambda graph: _plan_lowered(graph, machine, selectors))
     graph = min((graph, order(graph)), key=lambda graph: planned(graph).arena_bytes)
     if max_ram_bytes is None:
@@ -148,6 +150,7 @@ def _selectors(machine: Machine) -> tuple[Selector, ...]:
         *special,
         *halves,
         *signals.SELECTORS,
+        *bfloat16.SELECTORS,
         *products.SELECTORS,
         *decoders.SELECTORS,
         *cells.SELECTORS,

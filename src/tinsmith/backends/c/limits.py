@@ -17,7 +17,7 @@ from tinsmith.ir import Graph, Origin
 from tinsmith.kernels import probes
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Literal
-from tinsmith.kernels.layer import A16W8, FLOAT32, INT8, INT16, Operation
+from tinsmith.kernels.layer import A16W8, BFLOAT16, FLOAT32, INT8, INT16, Operation
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import elementwise
 from tinsmith.kernels.microkernel import DotInstruction
@@ -39,7 +39,7 @@ class Speeds:
     def measure(machine: Machine, time_layers: Callable[[Plan], Sequence[float]]) -> "Speeds":
         dots = [
             Dot.of(machine.lanes, formats, choice)
-            for formats in (A16W8, INT8)
+            for formats in (A16W8, INT8, BFLOAT16)
             for choice in machine.microkernels(Operation.DENSE, formats)
             if isinstance(choice, DotInstruction)
         ]

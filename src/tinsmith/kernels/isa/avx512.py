@@ -5,7 +5,7 @@ from tinsmith.kernels.isa import x86
 from tinsmith.kernels.isa.table import InstructionSetTable
 from tinsmith.kernels.isa.vector_unit import Extension, VectorUnit
 from tinsmith.kernels.kernel import Helper
-from tinsmith.kernels.layer import A16W8, INT8, INT16, Operation
+from tinsmith.kernels.layer import A16W8, BFLOAT16, INT8, INT16, Operation
 from tinsmith.kernels.library import function
 from tinsmith.kernels.microkernel import DotInstruction
 
@@ -18,7 +18,10 @@ _VECTORS = VectorUnit(
     header="immintrin.h",
     attribute='#define TUNED target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma,f16c")',
     byte_table=lambda entries: entries,
-    extensions=(Extension("vbmi", ("v_lookup_bytes",)),),
+    extensions=(
+        Extension("vbmi", ("v_lookup_bytes",)),
+        Extension("bf16", ("v_dot_bfloat16", "v_store_bfloat16")),
+    ),
     rows={
         "v_splat": "_mm512_set1_ps(x)",
         "vi_splat": "(vi)_mm512_set1_epi32(x)",
@@ -153,16 +156,47 @@ _BYTE_LOOKUP = (
         "#define v_lookup_bytes(...) \\\n"
         "    (extension ? v_lookup_by_bytes(__VA_ARGS__) : v_lookup_by_words(__VA_ARGS__))",
     ),
-    x86.extension_check("VBMI", in_ecx=1 << 1),
+)
+
+_BFLOAT16_FUNCTIONS = (
+    function(
+        "vf v_dpbf16(vf sum, vf a, vf b)",
+        """
+        __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+        return sum;
+        """,
+    ),
+    function(
+        "void v_store_converted(uint16_t *p, vf x)",
+        """
+        __m256i bits;
+        __asm__("vcvtneps2bf16 %1, %0" : "=v"(bits) : "v"(x));
+        _mm256_storeu_si256((__m256i *)p, bits);
+        """,
+    ),
+    Helper(
+        "v_dot_bfloat16",
+        "#define v_dot_bfloat16(...) \\\n"
+        "    (extension >= 2 ? v_dpbf16(__VA_ARGS__) : v_dot_bfloat16_widening(__VA_ARGS__))",
+    ),
+    Helper(
+        "v_store_bfloat16",
+        "#define v_store_bfloat16(p, x) \\\n"
+        "    (extension >= 2 ? v_store_converted(p, x) \\\n"
+        "                    : v_store_int16((int16_t *)(p), v_bfloat16_bits(x)))",
+    ),
 )
 
 _PAIRS = DotInstruction("v_dot_pairs", Element.INT16, 2)
 _QUADS = DotInstruction("v_dot_quads", Element.UINT8, 4)
+# Without the instruction, each vector of weights is widened into two.
+_BFLOAT16_PAIRS = DotInstruction("v_dot_bfloat16", Element.BFLOAT16, 2, temporaries=7)
 
 AVX512 = InstructionSetTable(
     {
         (Operation.DENSE, INT8): (_QUADS,),
         (Operation.DEPTHWISE, INT8): (_QUADS,),
+        (Operation.DENSE, BFLOAT16): (_BFLOAT16_PAIRS,),
         (Operation.DENSE, A16W8): (_PAIRS,),
         (Operation.MATMUL, INT16): (_PAIRS,),
     },
@@ -171,6 +205,8 @@ AVX512 = InstructionSetTable(
     helpers=(
         x86.cpu_check(1 << 5 | 1 << 16 | 1 << 17 | 1 << 30 | 1 << 31, 1 << 11, 0b11100110),
         x86.held("v"),
+        x86.EXTENSION_CHECK,
         *_BYTE_LOOKUP,
+        *_BFLOAT16_FUNCTIONS,
     ),
 )

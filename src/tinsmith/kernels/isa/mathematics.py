@@ -110,6 +110,27 @@ MATHEMATICS = (
         "vi vi_clamp(vi x, int32_t low, int32_t high)",
         "vi_min(vi_splat(high), vi_max(vi_splat(low), x))",
     ),
+    function(
+        "vf v_round_to_bfloat16(vf x)",
+        """
+        const vi bits = (vi)x, nearest = (vi)((vu)bits + 0x7fff + ((vu)bits >> 16 & 1));
+        const vi kept = (((bits & 0x7f800000) != 0) & 0x7fff0000) | INT32_MIN;
+        return (vf)(vi_select((bits & INT32_MAX) > 0x7f800000, bits | 0x400000, nearest) & kept);
+        """,
+    ),
+    # Each lane of `a` and `b` holds two bfloat16. The upper pair is added first, as x86 does.
+    function(
+        "vf v_dot_bfloat16_widening(vf sum, vf a, vf b)",
+        """
+        sum = v_fma((vf)((vu)a & 0xffff0000u), (vf)((vu)b & 0xffff0000u), sum);
+        return v_fma((vf)((vu)a << 16), (vf)((vu)b << 16), sum);
+        """,
+    ),
+    function("vi v_bfloat16_bits(vf x)", "(vi)v_round_to_bfloat16(x) >> 16"),
+    function(
+        "void v_store_bfloat16(uint16_t *p, vf x)",
+        "v_store_int16((int16_t *)p, v_bfloat16_bits(x))",
+    ),
     _polynomial("v_exp_near_zero", _EXP),
     # Adding 1.5 * 2^23 rounds to a whole number, which the low bits then hold.
     function(

@@ -45,24 +45,26 @@ def held(constraint: str) -> Helper:
     return function("vf v_held(vf x)", f'__asm__("" : "+{constraint}"(x));\nreturn x;')
 
 
-def extension_check(name: str, in_ecx: int) -> Helper:
-    """Returns the helper that defines `CPU_HAS_EXTENSION`, from a bit of CPUID's leaf 7."""
-    check = f"""\
-#ifndef CPU_HAS_EXTENSION /* Whether the CPU has {name}. Define it as 1 or 0 to build one form. */
+EXTENSION_CHECK = Helper(
+    "CPU_HAS_EXTENSION",
+    """\
+/* This is 1 with VBMI, and 2 with BF16 too. Define it as 0, 1 or 2 to build only one form. */
+#ifndef CPU_HAS_EXTENSION
 #include <cpuid.h>
 
-static bool ask_for_extension(void) {{
+static int ask_for_extension(void) {
     static int answer;
     unsigned a, b, c, d;
-    if (!__atomic_load_n(&answer, __ATOMIC_RELAXED)) {{
-        const bool has_it = __get_cpuid_count(7, 0, &a, &b, &c, &d) && c & {in_ecx:#x}u;
-        __atomic_store_n(&answer, has_it ? 1 : -1, __ATOMIC_RELAXED);
-    }}
-    return __atomic_load_n(&answer, __ATOMIC_RELAXED) > 0;
-}}
+    if (!__atomic_load_n(&answer, __ATOMIC_RELAXED)) {
+        const bool vbmi = __get_cpuid_count(7, 0, &a, &b, &c, &d) && c & 0x2u;
+        const bool bf16 = vbmi && a && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & 0x20u;
+        __atomic_store_n(&answer, 1 + vbmi + bf16, __ATOMIC_RELAXED);
+    }
+    return __atomic_load_n(&answer, __ATOMIC_RELAXED) - 1;
+}
 #define CPU_HAS_EXTENSION ask_for_extension()
-#endif"""
-    return Helper("CPU_HAS_EXTENSION", check)
+#endif""",
+)
 
 
 def scale(bits: int) -> str:

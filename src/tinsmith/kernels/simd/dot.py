@@ -97,7 +97,7 @@ class Dot:
         if self.depth == 1:
             return self.lanes.load_splat(self.activations, pointer, index)
         load = "v_splat_raw" if self.lanes.count > 1 else "load_two_codes"
-        return f"{load}({total(pointer, index)})"
+        return self._raw(load, pointer, index)
 
     def load(self, pointer: str, index: Index, width: int | None = None) -> str:
         """Loads one step's weights for a vector of output channels."""
@@ -108,7 +108,11 @@ class Dot:
             vector = f"v_load_nibble_{kind}({total(pointer, index)})"
             return vector if self.lanes.count > 1 else f"{pointer}[{index}]"
         widens = self.weights.size * self.depth < 4
-        return f"v_load_{'pairs' if widens else 'raw'}({total(pointer, index)})"
+        return self._raw("v_load_pairs" if widens else "v_load_raw", pointer, index)
+
+    def _raw(self, load: str, pointer: str, index: Index) -> str:
+        """Returns a load of words, in the vector type of the sums."""
+        return f"{'(vf)' if self.sums.is_float else ''}{load}({total(pointer, index)})"
 
     def add(self, sum_: str, activation: str, weights: str) -> str:
         """Adds one step's products to a sum."""

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tinsmith.kernels.code import Axes, Index, ceil_div, coalesce, round_up, total
+from tinsmith.kernels.code import Axes, Index, ceil_div, coalesce, round_up
 from tinsmith.kernels.kernel import KernelBuilder
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.shuffles import pick
@@ -43,7 +43,7 @@ class RepeatingDot(Dot):
 
     def broadcast(self, pointer: str, index: Index) -> str:
         load = "v_load_raw" if self.words == self.lanes.count else f"v_splat_raw_{self.words}"
-        return f"{'(vf)' if self.depth == 1 else ''}{load}({total(pointer, index)})"
+        return self._raw(load, pointer, index)
 
 
 @dataclass(frozen=True)

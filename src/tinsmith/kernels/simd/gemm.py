@@ -233,7 +233,7 @@ def _stage(
 ) -> None:
     """Converts a block of rows into the scratch, `pitch` apart, in the type that the dot reads."""
     depth = x.shape[-1]
-    if x.is_dense and depth == pitch:
+    if x.is_dense and depth == pitch and not dot.sums.is_float:
         start = total(source, times(first, depth))
         staging.convert(k, dot, x.element, staged, start, f"({stop} - {first}) * {depth}")
         return

@@ -29,6 +29,10 @@ def convert(
         k.line(f"memcpy({to}, {start}, (size_t){times(count, source.size)});")
         return
     target = dot.activations
+    if target is Element.BFLOAT16:
+        assert isinstance(count, int)
+        _round_to_bfloat16(k, dot, to, start, count)
+        return
     step = 4 * dot.lanes.count // target.size
     if target.size == 1 and isinstance(count, int) and count < step:
         _convert_few_bytes(k, dot, to, start, count)
@@ -49,6 +53,15 @@ def convert(
     name = f"bytes_to_{target.value}"
     k.uses(function(f"void {name}({target.stored} *y, const int8_t *x, int count)", body))
     k.line(f"{name}({to}, {start}, {count});")
+
+
+def _round_to_bfloat16(k: KernelBuilder, dot: Dot, to: Index, start: Index, count: int) -> None:
+    if count < dot.lanes.count:
+        bits = f"v_bfloat16_bits(v_load_some_float32({start}, {count}))"
+        k.line(f"v_store_some_int16((int16_t *)({to}), {bits}, {count});")
+        return
+    with k.overlapping("i", count, dot.lanes.count) as i:
+        k.line(f"v_store_bfloat16({total(to, i)}, v_load_float32({total(start, i)}));")
 
 
 def _convert_few_bytes(k: KernelBuilder, dot: Dot, to: Index, start: Index, count: int) -> None:

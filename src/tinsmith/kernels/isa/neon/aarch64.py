@@ -10,7 +10,7 @@ from tinsmith.kernels.isa.neon.rows import SHARED_ROWS, lane_statement, widening
 from tinsmith.kernels.isa.table import InstructionSetTable
 from tinsmith.kernels.isa.vector_unit import Extension, VectorUnit
 from tinsmith.kernels.kernel import Helper
-from tinsmith.kernels.layer import INT8, Operation
+from tinsmith.kernels.layer import BFLOAT16, INT8, Operation
 from tinsmith.kernels.library import function
 from tinsmith.kernels.microkernel import DotInstruction, LaneStep
 
@@ -22,6 +22,7 @@ _VECTORS = VectorUnit(
     extensions=(
         Extension("dot", ("v_dot_quads", "v_dot_symmetric", "v_sdot_lane")),
         Extension("i8mm", ("v_dot_matrices",)),
+        Extension("bf16", ("v_bfdot_lane",)),
     ),
     float_steps=(LaneStep("v_fma_lane"),),
     byte_table=lambda entries: entries,
@@ -68,16 +69,22 @@ _VECTORS = VectorUnit(
 _CPU_CHECK = Helper(
     "CPU_HAS_EXTENSION",
     """\
-/* This is 1 with the dot product, and 2 with i8mm too. Define it as 0, 1 or 2 to build only one
- * form of the kernels. */
+/* This is 1 with the dot product, 2 with i8mm too, and 3 with BF16 too. Define it as 0 to 3 to
+ * build only one form of the kernels. */
 #ifndef CPU_HAS_EXTENSION
 #if defined __ARM_FEATURE_DOTPROD && defined __ARM_FEATURE_MATMUL_INT8
+#ifdef __ARM_FEATURE_BF16_VECTOR_ARITHMETIC
+#define CPU_HAS_EXTENSION 3
+#else
 #define CPU_HAS_EXTENSION 2
+#endif
 #elif defined __ARM_FEATURE_DOTPROD
 #define CPU_HAS_EXTENSION 1
 #elif defined __linux__
 #include <sys/auxv.h>
-#define CPU_HAS_EXTENSION (getauxval(AT_HWCAP) >> 20 & 1 ? 1 + (getauxval(AT_HWCAP2) >> 13 & 1) : 0)
+#define CPU_HAS_EXTENSION __extension__({ \\
+    const unsigned long later = getauxval(AT_HWCAP2); \\
+    getauxval(AT_HWCAP) >> 20 & 1 ? later >> 13 & 1 ? 2 + (later >> 14 & 1) : 1 : 0; })
 #elif defined __APPLE__
 int sysctlbyname(const char *name, void *value, size_t *size, void *new_value, size_t new_size);
 #define CPU_HAS_EXTENSION __extension__({ \\
@@ -139,6 +146,13 @@ _PRODUCTS = (
         for name, instruction in (("v_sdot", "SDOT"), ("v_dot_matrices", "SMMLA"))
     ),
     _by_lane("v_sdot_lane", "SDOT_LANE"),
+    _optional(
+        "BFDOT_LANE",
+        "BF16_VECTOR_ARITHMETIC",
+        "bfdot %0.4s, %1.8h, %2.2h[%c3]",
+        "0x4f40f000 + ((%c3 & 1) << 21) + ((%c3 & 2) << 10)",
+    ),
+    _by_lane("v_bfdot_lane", "BFDOT_LANE"),
     # With the intrinsic, GCC moves each lane to a register of its own.
     _by_lane("v_fma_lane", '"fmla %0.4s, %1.4s, %2.s[%c3]"'),
     function("vi v_low_halves(vi a, vi b)", "(vi)vzip1q_s64((int64x2_t)a, (int64x2_t)b)"),
@@ -188,9 +202,20 @@ _CHOICES = (
     replace(_SYMMETRIC, needs_symmetric_weights=True),
     _dot("v_dot_quads", LaneStep("v_quads_lane")),
 )
+_BFLOAT16_PAIRS = DotInstruction(
+    "v_dot_bfloat16_widening",
+    Element.BFLOAT16,
+    2,
+    temporaries=6,
+    lane_steps=(LaneStep("v_bfdot_lane", extension=3, row_registers=2),),
+)
 
 NEON = InstructionSetTable(
-    {(Operation.DENSE, INT8): _CHOICES, (Operation.DEPTHWISE, INT8): _CHOICES},
+    {
+        (Operation.DENSE, BFLOAT16): (_BFLOAT16_PAIRS,),
+        (Operation.DENSE, INT8): _CHOICES,
+        (Operation.DEPTHWISE, INT8): _CHOICES,
+    },
     _VECTORS,
     helpers=(_CPU_CHECK, _AS_NUMBER, *_PRODUCTS),
 )

@@ -12,7 +12,7 @@ import numpy as np
 from tinsmith.kernels.code import ceil_div
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.kernel import Kernel
-from tinsmith.kernels.layer import FLOAT32, INT8, INT16, LayerSpec, Operation
+from tinsmith.kernels.layer import BFLOAT16, FLOAT32, INT8, INT16, LayerSpec, Operation
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.simd.cycles import loop_cycles, product_cycles, streaming_cycles
 from tinsmith.kernels.simd.dot import Dot, stored_formats
@@ -40,6 +40,7 @@ def convolution(machine: Machine, layer: LayerSpec) -> Kernel | None:
     """
     lanes = machine.lanes_for(layer.epilogue.expression)
     is_float = layer.x.element is Element.FLOAT32 and machine.float_winograd
+    is_float = is_float and layer.formats != BFLOAT16
     if lanes.count == 1 or len(layer.axes) != 2 or not (is_float or layer.formats == INT8):
         return None
     direct = Dot.exact(machine, lanes, Operation.DENSE, stored_formats(lanes, layer))
