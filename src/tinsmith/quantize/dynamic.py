@@ -14,6 +14,7 @@ from tinsmith.ops.contraction import Linear
 from tinsmith.ops.indexing import Take
 from tinsmith.ops.quantized.dynamic import DEEPEST_ROW, DynamicLinear
 from tinsmith.ops.recurrent import Recurrent
+from tinsmith.quantize import pairs
 from tinsmith.quantize.conversion import WIDENED, Conversion, Widened
 from tinsmith.quantize.forms import has_parameters, is_lookup, refusal
 from tinsmith.quantize.measure import Energies
@@ -33,7 +34,7 @@ class DynamicScheme:
     """Rounds the weights of linear layers and embeddings, and says why any stays float."""
 
     def __init__(self, graph: Graph, moments: Mapping[Value, InputMoments]) -> None:
-        self._moments = moments
+        self._graph, self._moments = graph, moments
         self._weights: dict[Value, RoundedWeight] = {}
         self._reasons = {
             node: self._refusal(node)
@@ -45,6 +46,8 @@ class DynamicScheme:
         assert weight.data is not None
         if weight not in self._weights:
             scales = full_scales(weight.data)
+            if any(map(pairs.gains_by_small_pairs, self._graph.users[weight])):
+                scales = pairs.scales_for_small_pairs(weight.data, scales, pairs.DYNAMIC_GROWTH)
             self._weights[weight] = round_weight(weight.data, scales, self._moments.get(weight))
         return self._weights[weight]
 

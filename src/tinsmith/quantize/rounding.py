@@ -74,6 +74,12 @@ class InputMoments:
         self._update()
         return self._sum / (self._count + 1)
 
+    def variances(self) -> Array:
+        """Returns the variance of each input, as `[groups, inputs]`."""
+        mean = self.mean()
+        squares = np.concatenate([block.diagonal(0, 1, 2) for block in self._products], -1)
+        return np.asarray(np.maximum(squares / (self._count + 1) - mean**2, 0))
+
     def covariance(self, index: int) -> Array:
         """Returns one block's covariance, drawn towards its diagonal where rows are few."""
         mean = self.mean()[:, self.blocks[index]]

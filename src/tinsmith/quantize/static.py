@@ -13,8 +13,9 @@ from tinsmith.ops.contraction import Convolution, Weighted
 from tinsmith.ops.elementwise import BinaryFunction
 from tinsmith.ops.normalization import LayerNorm, RmsNorm
 from tinsmith.ops.pooling import Resize
+from tinsmith.ops.quantized.primitives import scale_of
 from tinsmith.ops.reduction import TopK
-from tinsmith.quantize import integer, recurrent
+from tinsmith.quantize import integer, pairs, recurrent
 from tinsmith.quantize.calibrate import CalibrationStatistics
 from tinsmith.quantize.conversion import WIDENED, Converted, Widened, float_reasons
 from tinsmith.quantize.forms import (
@@ -105,12 +106,22 @@ class StaticScheme:
     def weight(self, value: Value, bits: int, least_scales: Array) -> RoundedWeight:
         assert value.data is not None
         if (value, bits) not in self._scales:
-            self._scales[value, bits] = best_scales(value.data, bits)
+            self._scales[value, bits] = self._best_scales(value, bits)
         scales = np.maximum(self._scales[value, bits], least_scales)
         key = (value, bits, scales.tobytes())
         if key not in self._weights:
             self._weights[key] = round_weight(value.data, scales, self._moments.get(value), bits)
         return self._weights[key]
+
+    def _best_scales(self, weight: Value, bits: int) -> Array:
+        assert weight.data is not None
+        scales, moments = best_scales(weight.data, bits), self._moments.get(weight)
+        layer = next(filter(pairs.gains_by_small_pairs, self.graph.users[weight]), None)
+        if bits < 8 or not (layer and moments and self.request.of(layer).reads_bytes):
+            return scales
+        step = scale_of(self.ranges.element_type(layer.inputs[0], DType.INT8))
+        growth = pairs.affordable_growth(weight.data, scales, moments, step)
+        return pairs.scales_for_small_pairs(weight.data, scales, growth)
 
 
 def takes_4_bit_weights(node: Node[Op]) -> bool:
