@@ -104,7 +104,7 @@ def _by_rows(
             view: k.index(
                 "at", total(offset(row, view.axes[:-1]), times(cut, span * view.strides[-1]))
             )
-            for view in (output, *expression.views)
+            for view in dict.fromkeys((output, *expression.views))
         }
         if length % span == 0:
             _assign_run(k, lanes, output, expression, starts, span)

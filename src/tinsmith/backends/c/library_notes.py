@@ -1,5 +1,6 @@
 """Says in the report which layers call a vendor's library, and what that leaves unknown."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from tinsmith.backends.c.schedule import LayerName, Step
@@ -24,4 +25,5 @@ def library_notes(steps: Sequence[Step], target: CpuTarget) -> tuple[str, ...]:
 
 
 def _listed(layers: Sequence[LayerName]) -> str:
-    return ", ".join(layer.origin.module or layer.ops[0] for layer in layers)
+    counts = Counter(layer.origin.module or layer.ops[0] for layer in layers)
+    return ", ".join(name if n == 1 else f"{name} ({n} layers)" for name, n in counts.items())

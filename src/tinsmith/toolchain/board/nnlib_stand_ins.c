@@ -176,7 +176,7 @@ int xa_nn_conv2d_depthwise_getsize(
     const int taps = window_height * window_width;
     if (HIFI == 4)
         return 32 + round_up(column, 8) + round_up(4 * taps, 8);
-    int for_3x3 = 48 + 2 * round_up(4 * channels, 16) + round_up(12 * channels, 16);
+    int for_3x3 = 96 + 2 * round_up(4 * channels, 16) + round_up(12 * channels, 16);
     for_3x3 += round_up(3 * channels, 16) + round_up(9 * channels, 16) + 16 * channels;
     return larger(for_3x3, 32 + column + taps * round_up(channels, 16));
 }
