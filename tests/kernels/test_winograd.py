@@ -1,15 +1,13 @@
 """Every design of Winograd's method against the interpreter, whether or not it would be chosen."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from tests.kernels.test_simd import FLOAT16, FLOAT32, INT8, Layers
 from tests.support.random_graphs import layer
+from tests.support.small_cache import shrink_the_cache
 from tinsmith.backends.c import plan_graph
 from tinsmith.kernels.machine import Machine
-from tinsmith.kernels.simd import winograd
 from tinsmith.kernels.simd.winograd.band_design import BandDesign
 from tinsmith.kernels.simd.winograd.filtering import transforms
 from tinsmith.kernels.simd.winograd.square_design import SquareDesign
@@ -35,18 +33,15 @@ def test_each_transform_gives_the_correlation(is_float):
     assert count > 20
 
 
-def _force(monkeypatch, cases, target, kind):
+def _force(monkeypatch, cases, kind):
     """Takes a random design of this kind. A small cache gives small layers several blocks."""
 
     def choose(_, topic, candidates):
         designs = [design for design in candidates if isinstance(design, kind)]
         return cases.pick(*designs) if designs else candidates[0]
 
-    def with_small_cache(machine, spec, convolution=winograd.convolution):
-        return convolution(replace(machine, target=replace(target, cache_bytes=96 << 10)), spec)
-
     monkeypatch.setattr(Machine, "choose", choose)
-    monkeypatch.setattr(winograd, "convolution", with_small_cache)
+    shrink_the_cache(monkeypatch, 96 << 10)
 
 
 def _convolution(cases, x, outputs, size, stride=(1, 1), dilation=(1, 1), groups=1):
@@ -62,7 +57,7 @@ def _count(cases, target):
 @VECTORS
 def test_down_the_rows(target, monkeypatch):
     cases = Layers()
-    _force(monkeypatch, cases, target, BandDesign)
+    _force(monkeypatch, cases, BandDesign)
     _convolution(cases, cases.tensor(FLOAT32, 2, 33, 41, 3), 20, (7, 7), (2, 2))
     _convolution(cases, cases.tensor(FLOAT32, 1, 7, 7, 96), 70, (3, 3))
     _convolution(cases, cases.tensor(FLOAT32, 2, 19, 29, 50), 37, (3, 3), (2, cases.pick(1, 2, 3)))
@@ -75,7 +70,7 @@ def test_down_the_rows(target, monkeypatch):
 @VECTORS
 def test_along_both_axes(target, monkeypatch):
     cases = Layers()
-    _force(monkeypatch, cases, target, SquareDesign)
+    _force(monkeypatch, cases, SquareDesign)
     _convolution(cases, cases.input(FLOAT32.with_shape((2, 23, 17, 18))), 21, (3, 3))
     _convolution(cases, cases.input(FLOAT32.with_shape((1, 25, 30, 64))), 70, (5, 3), (1, 2))
     _convolution(cases, cases.input(INT8.with_shape((2, 11, 14, 34))), 19, (3, 2))

@@ -5,6 +5,7 @@ the other matrix are the input's pixels or windows, which are read where they li
 """
 
 import math
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -26,6 +27,7 @@ from tinsmith.kernels.layer import LayerSpec
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import allow_in_place
 from tinsmith.kernels.simd import staging
+from tinsmith.kernels.simd.blocking import Blocking, threads_share_rows
 from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.simd.folding import Folding, ProductShape
 from tinsmith.kernels.simd.lane_steps import ZippedPanel
@@ -33,9 +35,7 @@ from tinsmith.kernels.simd.saturation import CorrectionSteps
 from tinsmith.kernels.simd.tile import RegisterTile, row_offsets
 from tinsmith.kernels.view import Array, View
 
-_FIRST_CACHE_BYTES = 32 << 10
 _TYPICAL_ROWS = 96
-_FEW_ROWS = 64
 
 
 def linear(machine: Machine, layer: LayerSpec, dot: Dot, is_staged: bool = False) -> Kernel:
@@ -75,18 +75,10 @@ def convolution(machine: Machine, layer: LayerSpec, dot: Dot) -> list[Kernel]:
 def tile_for(machine: Machine, dot: Dot, height: int, columns: int) -> RegisterTile:
     """Returns the register tile for a layer. Its width decides how the weights are packed."""
     rows, share = _TYPICAL_ROWS if machine.shares_weights else height, columns
-    if not _threads_share_rows(rows, columns):  # Each thread should get as many whole panels.
+    if not threads_share_rows(rows, columns):  # Each thread should get as many whole panels.
         share = min(round_up(ceil_div(columns, machine.threads), dot.lanes.count), columns)
     tile = RegisterTile.best(dot, rows, share)
     return replace(tile, rows=min(tile.rows, height))
-
-
-def _threads_share_rows(rows: int, columns: int) -> bool:
-    """Says whether threads take some rows each, and not some columns.
-
-    By rows, each reads all the weights, but mostly the activations that its own core has written.
-    """
-    return 2 * rows > max(columns, _FEW_ROWS * 2)
 
 
 def _product(
@@ -127,32 +119,65 @@ def _product(
     panel_columns = tile.pitch // dot.depth
     packed = dot.pack(weights, panel_columns)
     bias = np.pad(bias, [(0, 0), (0, -columns % dot.lanes.count)])
-    block = _block_rows(machine, tile, height, columns, row_bytes, packed.nbytes)
-    blocks, panels = ceil_div(height, block), ceil_div(columns, tile.columns)
+    panels = ceil_div(columns, tile.columns)
     panel_size = dot.stored(panel_columns * weights.shape[-1])
-    prefetches = (
-        dot.lanes.count > 1 and packed.nbytes > 2 * _FIRST_CACHE_BYTES and block > tile.rows
-    )
-    tiles = ceil_div(block, tile.rows)
 
     k = KernelBuilder(kind)
     source, w, b = k.reads(x), k.constant(packed), k.constant(bias, "bias")
     allow_in_place(k, layer.output, layer.epilogue.expression)
+    is_plain = not folding and not any(step.two_rows for step in dot.lane_steps)
+    is_adjacent = is_ready and kind == "linear" and x.is_dense
+    sizes = columns, row_bytes, packed.nbytes
+    blocking = Blocking(machine, layer, tile, depth, *sizes, is_plain, is_adjacent)
+    block, chunks = blocking.block, blocking.chunks
+    blocks = ceil_div(height, block)
     if not is_ready:
         staged = k.scratch(dot.activations, (block, run), "staged")
         # Dense rows are converted as one run. A last step then gives the next row zero weights.
         pitch = x.shape[-1] if x.is_dense and not dot.sums.is_float else run
         current = k.let("int", "current", -1)
+    waiting = k.scratch(dot.sums, (block, panel_columns), "waiting") if chunks > 1 else ""
     zipped = ZippedPanel.allocate(k, dot, depth, tile.pitch, min(block, height))
     needed, work = layer.region.leading(-1).read(k), groups * blocks * panels
     count = needed.items(work, block, panels) if groups == 1 else None
-    per_row: Index = ceil_div(panel_size, tiles * tile.rows)
-    per_step: Index = ceil_div(dot.stored(tile.pitch), tiles)
-    if prefetches and needed.stop is not None:
-        used = k.index("tiles", f"({least(needed.stop, block)} - 1) / {tile.rows} + 1")
-        used = k.index("tiles", f"{used} > 0 ? {used} : 1")
-        per_row = k.index("per_row", f"({ceil_div(panel_size, tile.rows)} + {used} - 1) / {used}")
-        per_step = k.index("per_step", f"({dot.stored(tile.pitch)} + {used} - 1) / {used}")
+    per_row, per_step = blocking.weight_shares(k, needed.stop)
+
+    def write_tile(part: RegisterTile, row: Index, chunk: Index) -> None:
+        if is_ready:
+            within = times(group, inputs * x.strides[-1])
+            offsets = row_offsets(k, rows, row, part.rows, tile.rows)
+            starts = [total(source, within, at) for at in offsets]
+        else:
+            starts = [
+                total(staged, f"({row} - {first}) * {pitch}", i * pitch) for i in range(part.rows)
+            ]
+        at = total(times(group, folding.columns if folding else columns), column)
+        if waiting:
+            held = k.let(
+                f"{dot.sums.stored} *", "held", f"{waiting} + ({row} - {first}) * {panel_columns}"
+            )
+        sums = part.resume(k, held, panel_columns) if waiting else part.start(k, b, lane)
+        with blocking.stretch(k, part.rows, row, at) as stretch:
+            piece = blocking.piece(part, starts, base, total(chunk, stretch))
+            ahead = blocking.next_rows(starts[0], panel, stretch)
+            if blocking.streams_weights:
+                # Each tile of this chunk fetches its share of the next.
+                size = (
+                    panel_size if chunks == 1 else dot.stored(part.pitch * blocking.steps) // chunks
+                )
+                done = times(stretch, blocking.steps // blocking.stretches)
+                share = total(f"({row} - {first}) * {per_row}", done and f"{done} * {per_step}")
+                ahead = total(base, times(total(chunk, 1), size), share), per_step
+            part.multiply(k, sums, *piece, prefetch=ahead, zipped=zipped)
+        if waiting:
+            with k.block(f"if ({chunk} < {chunks - 1})"):
+                part.set_aside(k, sums, held, panel_columns)
+        with k.block("else") if waiting else nullcontext():
+            if halves:
+                halves.add(k, sums, starts, f"({lane}) / {dot.lanes.count}")
+            for ready, own in folding.fold(k, part, sums, group) if folding else [(part, sums)]:
+                ready.finish(k, own, layer.output, layer.epilogue.expression, row, at, tile.rows)
+
     with k.items(work, needed=count) as item:
         # Groups share the cache lines of a block, which is why they take turns within it.
         coordinates = zip(
@@ -168,57 +193,19 @@ def _product(
                 _stage(k, dot, x, source, staged, first, end, pitch)
         column = k.index("column", times(panel, tile.columns))
         base = total(w, times(group, packed.shape[1]), times(panel, panel_size))
+        lane = total(times(group, bias.shape[1]), column)
         for wide in tile.across(k, panel, columns):
             if zipped:
                 zipped.fill(k, base, len(wide.widths))
-            for row, part in wide.down(k, first, stop, height, needed):
-                if is_ready:
-                    within = times(group, inputs * x.strides[-1])
-                    offsets = row_offsets(k, rows, row, part.rows, tile.rows)
-                    starts = [total(source, within, at) for at in offsets]
-                else:
-                    starts = [
-                        total(staged, f"({row} - {first}) * {pitch}", i * pitch)
-                        for i in range(part.rows)
-                    ]
-                # Each tile of this panel fetches its share of the next.
-                share = f"({row} - {first}) * {per_row}"
-                ahead = (total(base, panel_size, share), per_step)
-                lane = total(times(group, bias.shape[1]), column)
-                sums = part.start(k, b, lane)
-                part.multiply(
-                    k,
-                    sums,
-                    starts,
-                    depth,
-                    base,
-                    prefetch=ahead if prefetches else None,
-                    zipped=zipped,
-                )
-                if halves:
-                    halves.add(k, sums, starts, f"({lane}) / {dot.lanes.count}")
-                at = total(times(group, folding.columns if folding else columns), column)
-                for done, own in folding.fold(k, part, sums, group) if folding else [(part, sums)]:
-                    done.finish(k, own, layer.output, layer.epilogue.expression, row, at, tile.rows)
+            if waiting:
+                with k.loop("slot", block) as slot:
+                    line, to = replace(wide, rows=1), total(waiting, times(slot, panel_columns))
+                    line.set_aside(k, line.start(k, b, lane), str(to), 0)
+            with k.loop("chunk", chunks) as chunk:
+                for row, part in wide.down(k, first, stop, height, needed):
+                    write_tile(part, row, chunk)
     k.multiplies(dot.activations, layer.products)
     return k.finish(layer.products)
-
-
-def _block_rows(
-    machine: Machine, tile: RegisterTile, rows: int, columns: int, row_bytes: int, weight_bytes: int
-) -> int:
-    """Returns how many rows a block has.
-
-    Weights that stay in the first cache want short blocks, which stay there too. Other weights are
-    read again for each block, so blocks are then as long as the second cache allows.
-    """
-    is_small = weight_bytes <= _FIRST_CACHE_BYTES // 2
-    budget = _FIRST_CACHE_BYTES // 8 if is_small else machine.target.cache_bytes // 2
-    longest = min(max(budget // row_bytes, tile.rows), 32 if is_small else 512)
-    blocks = ceil_div(rows, longest)
-    if blocks > 1 or _threads_share_rows(rows, columns) or columns <= tile.columns:
-        blocks = round_up(blocks, machine.threads)
-    return round_up(ceil_div(rows, blocks), tile.rows)
 
 
 def _stage(

@@ -78,15 +78,24 @@ class RegisterTile:
         )
         return [top, *below]
 
-    def resume(
-        self, k: KernelBuilder, pointer: str, places: Sequence[Sequence[int]]
-    ) -> list[list[str]]:
-        """Declares the sums, from where they were left."""
+    def resume(self, k: KernelBuilder, pointer: str, pitch: int) -> list[list[str]]:
+        """Declares the sums, from where they were set aside, with their rows `pitch` apart."""
         lanes, element = self.dot.lanes, self.dot.sums
         return [
             [k.let(lanes.type(element), "sum", lanes.load(element, pointer, at)) for at in row]
-            for row in places
+            for row in self._places(pitch)
         ]
+
+    def set_aside(
+        self, k: KernelBuilder, sums: Sequence[Sequence[str]], pointer: str, pitch: int
+    ) -> None:
+        for row, values in zip(self._places(pitch), sums, strict=True):
+            for at, value in zip(row, values, strict=True):
+                k.line(self.dot.lanes.store(self.dot.sums, pointer, at, value))
+
+    def _places(self, pitch: int) -> list[range]:
+        count = self.dot.lanes.count
+        return [range(i * pitch, i * pitch + self.columns, count) for i in range(self.rows)]
 
     def multiply(
         self,

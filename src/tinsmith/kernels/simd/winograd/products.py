@@ -1,6 +1,5 @@
 """Writes the matrix product of each point, for a block of patches and a panel of channels."""
 
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -96,11 +95,8 @@ class PointProducts:
             patch = k.index("within", f"{row} - {first}")
             start = total(self.inputs.at(point, patch), times(chunk, design.chunk))
             to = k.let(f"{dot.sums.stored} *", "to", self.products.at(point, patch))
-            places = [
-                [i * design.panel + at for at in range(0, tile.columns, dot.lanes.count)]
-                for i in range(tile.rows)
-            ]
-            sums = tile.resume(k, to, places) if design.chunk < design.inputs else tile.start(k)
+            resumes = design.chunk < design.inputs
+            sums = tile.resume(k, to, design.panel) if resumes else tile.start(k)
             starts = [total(start, i * design.inputs) for i in range(tile.rows)]
             prefetch = None
             if later:
@@ -109,8 +105,7 @@ class PointProducts:
                 per_step = ceil_div(fetched, design.chunk // dot.depth * dot.weights.size)
                 prefetch = f"(const void *)({total(later[0], times(patch, per_row))})", per_step
             tile.multiply(k, sums, starts, [(design.chunk, 1)], weights, prefetch=prefetch)
-            for at, value in zip(itertools.chain(*places), itertools.chain(*sums), strict=True):
-                k.line(dot.lanes.store(dot.sums, to, at, value))
+            tile.set_aside(k, sums, to, design.panel)
 
 
 def _packed(design: SquareDesign) -> Array:
