@@ -15,7 +15,7 @@ from tinsmith.ops.contraction import Conv, Linear
 from tinsmith.ops.elementwise import Clamp
 from tinsmith.ops.pooling import MaxPool
 from tinsmith.targets.cpu import RISCV64_V
-from tinsmith.toolchain import process, riscv_frames
+from tinsmith.toolchain import process, riscv_assembly
 from tinsmith.toolchain.user_mode import USER_MODE
 
 CPUS = [USER_MODE[RISCV64_V].cpu.replace("vlen=128", f"vlen={bits}") for bits in (128, 256, 1024)]
@@ -92,7 +92,7 @@ def test_an_export_builds_with_cmake_splits_its_work_and_checks_the_cpu(monkeypa
 
 def test_vectors_in_a_frame_count_at_their_longest():
     def frame(*lines):
-        return riscv_frames.vector_bytes("".join(f"\t{x.replace(' ', chr(9), 1)}\n" for x in lines))
+        return riscv_assembly.vector_bytes("".join(f"\t{x.replace(' ', chr(9), 1)}\n" for x in lines))
 
     start, end = "csrr a0, vlenb", "sub sp, sp, a0"
     assert frame(start, "li a1, 20", "mul a0, a0, a1", end) == 20 * 128

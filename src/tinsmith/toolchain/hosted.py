@@ -4,7 +4,7 @@ import json
 import re
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -85,8 +85,12 @@ def build(
     flags: Sequence[str],
     link_flags: Sequence[str],
     rule: stack.StackRule = _USUAL_RULE,
+    adjust: Callable[[str], str] | None = None,
 ) -> SizedBinary:
-    """Compiles and links the files, or finds the result in the build cache."""
+    """Compiles and links the files, or finds the result in the build cache.
+
+    `adjust` changes the compiler's assembly before it is assembled.
+    """
 
     def fill(product: Path) -> None:
         with tempfile.TemporaryDirectory(dir=product) as name:
@@ -94,6 +98,9 @@ def build(
             write_files(files, folder)
             sources = [name for name in files if name.endswith(".c")]
             listings = compile_sources([*compiler, *flags, "-S"], sources, ".s", folder)
+            if adjust:
+                for listing in (folder / name for name in listings):
+                    listing.write_text(adjust(listing.read_text()))
             inputs = [*listings, *(name for name in files if name.endswith(".S"))]
             link = [*compiler, *flags, *inputs, *link_flags, "-o", str(product / _BINARY)]
             process.run(link, folder=folder)

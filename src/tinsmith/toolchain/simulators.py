@@ -136,7 +136,9 @@ def build(
         link_flags += sorted(map(str, built_in.glob("*.o")))
     else:
         link_flags.append("-pthread")
-    binary = hosted.build({**files, **harness}, compiler, run, flags, link_flags, mode.stack_rule)
+    binary = hosted.build(
+        {**files, **harness}, compiler, run, flags, link_flags, mode.stack_rule, mode.adjust
+    )
     # The program also holds the harness and a whole C library, which are not the model's code.
     code_bytes = hosted.function_bytes(binary.path, init.removesuffix("init"))
     return SimulatorImage(target, binary.path, binary.stack_bytes, code_bytes=code_bytes)

@@ -1,12 +1,13 @@
 """Describes the compiler and the emulator of each target that runs in QEMU's user mode."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tinsmith.targets import cpu
 from tinsmith.targets.cpu import CpuTarget
-from tinsmith.toolchain import riscv_frames, tools
+from tinsmith.toolchain import riscv_assembly, tools
 from tinsmith.toolchain.boards import FREESTANDING_RUNTIME
 from tinsmith.toolchain.stack import StackRule
 
@@ -29,6 +30,8 @@ class UserMode:
     runtime: tuple[str, ...] = ()
     """Sources and headers of `board/` that stand in for a C library, if there is none."""
     stack_rule: StackRule = field(default_factory=StackRule)
+    adjust: Callable[[str], str] | None = None
+    """Changes the compiler's assembly, to get round a fault of QEMU."""
     unit: str = "instructions"
     """What QEMU counts on this CPU."""
 
@@ -65,7 +68,8 @@ USER_MODE = {
         "rv64,v=true,vext_spec=v1.0,vlen=128,rvv_ta_all_1s=true,rvv_ma_all_1s=true",
         flags=("--target=riscv64-linux-gnu",),
         other_tools=(linux_gcc("riscv64-linux-gnu", "riscv64"),),
-        stack_rule=StackRule(frame_allowance=64, unreported_bytes=riscv_frames.vector_bytes),
+        stack_rule=StackRule(frame_allowance=64, unreported_bytes=riscv_assembly.vector_bytes),
+        adjust=riscv_assembly.for_qemu,
     ),
     cpu.ARMV7_NEON: UserMode(linux_gcc("arm-linux-gnueabihf", "armhf"), "qemu-arm", "cortex-a7"),
     cpu.HEXAGON_V66: UserMode(

@@ -2,6 +2,7 @@
 
 import json
 import re
+import struct
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -33,6 +34,7 @@ _STACK_RULE = stack.StackRule(frame_allowance=0, library_allowance=1024)
 _UNBOUNDED_STACK_BYTES = 1 << 20
 _MODULE, _SIZES = "model.wasm", "sizes.json"
 
+_NAN_CONSTANT = re.compile(r"(?m)^\t(f32|f64|v128)\.const\s+(.*nan:.*)$")
 _COUNTER = ".globaltype instructions, i64"
 _FREE = re.compile(r"block|loop|end_\w+|drop|return|unreachable")
 """These only give the code its structure, and an engine emits nothing for them."""
@@ -81,9 +83,10 @@ def build(
             listings = compile_sources([*COMPILER, *flags, "-S"], sources, ".s", folder)
             bound = hosted.stack_bound(folder, listings, entries, _STACK_RULE)
             inputs = [*listings, *(name for name in files if name.endswith(".S"))]
+            for listing in (folder / name for name in listings):
+                text = _NAN_CONSTANT.sub(_as_bits, listing.read_text())
+                listing.write_text("\n".join(_counting(text)) if hook else text)
             if hook:
-                for listing in (folder / name for name in listings):
-                    listing.write_text("\n".join(_counting(listing.read_text())))
                 (folder / "count.s").write_text(f"{_COUNTER}\n.globl instructions\ninstructions:\n")
                 inputs += ["count.s", "-Wl,--export=instructions"]
             link = [*COMPILER, *inputs, *LINK_FLAGS, stack_flag(bound), "-o", product / _MODULE]
@@ -97,6 +100,22 @@ def build(
 
 def stack_flag(bound: int | None) -> str:
     return f"-Wl,-z,stack-size={-(-(bound or _UNBOUNDED_STACK_BYTES) // 16) * 16}"
+
+
+def _as_bits(constant: re.Match[str]) -> str:
+    """Spells a constant in integers, as Clang's assembler cannot read the payload of a NaN."""
+    kind, lanes = constant[1], constant[2].partition("#")[0].strip().split(", ")
+    code = "<f" if kind == "f32" or len(lanes) == 4 else "<d"
+
+    def bits(lane: str) -> int:
+        number, _, payload = lane.replace("nan:", "inf:").partition(":")
+        stored = struct.pack(code, float.fromhex(number))
+        return int.from_bytes(stored, "little", signed=True) | int(payload or "0", 16)
+
+    integers = ", ".join(str(bits(lane)) for lane in lanes)
+    if kind == "v128":
+        return f"\tv128.const\t{integers}"
+    return f"\ti{kind[1:]}.const\t{integers}\n\t{kind}.reinterpret_i{kind[1:]}"
 
 
 def _counting(listing: str) -> Iterator[str]:

@@ -29,12 +29,19 @@ _VECTORS = VectorUnit(
             __riscv_vse32(all, __riscv_vfsqrt(__riscv_vle32_v_f32m2(all, 8), 8), 8);
             return v_load_float32(all);
             """,
+        "v_nearest": """
+            float reals[8];
+            int32_t all[8];
+            v_store_float32(reals, x);
+            __riscv_vse32(all, __riscv_vfcvt_x(__riscv_vle32_v_f32m2(reals, 8), 8), 8);
+            return v_load_raw(all);
+            """,
         "v_lookup": """
-            uint32_t all[8];
+            int32_t all[8];
             v_store_raw(all, (vi)((vu)index << 2));
-            const vint64m4_t at = __riscv_vsext_vf2(__riscv_vle32_v_i32m2((int32_t *)all, 8), 8);
+            const vint64m4_t at = __riscv_vsext_vf2(__riscv_vle32_v_i32m2(all, 8), 8);
             const vuint64m4_t offsets = __riscv_vreinterpret_u64m4(at);
-            __riscv_vse32((int32_t *)all, __riscv_vluxei64(table, offsets, 8), 8);
+            __riscv_vse32(all, __riscv_vluxei64(table, offsets, 8), 8);
             return v_load_raw(all);
             """,
         "v_lookup_bytes": """

@@ -1,8 +1,4 @@
-"""Finds the vectors in a RISC-V function's frame, which `-fstack-usage` leaves out.
-
-Their size is known only at run time, so the function reads it from `vlenb`, multiplies it, and
-takes the product off the stack pointer. This module follows that arithmetic for long vectors.
-"""
+"""Reads and adjusts the assembly that Clang writes for RISC-V's vectors."""
 
 import operator
 import re
@@ -23,7 +19,11 @@ _OPERATIONS: dict[str, Callable[..., int]] = {
 
 
 def vector_bytes(assembly: str) -> int | None:
-    """Returns the bytes that a function's vectors take, or None if its code does not show that."""
+    """Returns the bytes that a function's vectors take, or None if its code does not show that.
+
+    `-fstack-usage` leaves them out. The function reads their size from `vlenb`, multiplies it, and
+    takes the product off the stack pointer. This follows that arithmetic for the longest vectors.
+    """
     known, taken = {"vlenb": LONGEST_VECTOR_BYTES}, 0
     if "vlenb" not in assembly:
         return 0
@@ -42,3 +42,11 @@ def vector_bytes(assembly: str) -> int | None:
         else:
             known.pop(result, None)
     return taken
+
+
+def for_qemu(assembly: str) -> str:
+    """Spells each truncating conversion as a change of the rounding mode, with the same result.
+
+    QEMU 7.2 fails an assertion when it translates the instructions that have that mode built in.
+    """
+    return re.sub(r"(?m)^(\tvf[nw]?cvt)\.rtz(.*)$", r"\tfsrmi\t1\n\1\2\n\tfsrmi\t0", assembly)
