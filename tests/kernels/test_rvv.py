@@ -92,7 +92,8 @@ def test_an_export_builds_with_cmake_splits_its_work_and_checks_the_cpu(monkeypa
 
 def test_vectors_in_a_frame_count_at_their_longest():
     def frame(*lines):
-        return riscv_assembly.vector_bytes("".join(f"\t{x.replace(' ', chr(9), 1)}\n" for x in lines))
+        spelled = ("\t" + line.replace(" ", "\t", 1) for line in lines)
+        return riscv_assembly.vector_bytes("\n".join(spelled))
 
     start, end = "csrr a0, vlenb", "sub sp, sp, a0"
     assert frame(start, "li a1, 20", "mul a0, a0, a1", end) == 20 * 128

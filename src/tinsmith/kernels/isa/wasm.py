@@ -8,6 +8,7 @@ from tinsmith.kernels.isa.generic_rows import generic_rows
 from tinsmith.kernels.isa.table import InstructionSetTable
 from tinsmith.kernels.isa.vector_unit import VectorUnit
 from tinsmith.kernels.layer import A16W8, INT8, INT16, Operation
+from tinsmith.kernels.library import function
 from tinsmith.kernels.microkernel import DotInstruction
 
 _HALVES = "const v128_t halves = wasm_i16x8_narrow_i32x4((v128_t)x, (v128_t)x);\n"
@@ -68,4 +69,6 @@ SIMD128 = InstructionSetTable(
         (Operation.MATMUL, INT16): (_PAIRS,),
     },
     _VECTORS,
+    # That of wasi-libc gives a number for some large negative operands.
+    helpers=(function("float acoshf(float x)", "x < 1 ? NAN : __builtin_acoshf(x)"),),
 )
