@@ -1,4 +1,4 @@
-"""Products with few outputs or narrow groups, whose lanes are folded, against the interpreter."""
+"""Products with few outputs, narrow groups or few inputs, against the interpreter."""
 
 import re
 
@@ -9,6 +9,7 @@ from tests.kernels.test_simd import FLOAT32, INT8, INT16, Layers
 from tests.support.random_graphs import layer, window
 from tinsmith.backends.c import plan_graph
 from tinsmith.ops.contraction import Conv, Linear
+from tinsmith.ops.window import Window
 from tinsmith.targets import cpu
 
 
@@ -42,3 +43,16 @@ def test_few_outputs_and_narrow_groups(target, words):
     code = "".join(step.kernel.body for step in plan_graph(cases.graph, target).steps)
     assert set(re.findall(r"v_splat_raw_(\d)", code)) == words
     cases.check(target)
+
+
+def test_stems_read_their_input_in_place():
+    cases = Layers()
+    for window_, shape, outputs in (
+        (Window((3, 3), (2, 2), (1, 1), ((1, 1), (1, 1))), (2, 5, 101, 3), 13),
+        (Window((2, 3), (1, 1), (2, 1), ((3, 0), (2, 2))), (1, 2, 1, 1), 19),
+        (Window((1, 2), (1, 1), (1, 1), ((0, 0), (0, 0))), (1, 2, 4, 2), 1),
+    ):
+        cases.finish(window_, layer(cases.b, Conv(window_), cases.tensor(FLOAT32, *shape), outputs))
+    kinds = [step.kernel.kind for step in plan_graph(cases.graph, cpu.X86_AVX512).steps]
+    assert kinds.count("stem") == 3
+    cases.check(cpu.X86_AVX512)

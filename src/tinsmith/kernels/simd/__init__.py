@@ -9,7 +9,16 @@ from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.layer import LayerSpec, Operation
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.microkernel import DotInstruction
-from tinsmith.kernels.simd import byte_matmul, gemm, matmul, quads, saturation, sliding, winograd
+from tinsmith.kernels.simd import (
+    byte_matmul,
+    gemm,
+    matmul,
+    quads,
+    saturation,
+    sliding,
+    stems,
+    winograd,
+)
 from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.simd.staging import has_runs
 
@@ -61,6 +70,7 @@ def _products(machine: Machine, layer: LayerSpec, dot: Dot) -> list[Kernel]:
         return [gemm.linear(machine, layer, dot)]
     # Winograd mixes the inputs of a patch, of which some may then be left uncomputed.
     fast = None if layer.region.is_partial else winograd.convolution(machine, layer)
+    fast = fast or stems.convolution(machine, layer, dot)
     return [fast] if fast else gemm.convolution(machine, layer, dot)
 
 
