@@ -173,7 +173,16 @@ MATHEMATICS = (
     ),
     # The usual form, 1 / (1 + exp(-x)), is zero from where its exponential overflows.
     function("vf v_sigmoid(vf x)", "v_logistic(x, v_exp_subnormal(-v_abs(x), -88.72283f))"),
-    function("vf v_gate(vf x)", "v_logistic(x, v_exp_negative(-v_abs(x)))"),
+    # This is x times the sigmoid of `gate`. At the lower bound, the power of two is infinite.
+    function(
+        "vf v_gated(vf x, vf gate)",
+        """
+        const vf t = v_clamp(gate, -88.8f, 20.0f);
+        const vf biased = v_fma(t, v_splat(-1.44269504f), v_splat(0x1.8p23f + 127));
+        const vf rest = v_fma(v_sub(biased, v_splat(0x1.8p23f + 127)), v_splat(-0.693147182f), -t);
+        return v_div(x, v_fma(v_exp_near_zero(rest), (vf)((vu)biased << 23), v_splat(1.0f)));
+        """,
+    ),
     _polynomial("v_expm1_series", _EXPM1),
     function(
         "vf v_expm1(vf x)",
@@ -214,7 +223,7 @@ MATHEMATICS = (
     *_periodic("cos", 0.5),
     *_sigmoidal("erf", _ERF_ABOVE, _ERF_BELOW, 3.8),
     *_sigmoidal("tanh", _TANH_ABOVE, _TANH_BELOW, 8.0),
-    function("vf v_silu(vf x)", "v_mul(x, v_gate(x))"),
+    function("vf v_silu(vf x)", "v_gated(x, x)"),
     function(
         "vf v_gelu(vf x)",
         "v_mul(x, v_fma(v_erf(v_mul(x, v_splat(0.70710678f))), v_splat(0.5f), v_splat(0.5f)))",
@@ -223,7 +232,7 @@ MATHEMATICS = (
         "vf v_gelu_tanh(vf x)",
         """
         const vf slope = v_fma(v_mul(x, x), v_splat(0.07135481627f), v_splat(1.5957691216f));
-        return v_mul(x, v_gate(v_mul(x, slope)));
+        return v_gated(x, v_mul(x, slope));
         """,
     ),
     function("vf v_hardsigmoid(vf x)", "v_clamp(v_fma(x, v_splat(1.0f / 6), v_splat(0.5f)), 0, 1)"),
