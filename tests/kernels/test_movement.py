@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from tests.support.c_programs import Cases
-from tests.support.random_graphs import layer, tensor, traced, window
+from tests.support.random_graphs import layer, tensor, traced, weights, window
 from tinsmith.backends.c import plan_graph
 from tinsmith.ir import DType, TensorType
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Conv
 from tinsmith.ops.elementwise import BinaryFunction, Clamp, UnaryFunction
+from tinsmith.ops.normalization import GroupNorm
 from tinsmith.ops.reduction import ArgReduce, Reduction
 from tinsmith.targets import cpu
 
@@ -50,7 +51,8 @@ def test_transposes_reductions_and_argmax(target):
     for axes, other in (([1], (2, 1, 21)), ([2], (2, 5, 1)), ([0, 2], (1, 5, 21))):
         x, y = (cases.input(TensorType(DType.FLOAT32, shape)) for shape in ((2, 5, 21), other))
         distance = c.unary(b, UnaryFunction.ABS, c.sub(b, x, y))
-        cases.expect(("prologue", axes), c.reduce(b, Reduction.MEAN, distance, axes))
+        how = Reduction.MAX if axes == [2] else Reduction.MEAN
+        cases.expect(("prologue", axes), c.reduce(b, how, distance, axes))
     ties = cases.random.integers(-3, 4, (6, 37)).astype(float)
     odd = ties.copy()
     odd[1, [5, 30]], odd[2], odd[3, 36], odd[4, 5], odd[5, 0] = (
@@ -60,9 +62,15 @@ def test_transposes_reductions_and_argmax(target):
         np.nan,
         np.nan,
     )
-    for dtype, data, largest in ((DType.FLOAT32, odd, True), (DType.INT8, ties, False)):
+    for dtype, data, largest in (
+        (DType.FLOAT32, odd, True),
+        (DType.INT8, ties * 42, False),
+        (DType.UINT8, ties % 256, True),
+    ):
         x = cases.input(TensorType(dtype, data.shape), data)
         cases.expect(("arg", x), *(b.add(ArgReduce(axis, largest), x) for axis in range(2)))
+    x = cases.input(tensor(2, 3, 2, 6).type)
+    cases.expect("group norm", b.add(GroupNorm(2, 1e-5), x, weights(6), weights(6)))
     cases.expect("dense block", dense_block(b, cases.input(tensor(1, 2, 3, 4).type)))
     cases.check(target)
 
@@ -89,6 +97,18 @@ def test_powers_are_rounded_once(target):
 
 def test_a_dense_block_copies_nothing():
     assert "copy" not in kinds(traced(dense_block, tensor(1, 2, 3, 4)))
+
+
+def test_a_group_norm_stores_only_its_result():
+    norm = GroupNorm(2, 1e-5)
+    graph = traced(lambda b, x: b.add(norm, x, weights(32), weights(32)), tensor(1, 9, 9, 32))
+    written = (
+        a.view
+        for s in plan_graph(graph, cpu.X86_AVX2).steps
+        for a in s.kernel.arguments
+        if a.is_written
+    )
+    assert sum(view.size > 32 for view in written) == 1
 
 
 def test_a_sum_of_squares_is_one_kernel():

@@ -23,7 +23,9 @@ from tinsmith.ops.elementwise import BinaryFunction, Clamp, UnaryFunction
 from tinsmith.ops.indexing import Take
 from tinsmith.ops.movement import Pad
 from tinsmith.ops.normalization import Attention, Softmax
+from tinsmith.ops.pooling import AveragePool
 from tinsmith.ops.reduction import Reduction
+from tinsmith.ops.window import Window
 from tinsmith.passes.layout import lay_out
 from tinsmith.passes.simplify import CLEANUP, simplify
 from tinsmith.passes.simplify.sharing import share
@@ -110,6 +112,22 @@ def test_batch_norm_folds_into_the_layer(op):
         return c.add(b, weights(1, 6), c.mul(b, c.div(b, y, 3.0), weights(1, 1, 6)))
 
     assert kinds(simplified(build, tensor(2, 5, 4))) == {op.name: 1}
+
+
+def test_batch_norm_folds_into_each_layer_of_a_concatenation():
+    def build(b, x):
+        y = c.concat(b, [layer(b, Linear(), x, outputs) for outputs in (2, 4)], 1)
+        return c.sub(b, c.mul(b, y, weights(1, 6)), weights(1, 6))
+
+    assert kinds(simplified(build, tensor(3, 4))) == {"Linear": 2, "Concat": 1}
+
+
+def test_a_pool_of_one_channel_takes_its_last_axis_as_channels():
+    pool = AveragePool(
+        Window((3, 1, 1), (1,) * 3, (1,) * 3, ((1, 1), (0, 0), (0, 0))), ((0, 0),) * 3
+    )
+    graph = simplified(lambda b, x: b.add(pool, x), tensor(2, 5, 3, 4, 1))
+    assert [n.output.shape for n in graph.nodes if isinstance(n.op, AveragePool)] == [(2, 5, 3, 4)]
 
 
 def test_a_layer_with_another_reader_is_not_computed_twice():

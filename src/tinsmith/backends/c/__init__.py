@@ -34,13 +34,15 @@ from tinsmith.backends.c.schedule import schedule, takes, width
 from tinsmith.backends.c.simulated import SimulatedExecutable
 from tinsmith.backends.c.webassembly import WasmExecutable
 from tinsmith.errors import UnsupportedError
-from tinsmith.ir import Array, DType, Graph, Origin, rewrite
+from tinsmith.ir import Array, DType, Graph, Node, Op, Origin, rewrite
 from tinsmith.kernels.choices import Choices
 from tinsmith.kernels.machine import Machine
+from tinsmith.ops.movement import Reshape
 from tinsmith.ops.reduction import Reduce
 from tinsmith.passes import strips
 from tinsmith.passes.concatenations import nest_concatenations
 from tinsmith.passes.fuse import absorb_gains, fuse
+from tinsmith.passes.layout.reshapes import through_reduce
 from tinsmith.passes.lower import lower
 from tinsmith.passes.needs import find_needs, skip_unneeded
 from tinsmith.passes.order import order
@@ -129,6 +131,8 @@ def plan_graph(
                 for node in refused
             )
         )
+    if any(_has_prologue(node) and node.inputs[0].made_by(Reshape) for node in graph.nodes):
+        graph = rewrite(graph, [through_reduce])
     graph = bfloat16.with_bfloat16_layers(graph, machine)
     planned = functools.cache(lambda graph: _plan_lowered(graph, machine, selectors))
     graph = min((graph, order(graph)), key=lambda graph: planned(graph).arena_bytes)
@@ -162,6 +166,10 @@ def _selectors(machine: Machine) -> tuple[Selector, ...]:
     )
 
 
+def _has_prologue(node: Node[Op]) -> bool:
+    return isinstance(node.op, Reduce) and node.output.dtype is DType.FLOAT32
+
+
 def _plan_lowered(graph: Graph, machine: Machine, selectors: Sequence[Selector]) -> Plan:
     graph = rewrite(graph, [absorb_gains])
     graph = skip_unneeded(nest_concatenations(graph) if machine.vectors else graph)
@@ -171,7 +179,7 @@ def _plan_lowered(graph: Graph, machine: Machine, selectors: Sequence[Selector])
         lambda node: any(s.has_epilogue and s.takes(node) for s in selectors),
         # A layer that may skip rows must not get an epilogue that has to write them all.
         lambda node: (width(node, machine), needs.partial_axes(node.output)),
-        lambda node: isinstance(node.op, Reduce) and node.output.dtype is DType.FLOAT32,
+        _has_prologue,
     )
     selectors = (*tied.selectors(fused), *selectors)
     plan = place(fused, schedule(fused, machine, selectors), machine)

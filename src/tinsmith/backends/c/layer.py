@@ -4,6 +4,7 @@ A `Selector` is a function for some kinds of node. It is given a `Layer`, throug
 where operands and results lie, and it returns kernels. The first selector that takes a node wins.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias
@@ -11,7 +12,7 @@ from typing import Any, Generic, TypeAlias
 from tinsmith.backends.c.epilogue import Translator
 from tinsmith.backends.c.stages import staged
 from tinsmith.backends.c.tensors import Accepts, ValueViews, anything, dense, dense_rows
-from tinsmith.ir import DType, Node, Op, Value
+from tinsmith.ir import DType, Node, Op, Shape, Value
 from tinsmith.ir.graph import OpT
 from tinsmith.kernels.epilogue import Epilogue, EpilogueStage
 from tinsmith.kernels.expression import Accumulator, Apply, Expression, Load
@@ -21,6 +22,8 @@ from tinsmith.kernels.region import NeededRegion
 from tinsmith.kernels.view import Array, View
 from tinsmith.ops.elementwise import Elementwise
 from tinsmith.ops.nested import Fused, lead_node, members
+
+_LEAST_REPEATS = 16
 
 
 class Layer(Generic[OpT]):
@@ -76,9 +79,19 @@ class Layer(Generic[OpT]):
         """Moves an operand to this view, if it is a graph input that only this node reads."""
         return self._tensors.move_input(self.node.inputs[index], view)
 
-    def translator(self, accepts: Accepts = anything) -> Translator:
-        shape = self.results[0].shape
-        return Translator(lambda value: self.view(value, accepts).broadcast(shape), shape)
+    def translator(self, accepts: Accepts = anything, shape: Shape | None = None) -> Translator:
+        """Returns a translator for expressions of the result's shape, or of another.
+
+        An operand that is repeated many times is worth a copy, if vectors can then load it.
+        """
+        whole = self.results[0].shape if shape is None else shape
+
+        def is_readable(view: View) -> bool:
+            is_small = self.machine.vectors and _LEAST_REPEATS * view.size <= math.prod(whole)
+            is_scattered = not view.has_dense_rows and view.strides[-1] != 0
+            return accepts(view) and not (is_small and is_scattered)
+
+        return Translator(lambda value: self.view(value, is_readable).broadcast(whole), whole)
 
     def prologue(self) -> Expression:
         """Returns a reduction's operand, as an expression of the nodes that are fused before it."""
@@ -86,8 +99,7 @@ class Layer(Generic[OpT]):
         if not self.followers:
             view = self.view(x, anything)
             return Load(view.element, view)
-        translator = Translator(lambda v: self.view(v, anything).broadcast(x.shape), x.shape)
-        return translator.translate(self.followers)
+        return self.translator(shape=x.shape).translate(self.followers)
 
     def is_read_only_by(self, kind: type[Op]) -> bool:
         """Says whether only such operators read the result."""

@@ -17,6 +17,8 @@ from tinsmith.kernels.view import View
 
 _EXACT_AS_FLOAT = (Element.FLOAT32, Element.FLOAT16, Element.INT16, Element.INT8, Element.UINT8)
 _LONGEST_FLOAT_INDEX = 1 << 23
+_LONGEST_KEYED_LINE = 1 << 16
+"""One float holds a byte and an index below this, so one pass finds both."""
 
 
 def arg_reduce(machine: Machine, x: View, output: View, axis: int, largest: bool) -> Kernel:
@@ -60,9 +62,16 @@ def _arg_along_lanes(
                 else found
             )
 
-        best = row.fold("best", "max" if largest else "min", value)
-        where = k.let("const int", "where", f"(int){row.fold('least', 'min', index)}")
-        stored = f"{where} < 0 ? {where} + {row.length} : {where}"
+        def key(at: Index, width: int) -> str:
+            code = "-" * largest + lanes.load(x.element, k.reads(x), total(start, at), width)
+            return f"v_to_float({code} * {_LONGEST_KEYED_LINE} + v_lane_numbers() + ({at}))"
+
+        if x.element.size == 1 and row.length <= _LONGEST_KEYED_LINE:
+            stored = f"(int){row.fold('least', 'min', key)} & {_LONGEST_KEYED_LINE - 1}"
+        else:
+            best = row.fold("best", "max" if largest else "min", value)
+            where = k.let("const int", "where", f"(int){row.fold('least', 'min', index)}")
+            stored = f"{where} < 0 ? {where} + {row.length} : {where}"
         k.line(line(k, output, k.writes(output), axis, item).store(0, stored))
 
 

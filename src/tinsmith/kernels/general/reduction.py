@@ -16,6 +16,7 @@ from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import merge_axes
 from tinsmith.kernels.scalar import SCALAR
+from tinsmith.kernels.shuffles import pick
 from tinsmith.kernels.view import View
 
 _LONGEST_RUN = 128
@@ -153,12 +154,17 @@ def _one_result(vectors: _Fold, axes: Sequence[_Axis], start: _Places) -> str:
     if not 1 < count <= last.extent:
         return scalars.over(axes, start)[0]
     k, function, element = vectors.k, vectors.function, vectors.x.element
+    vector = vectors.lanes.type(element)
     by_vectors = {view: stride * count for view, stride in last.strides.items()}
     (whole,) = vectors.over([*outer, _Axis(last.extent // count, by_vectors)], start)
     if function == "add" and element.is_float:
         parts = [vectors.lanes.fold("add", whole)]
     else:
-        parts = [f"({element.held}){whole}[{lane}]" for lane in range(count)]
+        for distance in (1 << n for n in range(count.bit_length() - 1)):
+            lanes = [lane ^ distance for lane in range(count)]
+            other = k.let(vector, "other", pick(k, vector, whole, whole, lanes))
+            k.line(f"{whole} = {vectors.lanes.call(function, element, whole, other)};")
+        parts = [f"({element.held}){whole}[0]"]
     if rest := last.extent % count:
         tail = last.moved(start, last.extent - rest)
         parts += scalars.over([*outer, replace(last, extent=rest)], tail)

@@ -1,6 +1,7 @@
 """Moves elementwise operators before reshapes, so that they can join their producer's kernel."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import MatMul, Weighted
 from tinsmith.ops.elementwise import Elementwise
 from tinsmith.ops.movement import Reshape
+from tinsmith.ops.reduction import Reduce
 from tinsmith.passes.layout.axes import Factoring, factor, permute
 from tinsmith.passes.matching import pointwise_operands
 
@@ -70,6 +72,23 @@ def through_elementwise(b: Rewriter, node: Node[Op]) -> Replacement:
         return None
     moved = [c.reshape(b, x, shape) for x, shape in plans]
     return c.reshape(b, b.add(node.op, *moved, *others), result)
+
+
+@rule(Reduce)
+def through_reduce(b: Rewriter, node: Node[Reduce]) -> Replacement:
+    """Reduce(Reshape(f(x))) -> Reshape(Reduce(f(x))), so that one kernel can do both."""
+    (x,) = node.inputs
+    reshape = x.made_by(Reshape)
+    source = reshape.inputs[0].producer if reshape else None
+    if not source or not isinstance(source.op, Elementwise):
+        return None
+    if not (factoring := factor(source.output.shape, x.shape)):
+        return None
+    reduced = {index for axis in node.op.axes for index in factoring.after[axis]}
+    axes = tuple(axis for axis, group in enumerate(factoring.before) if reduced & set(group))
+    if not axes or any(not reduced.issuperset(factoring.before[axis]) for axis in axes):
+        return None
+    return c.reshape(b, b.add(replace(node.op, axes=axes), source.output), node.output.shape)
 
 
 RULES = (through_elementwise,)

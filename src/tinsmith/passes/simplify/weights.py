@@ -10,6 +10,8 @@ from tinsmith.ops.contraction import Conv, Linear, MatMul, Weighted
 from tinsmith.ops.elementwise import Binary, BinaryFunction, Clamp
 from tinsmith.ops.movement import Concat, Pad, Reshape, Transpose
 from tinsmith.ops.normalization import GroupNorm, LayerNorm, RmsNorm
+from tinsmith.ops.pooling import AveragePool, MaxPool
+from tinsmith.ops.window import Window
 from tinsmith.passes.layout.axes import permute
 
 _AFFINE = (Weighted, LayerNorm, GroupNorm, RmsNorm)
@@ -118,6 +120,21 @@ def fold_padding(b: Rewriter, node: Node[Conv]) -> Replacement:
     return b.add(op, c.transpose(b, pad.inputs[0], order), weight, bias)
 
 
+@rule(AveragePool, MaxPool)
+def pool_along_rows(b: Rewriter, node: Node[AveragePool | MaxPool]) -> Replacement:
+    """Pool(x) -> Pool(Reshape(x)), in which a last axis that the window ignores is the channels.
+
+    This is for one channel in three dimensions, which is how a local response norm sums.
+    """
+    (x,), op, window = node.inputs, node.op, node.op.window
+    *kept, last = zip(window.size, window.stride, window.dilation, window.padding, strict=True)
+    if x.shape[-1] != 1 or window.rank != 3 or last != (1, 1, 1, (0, 0)):
+        return None
+    op = replace(op, window=Window(*zip(*kept, strict=True)))
+    op = replace(op, counted=op.counted[:-1]) if isinstance(op, AveragePool) else op
+    return c.reshape(b, b.add(op, c.reshape(b, x, x.shape[:-1])), node.output.shape)
+
+
 @rule(MatMul)
 def matmul_as_linear(b: Rewriter, node: Node[MatMul]) -> Replacement:
     """MatMul(x, w) -> Linear(x, w.T, 0), if w is one constant matrix."""
@@ -129,4 +146,4 @@ def matmul_as_linear(b: Rewriter, node: Node[MatMul]) -> Replacement:
     return b.add(Linear(), x, weight, Value(sums, np.zeros(sums.shape, sums.dtype.numpy)))
 
 
-RULES = (fold_affine, into_concatenated_layers, fold_padding, matmul_as_linear)
+RULES = (fold_affine, into_concatenated_layers, fold_padding, pool_along_rows, matmul_as_linear)
