@@ -79,22 +79,23 @@ class Blocking:
         return is_large and self.block > self.tile.rows and not self._streams_rows
 
     @cached_property
-    def _wants_chunks(self) -> bool:
-        """Whether a panel and the next one would push the rows out of the second cache."""
-        panel = self.tile.dot.stored(self.tile.pitch * self.steps) * self.tile.dot.weights.size
-        is_vector, cache = self.tile.dot.lanes.count > 1, self.machine.target.cache_bytes
-        is_shared = self.layer.rows > 2 * self.tile.rows
-        waiting = min(self.layer.rows, _LONGEST_BLOCK) * self.tile.columns * self.layer.sums.size
-        has_room = waiting * self.machine.threads <= self.layer.headroom
-        return self.is_plain and has_room and is_vector and is_shared and panel > cache * 3 // 16
-
-    @cached_property
     def chunks(self) -> int:
-        """How many pieces a panel has. Between them, a block's sums wait in scratch."""
-        size = self.tile.dot.stored(self.tile.pitch) * self.tile.dot.weights.size
-        counts = [n for n in self._divisors(1) if self.steps // n >= _SHORTEST_CHUNK]
-        fitting = [n for n in counts if self.steps // n * size <= 3 * FIRST_CACHE_BYTES // 2]
-        return min(fitting, default=max(counts, default=1)) if self._wants_chunks else 1
+        """How many pieces a panel has. Between them, a block's sums wait in scratch.
+
+        A panel is cut if it and the next would push the rows out of the second cache. With few
+        rows, prefetches take most of the core's requests, so it is cut to stay in the first.
+        """
+        tile, rows, machine = self.tile, self.layer.rows, self.machine
+        panel = tile.dot.stored(tile.pitch * self.steps) * tile.dot.weights.size
+        waiting = min(rows, _LONGEST_BLOCK) * tile.columns * self.layer.sums.size
+        is_shared = tile.dot.lanes.count > 1 and rows > 2 * tile.rows
+        has_room = waiting * machine.threads <= self.layer.headroom
+        if not (self.is_plain and is_shared and has_room) or panel <= 2 * FIRST_CACHE_BYTES:
+            return 1
+        counts = [n for n in self._divisors(1) if self.steps // n >= _SHORTEST_CHUNK] or [1]
+        count = next((n for n in counts if panel // n <= FIRST_CACHE_BYTES * 9 // 8), counts[-1])
+        pays = rows <= 2 * _FEW_ROWS or panel > machine.target.cache_bytes * 3 // 16
+        return machine.choose("block", list(dict.fromkeys([count, 1] if pays else [1, count])))
 
     @cached_property
     def block(self) -> int:

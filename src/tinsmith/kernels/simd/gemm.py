@@ -81,6 +81,14 @@ def tile_for(machine: Machine, dot: Dot, height: int, columns: int) -> RegisterT
     return replace(tile, rows=min(tile.rows, height))
 
 
+def _tiles(machine: Machine, dot: Dot, height: int, columns: int) -> list[RegisterTile]:
+    """Returns the layer's tile, and then the best of each narrower width, for tuning to try."""
+    best = tile_for(machine, dot, height, columns)
+    widths = range(len(best.widths) - 1, 1, -1) if dot.lanes.count > 1 else ()
+    others = (RegisterTile.best(dot, height, vectors * dot.lanes.count) for vectors in widths)
+    return list(dict.fromkeys([best, *others]))[:3]
+
+
 def _product(
     kind: str,
     machine: Machine,
@@ -114,7 +122,7 @@ def _product(
         groups, columns = weights.shape[:2]
         tile = RegisterTile(dot, folding.tile_rows(rows), columns)
     else:
-        tile = tile_for(machine, dot, height, columns)
+        tile = machine.choose("tile", _tiles(machine, dot, height, columns))
     weights, halves = CorrectionSteps.split_off(dot, weights, depth)
     panel_columns = tile.pitch // dot.depth
     packed = dot.pack(weights, panel_columns)
