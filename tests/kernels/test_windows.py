@@ -20,7 +20,7 @@ def test_blocks_of_channels_and_every_shape_of_quad(monkeypatch: pytest.MonkeyPa
     monkeypatch.setattr(window_tiles, "_FIRST_CACHE_BYTES", 0)
     cases = Cases()
     for label, kind, shape, window_ in (
-        ("threads share blocks", FLOAT32, (2, 3, 3, 70), window(3, 3, padding=1)),
+        ("threads share blocks", FLOAT32, (2, 2, 3, 70), window(3, 3, padding=1)),
         ("threads share rows", FLOAT32, (1, 13, 3, 35), window(3, 3, padding=1)),
         (
             "a long window",
@@ -28,7 +28,7 @@ def test_blocks_of_channels_and_every_shape_of_quad(monkeypatch: pytest.MonkeyPa
             (1, 2, 9, 17),
             Window((2, 11), (1, 1), (1, 1), ((0, 0), (5, 1))),
         ),
-        ("a row of four", INT8, (1, 5, 6, 150), window(3, 3, stride=2, padding=1)),
+        ("a row of four", INT8, (1, 5, 6, 198), window(3, 3, stride=2, padding=1)),
         ("two by two", AFTER_RELU, (1, 4, 3, 17), window(5, 5, padding=2)),
         ("one row", INT8, (1, 1, 13, 16), Window((1, 3), (1, 1), (1, 2), ((0, 0), (3, 0)))),
     ):

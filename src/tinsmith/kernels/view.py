@@ -144,11 +144,20 @@ class RollingView(View):
     period: int = 1
 
     @staticmethod
-    def holding(period: int, like: View) -> "RollingView":
-        """Returns a view of the same type and shape, in a new storage for `period` rows."""
-        strides = dense_strides(like.shape)
-        storage = Storage(period * strides[1] * like.element.size, per_worker=True)
-        return RollingView(storage, like.element, like.shape, strides, 0, period)
+    def can_stand_for(view: View) -> bool:
+        """Says whether each of the view's rows lies within one row of its storage, in order."""
+        (images, image_pitch), (rows, pitch), *others = view.axes
+        last = view.offset + sum((extent - 1) * stride for extent, stride in others)
+        fills = images * rows * pitch * view.element.size == view.storage.size
+        return fills and last < pitch and (images == 1 or image_pitch == rows * pitch)
+
+    @staticmethod
+    def sharing(period: int, views: Sequence[View]) -> list["RollingView"]:
+        """Moves views of one storage to a new one, which has room for `period` rows."""
+        storage = Storage(period * views[0].strides[1] * views[0].element.size, per_worker=True)
+        return [
+            RollingView(storage, v.element, v.shape, v.strides, v.offset, period) for v in views
+        ]
 
     def at(self, *coordinates: Index) -> Index:
         row, *others = coordinates[1:] or (0,)

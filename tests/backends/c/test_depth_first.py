@@ -44,29 +44,30 @@ def _inverted_residual(b, x, expanded, window_):
 def _cases():
     """Seven chains, with ragged bands, several images, and padding that differs at each end."""
     cases = Cases()
-    b = cases.b
+    b, column = cases.b, Window((3, 1), (1, 1), (1, 1), ((1, 1), (0, 0)))
     for kind, shape, window_ in (
-        (INT8, (2, 13, 9, 8), window(3, 3, padding=1)),
-        (FLOAT32, (2, 17, 7, 5), Window((5, 2), (2, 1), (2, 1), ((3, 1), (0, 0)))),
+        (INT8, (2, 13, 2, 8), window(3, 3, padding=1)),
+        (FLOAT32, (2, 23, 3, 5), Window((5, 2), (2, 1), (2, 1), ((3, 1), (0, 0)))),
     ):
         x = cases.input(kind.with_shape(shape))
         cases.expect(window_, _inverted_residual(b, x, 20, window_))
-    for kind in (FLOAT32, INT8):
-        image = c.move_axis(b, cases.input(kind.with_shape((1, 3, 45, 18))), 1, -1)
-        y = layer(b, Conv(window(3, 3, stride=2, padding=1)), image, 16)
-        y = b.add(MaxPool(window(3, 2, stride=2, padding=1)), y)
-        cases.expect(
-            ("stem", kind), _depthwise(b, y, Window((2, 1), (3, 1), (1, 1), ((0, 0),) * 2))
-        )
-    x, gate = (cases.input(FLOAT32.with_shape((2, *sides, 6))) for sides in ((19, 10), (1, 1)))
+    image = c.move_axis(b, cases.input(INT8.with_shape((1, 3, 61, 4))), 1, -1)
+    y = layer(b, Conv(window(3, 3, stride=2, padding=1)), image, 16)
+    y = b.add(MaxPool(window(3, 2, stride=2, padding=1)), y)
+    cases.expect("a stem, and rows that nothing reads", _depthwise(b, y, window(2, 1, stride=3)))
+    x, gate = (cases.input(FLOAT32.with_shape((2, *sides, 6))) for sides in ((11, 2), (1, 1)))
     y = layer(b, Conv(window(1, 1)), c.mul(b, x, gate), 9)
-    cases.expect("gated", b.add(AveragePool(window(3, 1, padding=0), ((0, 0),) * 2), y))
-    x = cases.input(FLOAT32.with_shape((1, 150, 12)))
-    y = layer(b, Linear(), b.add(LayerNorm(1e-5), x, weights(12), weights(12)), 7)
-    cases.expect("tokens", c.add(b, y, cases.input(y.type)))
-    x = cases.input(FLOAT32.with_shape((1, 12, 5, 8)))
-    y = layer(b, Conv(window(1, 1)), _depthwise(b, x, window(3, 1)), 4)
-    cases.expect("into a concatenation", c.concat(b, [y, cases.input(y.type)], 3))
+    cases.expect("gated", b.add(AveragePool(window(3, 1), ((0, 0),) * 2), y))
+    x = cases.input(FLOAT32.with_shape((1, 17, 12)))
+    y = b.add(LayerNorm(1e-5), x, weights(12), weights(12))
+    cases.expect("tokens", layer(b, Linear(), y, 7))
+    x = cases.input(FLOAT32.with_shape((1, 19, 2, 8)))
+    y = c.concat(b, [layer(b, Conv(window(1, 1)), x, n) for n in (5, 6)], 3)
+    halves = [_depthwise(b, c.narrow(b, y, 3, first, 4), column) for first in (0, 7)]
+    cases.expect("two writers, two readers and two ends", c.concat(b, halves, 3))
+    y = layer(b, Conv(window(1, 1)), cases.input(FLOAT32.with_shape((1, 19, 2, 3))), 8)
+    deeper = layer(b, Conv(window(1, 1)), _depthwise(b, y, column), 8)
+    cases.expect("an inner residual", c.add(b, deeper, y))
     return cases
 
 
@@ -74,6 +75,9 @@ def _cases():
 def chains_everywhere(monkeypatch):
     monkeypatch.setattr(depth_first, "_LEAST_TENSOR", 0)
     monkeypatch.setattr(depth_first, "_MOST_REPEATED", math.inf)
+    monkeypatch.setattr(depth_first, "_MOST_IDLE", math.inf)
+    monkeypatch.setattr(depth_first.stages, "_LEAST_PIXELS", 3)
+    monkeypatch.setattr("tinsmith.backends.c.order", lambda graph: graph)
     monkeypatch.setattr(depth_first, "_fits", lambda chained, plain: True)
 
 
@@ -84,7 +88,8 @@ def _chains(plan):
 @pytest.mark.usefixtures("chains_everywhere")
 def test_chains_match_the_interpreter_when_threads_share_them():
     cases, target = _cases(), host.best_target()
-    assert len(_chains(plan_graph(cases.graph, target, threads=3))) == 7
+    plan = plan_graph(cases.graph, target, threads=3)
+    assert [len(chain.members) for chain in _chains(plan)] == [3, 3, 3, 3, 2, 4, 3]
     cases.check(target)
 
 

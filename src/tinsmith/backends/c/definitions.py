@@ -55,15 +55,15 @@ def call_kernel(
     kernel: Kernel,
     machine: Machine,
     pointers: Sequence[Index],
-    item: Index | None = None,
+    items: tuple[Index, Index] | None = None,
 ) -> None:
-    """Writes a call of one kernel inside another, for one of its work items or else for all."""
+    """Writes a call of one kernel inside another, for a range of its work items or for all."""
     text = kernel_definition(kernel, machine, "kernel")
     name = f"{kernel.kind}_kernel_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
     k.uses(Helper(name, kernel_definition(kernel, machine, name)), *kernel.helpers)
     arguments = list(map(str, pointers))
     if kernel.work is not None:
-        arguments += ["0", str(kernel.work)] if item is None else [str(item), f"{item} + 1"]
+        arguments += map(str, items or (0, kernel.work))
     call = wrapped_list(f"{name}(", arguments)
     if kernel.can_fail:
         k.call_checked(call)

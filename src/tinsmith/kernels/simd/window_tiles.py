@@ -50,8 +50,8 @@ class ChannelBlocks:
         fitting = _FIRST_CACHE_BYTES // (rows * inner.extent * vector_bytes)
         size = max(fitting, ceil_div(_LINE_BYTES, vector_bytes))
         count = ceil_div(whole, machine.choose("block", list(dict.fromkeys([size, whole]))))
-        # The product before such a layer is split by channels too, so each core reads its own.
-        are_items = machine.threads > 1 and channels > layer.rows and whole >= machine.threads
+        # The products around such a layer are split by channels too, so each core reads its own.
+        are_items = machine.threads > 1 and channels > 4 * layer.rows and whole >= machine.threads
         count = round_up(count, machine.threads) if are_items else count
         return ChannelBlocks(channels, lanes.count, ceil_div(whole, count), are_items)
 

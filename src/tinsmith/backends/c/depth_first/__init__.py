@@ -1,10 +1,9 @@
 """Runs chains of layers depth first, so that a large tensor between two of them stays in the cache.
 
-    for each row of the last layer:             the tensors in between are a few rolling rows
-        while it lacks a row of its input:
-            while the layer before lacks one: ...
-            compute that row
-        compute the row
+    expand rows 0 and 1, depthwise row 0, project row 0, expand row 2, depthwise row 1, ...
+
+A tensor that only the chain uses is never whole: it is a few rolling rows. That may be a
+concatenation which several layers write, or a tensor that several read.
 
 A chain becomes one step, and one layer of a profile. Its layers keep their generators and their
 bits. One thread computes nothing twice. Several take a band of rows each, with no barrier inside
@@ -12,48 +11,52 @@ the chain, and the few rows that two bands need are computed by both.
 """
 
 import itertools
-import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from tinsmith.backends.c.depth_first.bands import band_kernels
-from tinsmith.backends.c.depth_first.driver import ChainWriter, chain_views
+from tinsmith.backends.c.depth_first.chain import Chain, inner_storages
+from tinsmith.backends.c.depth_first.driver import ChainWriter
 from tinsmith.backends.c.depth_first.stages import Stage, stages_of
 from tinsmith.backends.c.layer import Selector
 from tinsmith.backends.c.plan import Plan, place
 from tinsmith.backends.c.schedule import LayerName, Schedule, Step
+from tinsmith.backends.c.state import lifetimes
+from tinsmith.kernels.code import round_up
 from tinsmith.kernels.machine import Machine
+from tinsmith.kernels.view import Storage
 
 _LEAST_TENSOR = 1 / 2
-"""The share of the cache that each thread's part of a tensor must exceed, for a chain to gain."""
+"""The share of the cache that a tensor must exceed, for a chain to gain."""
+_GAIN_OF_THREADS = 1.5
+"""Threads gain from chains of tensors that are this much smaller, as they also save barriers."""
 _MOST_WEIGHTS = 1 / 4
 """The share of the cache that a chain's weights may take. Every band reads them again."""
-_MOST_REPEATED = 1 / 8
+_MOST_REPEATED = 1 / 12
 """The share of a chain's work that threads may do twice."""
-
-
-@dataclass(frozen=True)
-class _Chain:
-    members: tuple[LayerName, ...]
-    step: Step
+_MOST_IDLE = 1 / 8
+"""The share of a chain's time for which a thread may wait, as its items do not divide evenly."""
+_MOST_LAYERS = 12
 
 
 def with_chains(plan: Plan, selectors: Sequence[Selector]) -> Plan:
     """Returns the plan with the chains that gain. Its arena is never larger than before."""
-    machine = plan.machine
+    machine, schedule = plan.machine, plan.views
     if machine.target.is_microcontroller:
         return plan
-    chains = [
-        chain
-        for stages in _linked(stages_of(plan), machine)
-        for chain in _generated(stages, machine, selectors)
-    ]
-    while chains:
-        chained = place(plan.graph, _replaced(plan.views, chains), machine)
+    spans = {s: range(first, last + 1) for s, (first, last) in lifetimes(schedule.steps).items()}
+    for view in (*schedule.inputs, *schedule.outputs, *schedule.states, *schedule.updates):
+        spans.pop(view.storage, None)
+    steps: dict[Chain, Step] = {}
+    for is_run, stages in itertools.groupby(stages_of(plan), bool):
+        if is_run:
+            steps.update(_chain_steps(list(filter(None, stages)), spans, machine, selectors))
+    while steps:
+        chained = place(plan.graph, _replaced(schedule, steps), machine)
         if _fits(chained, plan):
             return chained
         fullest = chained.layer_at(chained.placement.peak_step)
-        chains.remove(next((c for c in chains if c.step.layer is fullest), chains[-1]))
+        del steps[next((c for c in steps if steps[c].layer is fullest), next(reversed(steps)))]
     return plan
 
 
@@ -62,54 +65,51 @@ def _fits(chained: Plan, plain: Plan) -> bool:
     return chained.arena_bytes <= plain.arena_bytes
 
 
-def _linked(stages: Iterable[Stage | None], machine: Machine) -> Iterator[list[Stage]]:
-    """Divides the layers into the longest runs that gain by being chains."""
-    cache, run = machine.target.cache_bytes, list[Stage]()
-    for stage in stages:
-        if not (
-            run
-            and stage
-            and stage.can_follow(run[-1])
-            and run[-1].node.output.type.nbytes > _LEAST_TENSOR * cache * machine.threads
-            and sum(s.weight_bytes for s in (*run, stage)) <= _MOST_WEIGHTS * cache
-            and _repeated_share([*run, stage], machine.threads) <= _MOST_REPEATED
-        ):
-            yield run
-            run = []
-        run += [stage] if stage else []
-    yield run
+def _chain_steps(
+    stages: Sequence[Stage],
+    spans: Mapping[Storage, range],
+    machine: Machine,
+    selectors: Sequence[Selector],
+) -> Iterator[tuple[Chain, Step]]:
+    """Takes the longest chain that gains from the first layer on, and so on for the rest."""
+    while stages:
+        count = 1
+        for chain in _candidates(stages[:_MOST_LAYERS], spans, machine):
+            views, kernels = chain.views(), {}
+            for stage in chain.stages:
+                if not (own := band_kernels(stage, views, machine, selectors)):
+                    break
+                kernels[stage] = own
+            else:
+                name = _joint_name([stage.name for stage in chain.stages])
+                yield chain, Step(ChainWriter(machine, chain, views, kernels).write(), name)
+                count = len(chain.stages)
+                break
+        stages = stages[count:]
 
 
-def _repeated_share(stages: Sequence[Stage], threads: int) -> float:
-    """Estimates the extra work of threads, for the rows that two of their bands need.
-
-    It is infinite if the last layer has too few bands to share evenly.
-    """
-    images = stages[-1].output.shape[0]
-    if threads > 1 and images * stages[-1].bands < 4 * threads:
-        return math.inf
-    halo, repeated = 0, 0.0
-    for stage, reader in reversed(list(itertools.pairwise(stages))):
-        halo = max(len(reader.reach(range(halo + 1))) - reader.stride, 0)
-        repeated += stage.cost * (halo + stage.height - 1) / (images * stage.rows)
-    return (threads - 1) * repeated / max(sum(stage.cost for stage in stages), 1)
-
-
-def _generated(
-    stages: Sequence[Stage], machine: Machine, selectors: Sequence[Selector]
-) -> Iterator[_Chain]:
-    """Generates a run's chain or, if one of its layers will not run by bands, those around it."""
-    if len(stages) < 2:
+def _candidates(
+    stages: Sequence[Stage], spans: Mapping[Storage, range], machine: Machine
+) -> Iterator[Chain]:
+    """Yields the chains that start at the first layer and should gain, with the longest first."""
+    cache, threads = machine.target.cache_bytes, machine.threads
+    least = _LEAST_TENSOR * cache / (_GAIN_OF_THREADS if threads > 1 else 1)
+    if stages[0].output.storage.size <= least:
         return
-    views, kernels = chain_views(stages), {}
-    for at, stage in enumerate(stages):
-        if not (own := band_kernels(stage, views, machine, selectors)):
-            yield from _generated(stages[:at], machine, selectors)
-            yield from _generated(stages[at + 1 :], machine, selectors)
-            return
-        kernels[stage] = own
-    names = tuple(stage.name for stage in stages)
-    yield _Chain(names, Step(ChainWriter(machine, kernels, views).write(), _joint_name(names)))
+    for count in range(len(stages), 1, -1):
+        run = stages[:count]
+        if not (inner := inner_storages(run, spans)) or min(s.size for s in inner) <= least:
+            continue
+        is_joined = all(
+            any(stage.steps[0] in spans[storage][1:] for storage in inner) for stage in run[1:]
+        )
+        if not is_joined or sum(stage.weight_bytes for stage in run) > _MOST_WEIGHTS * cache:
+            continue
+        chain = Chain(run, inner)
+        idle = 1 - chain.images * chain.items / round_up(chain.images * chain.items, threads)
+        is_shared_well = idle <= _MOST_IDLE and chain.repeated_share(threads) <= _MOST_REPEATED
+        if chain.items > 1 and is_shared_well:
+            yield chain
 
 
 def _joint_name(names: Sequence[LayerName]) -> LayerName:
@@ -122,15 +122,10 @@ def _joint_name(names: Sequence[LayerName]) -> LayerName:
     return LayerName(origin, ops, (*names[0].shapes[:-1], names[-1].shapes[-1]), tuple(names))
 
 
-def _replaced(schedule: Schedule, chains: Sequence[_Chain]) -> Schedule:
+def _replaced(schedule: Schedule, chains: Mapping[Chain, Step]) -> Schedule:
     """Returns the schedule with one step in place of each chain's."""
-    inside = {name: chain for chain in chains for name in chain.members}
-    steps: list[Step] = []
-    for layer, own in itertools.groupby(schedule.steps, lambda step: step.layer):
-        if layer not in inside:
-            steps += own
-        elif layer is inside[layer].members[-1]:
-            steps.append(inside[layer].step)
-    results = {name: own for name, own in schedule.results.items() if name not in inside}
-    results |= {chain.step.layer: schedule.results[chain.members[-1]] for chain in chains}
+    steps, results = list(schedule.steps), dict(schedule.results)
+    for chain, step in reversed(list(chains.items())):
+        steps[chain.stages[0].steps.start : chain.stages[-1].steps.stop] = [step]
+        results[step.layer] = [pair for end in chain.ends for pair in results[end.name]]
     return replace(schedule, steps=tuple(steps), results=results)

@@ -39,12 +39,12 @@ def band_kernels(
         inputs = [views[value] for value in stage.inputs]
         graph = _graph(stage, inputs, None)
         kernels = schedule_alone(graph, machine, selectors, inputs, views[stage.node.output]) or []
-        is_alike = [kernel.rows_per_item for kernel in kernels] == [stage.height]
+        is_alike = [kernel.rows_per_item for kernel in kernels] == [stage.kernels[0].rows_per_item]
         return [BandKernels(range(stage.bands), kernels)] if is_alike else None
 
     def shape(band: int) -> tuple[int, int, int]:
         """The rows of a band, and those of padding before and after its input."""
-        rows = _rows(stage, band)
+        rows = stage.rows_of(stage.node.output, band)
         if stage.windowed is None:
             return len(rows), 0, 0
         reach = stage.reach(rows)
@@ -60,10 +60,6 @@ def band_kernels(
     return found
 
 
-def _rows(stage: Stage, band: int) -> range:
-    return range(stage.rows)[band * stage.height :][: stage.height]
-
-
 def _sliced(
     stage: Stage,
     bands: range,
@@ -71,20 +67,18 @@ def _sliced(
     machine: Machine,
     selectors: Sequence[Selector],
 ) -> BandKernels | None:
-    rows = _rows(stage, bands[0])
+    rows = stage.rows_of(stage.node.output, bands[0])
 
     def stand_in(value: Value) -> View:
-        whole, reach = views[value], stage.reach(rows) if value is stage.windowed else rows
-        inside = range(max(reach.start, 0), min(reach.stop, whole.shape[1]))
-        shape = (1, 1 if whole.shape[1] == 1 else len(inside), *whole.shape[2:])
+        whole = views[value]
+        shape = (1, len(stage.rows_of(value, bands[0])), *whole.shape[2:])
         size = 1 + sum((n - 1) * stride for n, stride in zip(shape, whole.strides, strict=True))
         return View(Storage(size * whole.element.size), whole.element, shape, whole.strides)
 
-    values = [*stage.inputs, stage.node.output]
-    *inputs, output = stand_ins = list(map(stand_in, values))
-    tensors = {view.storage: value for view, value in zip(stand_ins, values, strict=True)}
+    *inputs, output = stand_ins = list(map(stand_in, stage.views))
+    tensors = {view.storage: value for view, value in zip(stand_ins, stage.views, strict=True)}
     kernels = schedule_alone(_graph(stage, inputs, rows), machine, selectors, inputs, output)
-    if not kernels or _method(kernels) != _method(stage.kernels) or "winograd" in _method(kernels):
+    if not kernels or _method(kernels) != _method(stage.kernels):
         return None
     return BandKernels(bands, kernels, tensors)
 

@@ -10,7 +10,7 @@ from tinsmith.backends.c.plan import Plan
 from tinsmith.backends.c.schedule import LayerName
 from tinsmith.backends.c.state import lifetimes
 from tinsmith.ir import Node, Op, Value
-from tinsmith.kernels.code import ceil_div
+from tinsmith.kernels.code import ceil_div, round_up
 from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.view import View
 from tinsmith.ops.contraction import Weighted
@@ -35,7 +35,7 @@ class Stage:
     """Its operands that are not constants. One that is not elementwise reads the first."""
     output: View
     kernels: Sequence[Kernel]
-    only_reader: Node[Op] | None
+    steps: range
 
     @property
     def is_rolling(self) -> bool:
@@ -49,11 +49,11 @@ class Stage:
     @cached_property
     def height(self) -> int:
         """The rows of one band. If it can, it divides the layer's, so that all bands are alike."""
-        if self.is_rolling:
-            return self.kernels[0].rows_per_item
+        least = ceil_div(_LEAST_PIXELS, math.prod(self.output.shape[2:-1]))
         shared_rows = len(self.reach(range(1))) - self.stride
-        for_tiles = ceil_div(_LEAST_PIXELS, math.prod(self.output.shape[2:-1]))
-        least = max(for_tiles, ceil_div(2 * shared_rows, self.stride))
+        if self.is_rolling:  # Two rows of one call find what they share in the first cache.
+            return round_up(max(least, 2), self.kernels[0].rows_per_item)
+        least = max(least, ceil_div(2 * shared_rows, self.stride))
         even = (height for height in range(least, 2 * least + 1) if self.rows % height == 0)
         return next(even, min(least, self.rows))
 
@@ -84,13 +84,17 @@ class Stage:
         storages = {argument.view.storage for k in self.kernels for argument in k.arguments}
         return sum(storage.size for storage in storages if storage.data is not None)
 
-    def can_follow(self, earlier: "Stage") -> bool:
-        """Says whether it alone reads that layer's result, and can read it as rolling rows."""
-        if earlier.only_reader is not self.node:
-            return False
-        if self.windowed is None:
-            return earlier.output.shape[:2] == self.output.shape[:2]
-        return self.is_rolling and earlier.node.output is self.windowed
+    @cached_property
+    def views(self) -> Mapping[Value, View]:
+        return {**self.inputs, self.node.output: self.output}
+
+    def rows_of(self, value: Value, band: int) -> range:
+        """Returns the rows of an operand or of the result that a band touches."""
+        rows = range(self.rows)[band * self.height :][: self.height]
+        if value is not self.windowed:
+            return rows if value.shape[1] > 1 else range(1)
+        reach = self.reach(rows)
+        return range(max(reach.start, 0), min(reach.stop, value.shape[1]))
 
 
 def stages_of(plan: Plan) -> Iterator[Stage | None]:
@@ -100,24 +104,26 @@ def stages_of(plan: Plan) -> Iterator[Stage | None]:
     views = dict(zip(graph.sources, (*schedule.inputs, *schedule.states), strict=True))
     views.update(itertools.chain(*schedule.results.values()))
     spans, needs = lifetimes(schedule.steps), find_needs(graph)
-    for name, steps in itertools.groupby(schedule.steps, lambda step: step.layer):
+    for name, group in itertools.groupby(enumerate(schedule.steps), lambda pair: pair[1].layer):
+        numbers, steps = zip(*group, strict=True)
         node, kernels = nodes.get(name), [step.kernel for step in steps]
         if node is None or not _is_by_rows(node) or node.output not in views:
             yield None
             continue
         inputs = {value: views[value] for value in node.inputs if value.data is None}
-        output, readers = views[node.output], set(graph.users[node.output])
+        output, own = views[node.output], range(numbers[0], numbers[-1] + 1)
         written = {a.view.storage for kernel in kernels for a in kernel.arguments if a.is_written}
         # A dense copy of an operand may serve later layers too.
-        is_private = all(
-            schedule.steps[spans[storage][1]].layer is name
-            for storage in written - {output.storage}
-        )
+        is_private = all(spans[storage][1] in own for storage in written - {output.storage})
         is_forward = all(min(view.strides) >= 0 for view in (*inputs.values(), output))
-        is_plain = not needs.partial_axes(node.output) and not any(k.can_fail for k in kernels)
-        reader = readers.pop() if len(readers) == 1 and node.output not in graph.results else None
+        is_plain = not needs.partial_axes(node.output) and not any(map(_needs_all_rows, kernels))
         is_stage = inputs and is_private and is_forward and is_plain
-        yield Stage(node, name, inputs, output, kernels, reader) if is_stage else None
+        yield Stage(node, name, inputs, output, kernels, own) if is_stage else None
+
+
+def _needs_all_rows(kernel: Kernel) -> bool:
+    """Winograd's patches, and so its bits, would change with the rows that it is given."""
+    return kernel.can_fail or kernel.kind == "winograd"
 
 
 def _is_by_rows(node: Node[Op]) -> bool:
