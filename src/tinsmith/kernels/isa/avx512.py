@@ -111,7 +111,12 @@ _VECTORS = VectorUnit(
         "v_load_some_float16": f"_mm512_cvtph_ps({_FIRST_WORDS})",
         "v_load_some_int16": f"(vi)_mm512_cvtepi16_epi32({_FIRST_WORDS})",
         "v_load_some_int8": f"(vi)_mm512_cvtepi8_epi32(_mm_maskz_loadu_epi8({_FIRST_LANES}, p))",
-        "v_store_some_float32": f"_mm512_mask_storeu_ps(p, {_FIRST_LANES}, x)",
+        # A load must wait for a masked store, even if it reads only what the mask leaves out. That
+        # stalls each row of a kernel that works in place, so stores are exact where two will do.
+        "v_store_some_float32": f"""
+            if (n <= 2 || n % 4 == 0) memcpy(p, &x, n * sizeof *p);
+            else _mm512_mask_storeu_ps(p, {_FIRST_LANES}, x);
+            """,
         "v_store_some_int8": f"""
             const __m128i bytes = _mm512_cvtsepi32_epi8((__m512i)x);
             _mm_mask_storeu_epi8(p, {_FIRST_LANES}, bytes);
