@@ -114,7 +114,7 @@ def _packed(design: SquareDesign) -> Array:
     if design.is_prepared:
         down, across = (np.array(axis.weights, float) for axis in (design.down, design.across))
         points = np.einsum("pr,qc,orci->opqi", down, across, weights, optimize=True)
-        return stored.pack(points.reshape(design.outputs, -1), design.panel)
+        return design.dot.pack(points.reshape(design.outputs, -1), design.panel)
     taps = weights.reshape(design.outputs, design.taps, -1).swapaxes(0, 1)
     vectors = stored.pack(taps, design.panel).reshape(
         design.taps, -1, stored.lanes.count * stored.depth

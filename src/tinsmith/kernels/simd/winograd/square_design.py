@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tinsmith.kernels.code import ceil_div, round_up
+from tinsmith.kernels.element import Element
 from tinsmith.kernels.layer import LayerSpec, WindowShape
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.simd.cycles import (
@@ -77,8 +78,8 @@ class SquareDesign:
         """Whether the weights are stored as points, which is for those that stay small."""
         size = self.points * self.inputs * self.outputs * self.dot.weights.size
         is_small = size <= self.machine.target.cache_bytes * 5 // 8
-        is_widened = self.stored.weights is not self.dot.weights
-        return is_small and not is_widened and not self.machine.shares_weights
+        is_halved = self.stored.weights is Element.FLOAT16
+        return is_small and not is_halved and not self.machine.shares_weights
 
     @cached_property
     def tile(self) -> RegisterTile:
@@ -95,6 +96,7 @@ class SquareDesign:
         """The input channels whose weights are transformed at once."""
         steps = self.inputs // self.dot.depth
         least = 8 if self.patches <= _FEW_PATCHES else 16 if self.patches < _MANY_PATCHES else 32
+        least *= self.dot.depth
         sizes = range(steps if self.is_prepared else least, steps)
         return next((n for n in sizes if steps % n == 0), steps) * self.dot.depth
 
@@ -107,7 +109,7 @@ class SquareDesign:
         """How many patches share each pass over the weights."""
         rows, cache = self.tile.rows, self.machine.target.cache_bytes
         if self.is_prepared:
-            return rows
+            return min(rows * self.dot.depth, self.patches)
         size = self.points * (
             self.inputs * self.dot.activations.size + self.panel * self.dot.sums.size
         )
