@@ -83,9 +83,9 @@ class Kernel:
     products: int = 0
     """How many multiply-adds of `operands` it is built around, to judge how fast it could be."""
     operands: Element = Element.FLOAT32
-    rows_per_item: int = 0
-    """If not 0, each work item is this many rows of one image of the output, in order. The kernel
-    then finds every row through `View.at`, and reads only the rows that the item's windows span."""
+    band_rows: int = 0
+    """If not 0, the work items come in equal runs, each for this many rows of one image, in order.
+    The kernel finds every row through `View.at`, and reads only those that a run's windows span."""
 
     def bytes_touched(self, constant: bool) -> int:
         """Counts the bytes of constants, or else of activations, that it reads or writes.

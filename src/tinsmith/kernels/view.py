@@ -138,7 +138,7 @@ class RollingView(View):
     """A tensor `[images, rows, ...]` of which only the latest few rows are stored.
 
     Each row takes the place of the one `period` rows before it. Only `at` knows this, so such a
-    view is for kernels that have `rows_per_item`.
+    view is for kernels that have `band_rows`.
     """
 
     period: int = 1

@@ -109,6 +109,18 @@ def test_a_chain_keeps_the_bits_of_its_layers_in_a_smaller_arena(monkeypatch):
     assert chained.plan.arena_bytes < plain.plan.arena_bytes / 4
 
 
+@pytest.mark.usefixtures("chains_everywhere")
+def test_winograd_down_the_rows_reads_and_writes_rolling_rows():
+    cases, target = Cases(), cpu.X86_AVX512
+    y = layer(cases.b, Conv(window(1, 1)), cases.input(FLOAT32.with_shape((2, 53, 12, 4))), 16)
+    y = layer(cases.b, Conv(window(7, 3, padding=1)), y, 32)
+    cases.expect("ragged patches", cases.b.add(MaxPool(window(3, 1, stride=2)), y))
+    # No other method lets a dense window follow in a chain.
+    (chain,) = _chains(plan_graph(cases.graph, target, threads=3))
+    assert len(chain.members) == 3
+    cases.check(target)
+
+
 def test_a_chain_is_one_layer_of_the_log_under_the_module_that_holds_it():
     plan = plan_graph(_large_block(), cpu.X86_AVX2)
     (logged,) = logged_tensors([plan])

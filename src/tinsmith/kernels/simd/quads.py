@@ -146,7 +146,7 @@ def depthwise(machine: Machine, layer: LayerSpec, dot: Dot) -> Kernel | None:
                 with k.block(f"if ({total(top, 1)} < {down.outputs})"):
                     lanes.assign_runs(k, output, epilogue, runs[count:])
     k.multiplies(dot.activations, layer.products)
-    return replace(k.finish(layer.products), rows_per_item=0 if blocks.are_items else height)
+    return replace(k.finish(layer.products), band_rows=0 if blocks.are_items else height)
 
 
 def _ranked_tiles(layer: LayerSpec, registers: int) -> list[_Tile]:

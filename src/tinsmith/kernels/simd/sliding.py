@@ -140,7 +140,7 @@ def _kernel(kind: str, machine: Machine, layer: LayerSpec, fold: _WindowFold) ->
                 lanes.assign_runs(k, output, fold.epilogue, runs)
     k.multiplies(fold.sums, 0 if fold.weights is None else output.size * taps)
     is_by_rows = len(outer) == 1 and not blocks.are_items
-    return replace(k.finish(2 * output.size * taps), rows_per_item=int(is_by_rows))
+    return replace(k.finish(2 * output.size * taps), band_rows=int(is_by_rows))
 
 
 def _with_unit_axis(view: View) -> View:

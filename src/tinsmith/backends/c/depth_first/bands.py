@@ -1,6 +1,6 @@
 """Generates a layer's kernels for bands of rows, with the generators that it has on its own.
 
-A depthwise layer or a pool has a kernel whose work items are bands already. Any other layer is
+The work items of some kernels, such as a depthwise layer's, form bands already. Any other layer is
 generated as a layer of one band, on slices of its operands, and again for each band that has other
 padding or fewer rows.
 """
@@ -39,7 +39,7 @@ def band_kernels(
         inputs = [views[value] for value in stage.inputs]
         graph = _graph(stage, inputs, None)
         kernels = schedule_alone(graph, machine, selectors, inputs, views[stage.node.output]) or []
-        is_alike = [kernel.rows_per_item for kernel in kernels] == [stage.kernels[0].rows_per_item]
+        is_alike = list(map(_outline, kernels)) == list(map(_outline, stage.kernels))
         return [BandKernels(range(stage.bands), kernels)] if is_alike else None
 
     def shape(band: int) -> tuple[int, int, int]:
@@ -81,6 +81,10 @@ def _sliced(
     if not kernels or _method(kernels) != _method(stage.kernels):
         return None
     return BandKernels(bands, kernels, tensors)
+
+
+def _outline(kernel: Kernel) -> tuple[str, int | None, int]:
+    return kernel.kind, kernel.work, kernel.band_rows
 
 
 def _method(kernels: Sequence[Kernel]) -> list[str]:

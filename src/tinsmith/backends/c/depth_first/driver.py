@@ -106,8 +106,10 @@ class ChainWriter:
 
 def _items(stage: Stage, image: Index, band: str) -> tuple[Index, Index]:
     """Returns the work items of a layer's own kernel that make up a band."""
-    each = stage.kernels[0].rows_per_item
-    count, per_image = stage.height // each, ceil_div(stage.rows, each)
+    (kernel,) = stage.kernels
+    runs = ceil_div(stage.rows, kernel.band_rows)
+    per_image = (kernel.work or 1) // stage.output.shape[0]
+    count = stage.height // kernel.band_rows * (per_image // runs)
     first = times(band, count)
     stop = least(total(first, count), per_image) if per_image % count else total(first, count)
     return total(times(image, per_image), first), total(times(image, per_image), stop)

@@ -40,7 +40,7 @@ class Stage:
     @property
     def is_rolling(self) -> bool:
         """Whether the work items of its own kernel are bands, so that it can take rolling views."""
-        return len(self.kernels) == 1 and self.kernels[0].rows_per_item > 0
+        return len(self.kernels) == 1 and self.kernels[0].band_rows > 0
 
     @property
     def rows(self) -> int:
@@ -52,7 +52,7 @@ class Stage:
         least = ceil_div(_LEAST_PIXELS, math.prod(self.output.shape[2:-1]))
         shared_rows = len(self.reach(range(1))) - self.stride
         if self.is_rolling:  # Two rows of one call find what they share in the first cache.
-            return round_up(max(least, 2), self.kernels[0].rows_per_item)
+            return round_up(max(least, 2), self.kernels[0].band_rows)
         least = max(least, ceil_div(2 * shared_rows, self.stride))
         even = (height for height in range(least, 2 * least + 1) if self.rows % height == 0)
         return next(even, min(least, self.rows))
@@ -90,10 +90,11 @@ class Stage:
 
     def rows_of(self, value: Value, band: int) -> range:
         """Returns the rows of an operand or of the result that a band touches."""
-        rows = range(self.rows)[band * self.height :][: self.height]
+        whole = range(band * self.height, (band + 1) * self.height)
+        rows = whole[: self.rows - whole.start]
         if value is not self.windowed:
             return rows if value.shape[1] > 1 else range(1)
-        reach = self.reach(rows)
+        reach = self.reach(whole if self.is_rolling else rows)
         return range(max(reach.start, 0), min(reach.stop, value.shape[1]))
 
 
@@ -123,7 +124,7 @@ def stages_of(plan: Plan) -> Iterator[Stage | None]:
 
 def _needs_all_rows(kernel: Kernel) -> bool:
     """Winograd's patches, and so its bits, would change with the rows that it is given."""
-    return kernel.can_fail or kernel.kind == "winograd"
+    return kernel.can_fail or (kernel.kind == "winograd" and not kernel.band_rows)
 
 
 def _is_by_rows(node: Node[Op]) -> bool:

@@ -7,6 +7,7 @@ in registers by Horner's rule, as they are needed.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -85,7 +86,9 @@ class _Nest:
                         self._transform_outputs(total(first, slot), slot, column, columns)
         pixels = design.down.points * design.patches * design.length
         k.multiplies(FLOAT, pixels * design.across.size * design.inputs * layer.channels)
-        return k.finish(layer.products)
+        rows, down = layer.axes[0], design.down
+        is_by_rows = design.block == 1 and down.span == (down.size - 1) * rows.stride + rows.size
+        return replace(k.finish(layer.products), band_rows=down.size if is_by_rows else 0)
 
     def _multiply(self, weights: Index, chunk: Index, count: Index) -> None:
         """Adds a chunk of input channels to every point. Points of equally many taps share code."""
