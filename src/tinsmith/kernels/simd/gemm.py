@@ -28,6 +28,7 @@ from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import allow_in_place
 from tinsmith.kernels.simd import staging
 from tinsmith.kernels.simd.blocking import Blocking, threads_share_rows
+from tinsmith.kernels.simd.borders import BorderTiles
 from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.simd.folding import Folding, ProductShape
 from tinsmith.kernels.simd.lane_steps import ZippedPanel
@@ -58,6 +59,8 @@ def convolution(machine: Machine, layer: LayerSpec, dot: Dot) -> list[Kernel]:
         padding, slack = [(0, 0), *window.padding, (0, 0)], dot.depth * dot.lanes.count - 1
         kernel, x = staging.padded(dot, x, padding, layer.zero_point, slack)
         kernels.append(kernel)
+        if x.is_dense and (tiles := BorderTiles.best(machine, layer, dot)):
+            return [*kernels, tiles.kernel(x)]
     spatial = x.strides[1:-1]
     moves = zip(layer.output.shape[1:-1], spatial, window.stride, strict=True)
     rows = [x.axes[0], *((extent, stride * by) for extent, stride, by in moves)]
