@@ -16,7 +16,7 @@ def corner(k: KernelBuilder, design: BandDesign, patch: Index) -> tuple[Index, I
     """Returns a patch's image, and its first output row and column."""
     image, band, piece = unflatten(patch, design.grid)
     top, left = times(band, design.down.size), times(piece, design.length)
-    return k.index("image", image), k.index("top", top), k.index("left", left)
+    return image, k.index("top", top), k.index("left", left)
 
 
 class InputPoints:
