@@ -3,18 +3,19 @@
 import re
 import shlex
 
+import numpy as np
 import pytest
 
 from tests.backends.c import test_mcu as int8
 from tests.backends.c import test_mcu_formats as formats
 from tests.support.boards import assert_same_bits, built, random_inputs
 from tests.support.c_programs import STRICT
-from tests.support.random_graphs import layer, traced, window
+from tests.support.random_graphs import layer, tensor, traced, window
 from tinsmith.files import write_folder
-from tinsmith.ir import Builder
+from tinsmith.ir import Builder, Interpreter
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Linear
-from tinsmith.ops.elementwise import Clamp
+from tinsmith.ops.elementwise import BinaryFunction, Clamp, Comparison
 from tinsmith.ops.pooling import MaxPool
 from tinsmith.ops.quantized.binary import QuantizedMultiply
 from tinsmith.ops.quantized.pooling import QuantizedAveragePool, QuantizedSum
@@ -63,6 +64,18 @@ def test_int8_layers_give_the_interpreters_bits():
 )
 def test_other_formats(check):
     check(HEXAGON_V66)
+
+
+def test_nan_passes_clamps_maxima_and_choices():
+    def choices(b, x, y):
+        larger = c.select(b, c.compare(b, Comparison.LESS, x, y), y, x)
+        extremes = (c.binary(b, f, x, y) for f in (BinaryFunction.MAX, BinaryFunction.MIN))
+        return b.add(Clamp(0, 6), x), larger, *extremes
+
+    graph = traced(choices, tensor(4), tensor(4))
+    inputs = list(np.float32([[np.nan, 1, np.nan, 7], [1, np.nan, np.nan, -1]]))
+    found = built(graph, HEXAGON_V66).run(inputs)
+    np.testing.assert_array_equal(found, Interpreter(graph).run(inputs))
 
 
 def test_an_export_builds_as_its_readme_says_and_passes_its_self_test(tmp_path):

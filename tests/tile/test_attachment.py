@@ -54,7 +54,7 @@ def example():
     return torch.randn(2, 5, 6, generator=torch.Generator().manual_seed(1))
 
 
-@pytest.mark.parametrize("target", ["host", "cortex-m4", "pto"])
+@pytest.mark.parametrize("target", ["host", "cortex-m4", "pto", "linx"])
 def test_a_model_that_uses_the_operator_compiles(target):
     if target == "cortex-m4":
         require(tools.all_present(simulators.tools_for(targets.find(target))), "the Arm toolchain")

@@ -139,6 +139,8 @@ SCALAR_HELPERS = (
     _hint("PREFETCH", "__builtin_prefetch(__VA_ARGS__, 0, 2)"),
     # Takes operands such as "+r"(sum). The compiler moves no work on them across it.
     _hint("KEEP_IN_REGISTERS", '__asm__("" : __VA_ARGS__)'),
+    # An instruction set replaces this if its compiler loses NaN in a choice between floats.
+    Helper("SELECT_FLOAT", "#define SELECT_FLOAT(condition, a, b) ((condition) ? (a) : (b))"),
     *_for_floats("float", "f"),
     *_for_floats("double", ""),
     *_for_integers(32),

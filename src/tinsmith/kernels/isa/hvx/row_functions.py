@@ -47,6 +47,11 @@ def _combining(name: str, words: str) -> list[Helper]:
 
 ROW_FUNCTIONS = (
     Helper("hvx", _TYPE),
+    # Where Clang sees `a < b ? b : a`, it takes Hexagon's maximum, which drops NaN.
+    function(
+        "int hide_condition(int condition)", '__asm__("" : "+r"(condition));\nreturn condition;'
+    ),
+    Helper("SELECT_FLOAT", "#define SELECT_FLOAT(c, a, b) (hide_condition(c) ? (a) : (b))"),
     # Buffers are whole aligned vectors, and these two touch only those that hold a wanted byte.
     function(
         "hvx hvx_load(const void *p, int n)",
