@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from tinsmith.kernels.code import Index, ceil_div, least, offset, times, total, unflatten
+from tinsmith.kernels.code import Index, ceil_div, coalesce, least, offset, times, total, unflatten
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Apply, Expression, Literal, Load, TableEntry
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
@@ -62,7 +62,8 @@ def elementwise(
 def allow_in_place(k: KernelBuilder, output: View, expression: Expression) -> None:
     """Lets the output replace an operand that is read only at the place being written."""
     for view in expression.views:
-        if view.element is output.element and view.axes == output.axes:
+        is_alike = view.shape == output.shape and coalesce(view.axes) == coalesce(output.axes)
+        if view.element is output.element and is_alike:
             k.may_overlap(output, view)
 
 
