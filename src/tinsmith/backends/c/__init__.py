@@ -44,6 +44,7 @@ from tinsmith.passes.concatenations import nest_concatenations
 from tinsmith.passes.fuse import absorb_gains, fuse
 from tinsmith.passes.layout.reshapes import through_reduce
 from tinsmith.passes.lower import lower
+from tinsmith.passes.masked_attention import fuse_masked_attention
 from tinsmith.passes.needs import find_needs, skip_unneeded
 from tinsmith.passes.order import order
 from tinsmith.passes.prune import prune
@@ -117,6 +118,7 @@ def plan_graph(
     machine = Machine(
         target, threads, shares_weights, winograd, has_half_weights, choices or Choices()
     )
+    graph = fuse_masked_attention(graph)
     bodies = control.selector(lambda body: plan_graph(body, target, winograd=winograd))
     selectors = (*selectors, *_selectors(machine), bodies)
     if target.is_microcontroller:

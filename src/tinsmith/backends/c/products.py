@@ -16,13 +16,14 @@ from tinsmith.kernels.layer import INT8, Formats, LayerSpec, Operation
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.microkernel import DotInstruction
 from tinsmith.kernels.region import Count
-from tinsmith.kernels.simd import gemm, matmul, saturation
+from tinsmith.kernels.simd import attention, gemm, saturation
 from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.simd.row_codes import quantize_rows
 from tinsmith.kernels.view import View
 from tinsmith.ops.contraction import Conv, Linear, MatMul
 from tinsmith.ops.normalization import Attention
 from tinsmith.ops.quantized.dynamic import LEAST_ROW_SCALE, DynamicLinear
+from tinsmith.passes.masked_attention import FilledAttention
 
 _LEAST_GROUP = 32
 """With fewer weights in a group's tap, gathering the tap costs more than a routine gains."""
@@ -126,8 +127,9 @@ def _attention(layer: Layer[Attention]) -> Sequence[Kernel]:
         mask = layer.input(3, lambda view: view.strides[-1] in (0, 1))
         key_count = layer.unmasked(3).count(3)
         mask = mask.broadcast((*q.shape[:3], k.shape[2]))
-    heads = matmul.Heads(q, k, v, mask, layer.output(0, dense_rows), layer.region, key_count)
-    return [matmul.attention(layer.machine, heads, layer.op.scale)]
+    heads = attention.Heads(q, k, v, mask, layer.output(0, dense_rows), layer.region, key_count)
+    floor = layer.op.floor if isinstance(layer.op, FilledAttention) else None
+    return [attention.attention(layer.machine, heads, layer.op.scale, floor)]
 
 
 SELECTORS = (_weighted, _dynamic_linear, _matmul, _attention)

@@ -7,15 +7,21 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
 
-from tinsmith.kernels.code import Index, ceil_div, least, offset, times, total, unflatten
+from tinsmith.kernels.code import Index, ceil_div, least, offset, round_up, times, total, unflatten
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Expression
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.region import EVERYTHING, NeededRegion
+from tinsmith.kernels.shuffles import pick
 from tinsmith.kernels.view import View
+
+Term: TypeAlias = Callable[[Index, int], str]
+"""Gives the vector at an index of a row, of which so many lanes are used."""
 
 FLOAT = Element.FLOAT32
 _FOLDS = {"add": ("add", 0.0), "max": ("larger", -math.inf), "min": ("smaller", math.inf)}
@@ -43,20 +49,67 @@ class Row:
     def splat(self, scalar: str, hint: str) -> str:
         return self.let(self.lanes.splat(FLOAT, scalar), hint)
 
-    def fold(self, hint: str, function: str, term: Callable[[Index, int], str]) -> str:
+    def fold(self, hint: str, function: str, term: Term) -> str:
         """Combines `term(index, width)` over the row, by `add`, `max` or `min`, into a scalar."""
+        return self.k.let(
+            "const float", hint, self.lanes.fold(function, self._by_lanes(function, term))
+        )
+
+    def fold_rows(
+        self,
+        results: str,
+        count: Index,
+        most: int,
+        function: str,
+        term: Callable[[Index], Term],
+        then: Callable[[str], str] = str,
+    ) -> None:
+        """Folds `term(r)` of `count` rows, and stores `then` of each in whole vectors.
+
+        The lanes of all the rows are folded together, as by a transposition. `most` bounds `count`.
+        """
+        k, lanes, vector = self.k, self.lanes, self.lanes.type(FLOAT)
+        held = k.name("held")
+        k.line(f"{vector} {held}[{most}];")
+        with k.loop("r", count) as r:
+            k.line(f"{held}[{r}] = {self._by_lanes(function, term(r))};")
+        if count != most:
+            with k.loop("r", most, count) as r:
+                k.line(f"{held}[{r}] = {lanes.literal(FLOAT, 1)};")
+        for first in range(0, most, lanes.count):
+            rows = [f"{held}[{r}]" for r in range(first, min(first + lanes.count, most))]
+            folded = self.let(self._across_lanes(function, rows))
+            k.line(lanes.store(FLOAT, results, first, then(folded)))
+
+    def _across_lanes(self, function: str, rows: list[str]) -> str:
+        """Returns a vector with the fold of each row in a lane of its own."""
+        k, lanes, vector = self.k, self.lanes, self.lanes.type(FLOAT)
+        evens = range(0, 2 * lanes.count, 2)
+        for _ in range(lanes.count.bit_length() - 1):
+            pairs, rows = [rows[i : i + 2] for i in range(0, len(rows), 2)], []
+            for pair in pairs:
+                halves = (
+                    pick(k, vector, pair[0], pair[-1], [n + i for n in evens]) for i in (0, 1)
+                )
+                rows.append(
+                    self.let(lanes.call(_FOLDS[function][0], FLOAT, *map(self.let, halves)))
+                )
+        return rows[0]
+
+    def _by_lanes(self, function: str, term: Term) -> str:
+        """Combines the terms that share a lane."""
         k, lanes, (combine, neutral) = self.k, self.lanes, _FOLDS[function]
         chains = min(_CHAINS, ceil_div(self.length, lanes.count))
         first = lanes.literal(FLOAT, neutral)
         partials = [k.let(lanes.type(FLOAT), "partial", first) for _ in range(chains)]
         for start, size in self._pieces(chains * lanes.count):
-            for partial, at in zip(partials, range(0, size, lanes.count), strict=False):
+            for chain, at in zip(partials, range(0, size, lanes.count), strict=False):
                 width = min(lanes.count, size - at)
                 value = self.let(lanes.filled(term(total(start, at), width), width, neutral))
-                k.line(f"{partial} = {lanes.call(combine, FLOAT, partial, value)};")
-        for partial in partials[1:]:
-            k.line(f"{partials[0]} = {lanes.call(combine, FLOAT, partials[0], partial)};")
-        return k.let("const float", hint, lanes.fold(function, partials[0]))
+                k.line(f"{chain} = {lanes.call(combine, FLOAT, chain, value)};")
+        for chain in partials[1:]:
+            k.line(f"{partials[0]} = {lanes.call(combine, FLOAT, partials[0], chain)};")
+        return partials[0]
 
     def _pieces(self, step: int) -> Iterator[tuple[Index, int]]:
         k, count = self.k, self.lanes.count
@@ -69,11 +122,14 @@ class Row:
         with k.loop("i", self.used, whole, count) as start:
             yield start, count
 
-    def reader(self, pointer: str) -> Callable[[Index, int], str]:
+    def reader(self, pointer: str) -> Term:
         return lambda at, width: self.lanes.load(FLOAT, pointer, at, width)
 
     def exponentials(self, x: str, shift: str, y: str | None, function: str) -> str:
         """Returns the sum of `exp(x - shift)`, and stores its terms at `y`."""
+        return self.fold("total", "add", self.powers(x, shift, y, function))
+
+    def powers(self, x: str, shift: str, y: str | None, function: str) -> Term:
         lanes, wide = self.lanes, self.splat(shift, "shift")
 
         def term(at: Index, width: int) -> str:
@@ -83,7 +139,7 @@ class Row:
                 self.k.line(lanes.store(FLOAT, y, at, power, width))
             return power
 
-        return self.fold("total", "add", term)
+        return term
 
 
 @dataclass(frozen=True)
@@ -94,7 +150,10 @@ class Batch:
     k: KernelBuilder
     first: Index
     count: Index
+    most: int
+    """The greatest `count`."""
     capacity: int
+    """`most`, in whole vectors."""
 
     @staticmethod
     @contextmanager
@@ -107,7 +166,7 @@ class Batch:
             first = k.index("first", times(item, size))
             count = least(f"{rows} - {first}", size) if rows % size else size
             with needed.touches(first, size):
-                yield Batch(k, first, k.index("count", count), most)
+                yield Batch(k, first, k.index("count", count), size, round_up(size, lanes.count))
 
     def scalars(self, hint: str) -> str:
         """Declares a float for each row."""
@@ -117,6 +176,19 @@ class Batch:
 
     def each(self) -> AbstractContextManager[Index]:
         return self.k.loop("r", self.count)
+
+    def fold(
+        self,
+        row: Row,
+        hint: str,
+        function: str,
+        term: Callable[[Index], Term],
+        then: Callable[[str], str] = str,
+    ) -> str:
+        """Declares a float for each row, which is `then` of the fold of its terms."""
+        results = self.scalars(hint)
+        row.fold_rows(results, self.count, self.most, function, term, then)
+        return results
 
     def start(self, view: View, row: Index) -> Index:
         return offset(total(self.first, row), view.axes[:-1])
@@ -140,13 +212,14 @@ def softmax(
     if x.axes == output.axes:
         k.may_overlap(output, x)
     with Batch.items(k, lanes, x, region) as batch:
-        bests, factors = batch.scalars("bests"), batch.scalars("factors")
-        with batch.each() as r:
-            k.line(f"{bests}[{r}] = {row.fold('best', 'max', row.reader(batch.source(x, r)))};")
-        with batch.each() as r:
+        bests = batch.fold(row, "bests", "max", lambda r: row.reader(batch.source(x, r)))
+
+        def powers(r: Index) -> Term:
             y = None if log else batch.destination(output, r)
-            total_ = row.exponentials(batch.source(x, r), f"{bests}[{r}]", y, exponential)
-            k.line(f"{factors}[{r}] = {f'logf({total_})' if log else f'1 / {total_}'};")
+            return row.powers(batch.source(x, r), f"{bests}[{r}]", y, exponential)
+
+        then = partial(lanes.call, "log" if log else "reciprocal", FLOAT)
+        factors = batch.fold(row, "factors", "add", powers, then)
         with batch.each() as r:
             y, factor = batch.destination(output, r), row.splat(f"{factors}[{r}]", "factor")
             read = row.reader(batch.source(x, r) if log else y)
@@ -174,23 +247,25 @@ def normalize(
     if x.axes == output.axes and output.element is FLOAT:
         k.may_overlap(output, x)
 
-    def deviations(r: Index) -> Callable[[Index, int], str]:
+    def deviations(r: Index) -> Term:
         read = row.reader(batch.source(x, r))
         less = f" - {row.splat(f'{means}[{r}]', 'mean')}" if centered else ""
         return lambda at, width: row.let(read(at, width) + less)
 
+    def squares(r: Index) -> Term:
+        deviation = deviations(r)
+        return lambda at, width: "{0} * {0}".format(deviation(at, width))
+
+    def mean(sum_: str) -> str:
+        return f"{sum_} / {FLOAT.literal(row.length)}"
+
+    def factor_of(sum_: str) -> str:
+        return lanes.call("rsqrt", FLOAT, row.let(f"{mean(sum_)} + {FLOAT.literal(epsilon)}"))
+
     with Batch.items(k, lanes, x, region) as batch:
-        means, factors = batch.scalars("means") if centered else "", batch.scalars("factors")
         if centered:
-            with batch.each() as r:
-                total_ = row.fold("total", "add", row.reader(batch.source(x, r)))
-                k.line(f"{means}[{r}] = {total_} / {row.length};")
-        with batch.each() as r:
-            deviation = deviations(r)
-            squares = row.fold("squares", "add", lambda at, n: "{0} * {0}".format(deviation(at, n)))
-            k.line(f"{factors}[{r}] = {squares} / {row.length} + {FLOAT.literal(epsilon)};")
-        with batch.each() as r:
-            k.line(f"{factors}[{r}] = 1 / sqrtf({factors}[{r}]);")
+            means = batch.fold(row, "means", "add", lambda r: row.reader(batch.source(x, r)), mean)
+        factors = batch.fold(row, "factors", "add", squares, factor_of)
         with batch.each() as r:
             deviation, factor = deviations(r), row.splat(f"{factors}[{r}]", "factor")
             starts = {v: k.index("at", batch.start(v, r)) for v in (output, *epilogue.views)}

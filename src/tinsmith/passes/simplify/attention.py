@@ -1,6 +1,9 @@
 """Recognises attention that a model spells out, and trims the operands of the whole operator."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,13 +25,21 @@ def _scaled_product(b: Rewriter, scores: Value) -> tuple[float, Node[MatMul]] | 
     return (scale, matmul) if 0 < scale < math.inf else None
 
 
-def _scores(b: Rewriter, scores: Value) -> tuple[float, Node[MatMul], list[Value]] | None:
+class Scores(NamedTuple):
+    """Scores in parts. `masks` adds any nodes that the operator's mask needs."""
+
+    op: Attention
+    matmul: Node[MatMul]
+    masks: Callable[[], list[Value]]
+
+
+def _scores(b: Rewriter, scores: Value) -> Scores | None:
     """Returns the parts of `scale * (q @ k) + mask`, where there may be no mask."""
     if found := _scaled_product(b, scores):
-        return (*found, [])
+        return Scores(Attention(found[0]), found[1], list)
     for unmasked, mask in either_way(scores, BinaryFunction.ADD):
         if b.has_one_use(scores) and (found := _scaled_product(b, unmasked)):
-            return (*found, [mask])
+            return Scores(Attention(found[0]), found[1], [mask].copy)
     return None
 
 
@@ -63,14 +74,21 @@ def attention(b: Rewriter, node: Node[MatMul]) -> Replacement:
     PyTorch's exporters to ONNX set NaN weights to zero, to get zeros for a query with every key
     masked. The whole operator gives those too but, as in PyTorch, passes on a NaN in `q` or `k`.
     """
+    return whole_attention(b, node, _scores)
+
+
+def whole_attention(
+    b: Rewriter, node: Node[MatMul], read: Callable[[Rewriter, Value], Scores | None]
+) -> Value | None:
+    """Returns the product of a softmax and values as one operator, if it can `read` the scores."""
     weights, v = node.inputs
     zeroed = _before_zeroing(b, weights)
     softmax = (zeroed or weights).made_by(Softmax)
     if not softmax or softmax.op != Softmax(v.rank - 1) or not b.has_one_use(weights):
         return None
-    if v.rank > 4 or v.dtype is DType.FLOAT16 or not (found := _scores(b, softmax.inputs[0])):
+    if v.rank > 4 or v.dtype is DType.FLOAT16 or not (found := read(b, softmax.inputs[0])):
         return None
-    scale, matmul, masks = found
+    matmul = found.matmul
     q, k = matmul.inputs
     same_heads = q.shape[:-2] == k.shape[:-2] == v.shape[:-2]
     if (
@@ -79,8 +97,9 @@ def attention(b: Rewriter, node: Node[MatMul]) -> Replacement:
         or not weights.type.size * q.type.size
     ):
         return None
+    masks = found.masks()
     parts = [c.with_rank(b, x, 4) for x in (q, c.move_axis(b, k, -1, -2), v, *masks)]
-    result = b.add(Attention(scale), *parts)
+    result = b.add(found.op, *parts)
     if masks and not zeroed and not _has_no_blind_query(masks[0]):
         # A query with every key at -inf gives NaN when spelled out, and zeros when whole.
         best = c.reduce(b, Reduction.MAX, parts[3], [3])
@@ -112,7 +131,8 @@ def fold_scales(b: Rewriter, node: Node[Attention]) -> Replacement:
         return None
     # Exporters scale each by a rounded square root of the usual scale.
     scale, usual = node.op.scale * q_scale * k_scale, 1 / math.sqrt(max(q.shape[3], 1))
-    return b.add(Attention(usual if is_about(scale, usual) else scale), q, k, *node.inputs[2:])
+    op = replace(node.op, scale=usual if is_about(scale, usual) else scale)
+    return b.add(op, q, k, *node.inputs[2:])
 
 
 @rule(Attention)
