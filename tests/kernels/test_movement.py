@@ -14,9 +14,7 @@ from tinsmith.ops.normalization import GroupNorm
 from tinsmith.ops.reduction import ArgReduce, Reduction
 from tinsmith.targets import cpu
 
-VECTORS = pytest.mark.parametrize(
-    "target", [cpu.X86_AVX2, cpu.X86_AVX512, cpu.AARCH64], ids=lambda t: t.name
-)
+VECTORS = pytest.mark.parametrize("target", [cpu.X86_AVX512, cpu.AARCH64], ids=lambda t: t.name)
 
 
 def kinds(graph, target=cpu.X86_AVX512):

@@ -15,6 +15,7 @@ from tinsmith.kernels.general import (
 )
 from tinsmith.kernels.general.roi_align import RoiSampling, roi_align
 from tinsmith.kernels.kernel import Kernel
+from tinsmith.kernels.simd import extremes
 from tinsmith.kernels.view import View
 from tinsmith.ops.contraction import MatMul
 from tinsmith.ops.detection import MOST_BIN_SAMPLES, NonMaxSuppression, RoiAlign
@@ -88,7 +89,8 @@ def scan(layer: Layer[Scan]) -> Sequence[Kernel]:
 @selects(ArgReduce)
 def arg_reduce(layer: Layer[ArgReduce]) -> Sequence[Kernel]:
     x, output = layer.input(0, anything), layer.output(0, anything)
-    return [ordering.arg_reduce(layer.machine, x, output, layer.op.axis, layer.op.largest)]
+    operands = x, output, layer.op.axis, layer.op.largest
+    return [extremes.arg_reduce(layer.machine, *operands) or ordering.arg_reduce(*operands)]
 
 
 @selects(TopK)
