@@ -26,7 +26,7 @@ def test_few_outputs_and_narrow_groups(target, words):
         (FLOAT32, 1, 2, 24, 12),
         (FLOAT32, 3, 1, 8, 3),
         (INT8, 3, 7, 8, 8),
-        (INT8, 3, 9, 4, cases.pick(2, 3, 4)),
+        (INT8, 3, 18, 2, cases.pick(1, 2)),
         (INT8, 3, 1, 35, cases.pick(1, 5, 8)),
         (INT16, 2, 3, 4, 4),
     ):

@@ -20,6 +20,7 @@ from tinsmith.kernels.simd import (
     winograd,
 )
 from tinsmith.kernels.simd.dot import Dot
+from tinsmith.kernels.simd.folding import with_merged_groups
 from tinsmith.kernels.simd.staging import has_runs
 
 
@@ -68,6 +69,7 @@ def _products(machine: Machine, layer: LayerSpec, dot: Dot) -> list[Kernel]:
         layer = replace(layer, x=sampled, window=None)
     if layer.window is None:
         return [gemm.linear(machine, layer, dot)]
+    layer = with_merged_groups(layer, dot)
     # Winograd mixes the inputs of a patch, of which some may then be left uncomputed.
     fast = None if layer.region.is_partial else winograd.convolution(machine, layer)
     fast = fast or stems.convolution(machine, layer, dot)

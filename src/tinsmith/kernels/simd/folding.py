@@ -13,12 +13,13 @@ To the register tile this is an ordinary product, with more columns and less dep
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tinsmith.kernels.code import Axes, Index, ceil_div, coalesce, round_up
 from tinsmith.kernels.kernel import KernelBuilder
+from tinsmith.kernels.layer import LayerSpec
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.shuffles import pick
 from tinsmith.kernels.simd.dot import Dot
@@ -28,7 +29,8 @@ from tinsmith.kernels.view import Array
 _TYPICAL_ROWS = ((96, 1),)
 """A folding decides the order of sums, which must not depend on how a layer is cut into strips."""
 _MOST_ROWS = 8
-_MOST_VECTORS = 8
+_MOST_REGISTERS = 28
+"""GCC keeps the patterns of the shuffles in the rest, and would sooner reload the weights."""
 # In cycles: a load, two shuffles and an addition, a vector's epilogue, and a row's own address.
 _LOAD, _FOLD, _EPILOGUE, _ADDRESS = 0.8, 2.0, 3.0, 2.0
 _LATENCY = 4
@@ -110,7 +112,7 @@ class Folding:
 
     def tile_rows(self, rows: Axes) -> int:
         """Returns the height of the fastest register tile for rows that lie like this."""
-        budget = self.dot.lanes.registers - self.dot.spare_registers - self.vectors
+        budget = _registers(self.dot) - self.vectors
         heights = range(1, max(min(budget // self.vectors, _MOST_ROWS, _count(rows)), 1) + 1)
         return min(heights, key=lambda height: self._summing_cycles(rows, height))
 
@@ -180,6 +182,26 @@ class Folding:
         return steps * tiles / _count(rows) + _ADDRESS * straddles
 
 
+def with_merged_groups(layer: LayerSpec, dot: Dot) -> LayerSpec:
+    """Joins groups of codes until their inputs are whole words, if their outputs fit a vector.
+
+    Each filter gets weights of zero for the other groups, which would not cancel a float's NaN.
+    """
+    inputs, outputs = layer.weights.shape[-1], layer.channels // layer.groups
+    count = dot.depth // math.gcd(inputs, dot.depth)
+    if count == 1 or dot.sums.is_float or layer.groups % count or count * outputs > dot.lanes.count:
+        return layer
+    filters = layer.weights.reshape(-1, count, outputs, layer.weights[0].size // inputs, 1, inputs)
+    merged = filters * np.eye(count, dtype=filters.dtype).reshape(count, 1, 1, count, 1)
+    weights = merged.reshape(*layer.weights.shape[:-1], -1)
+    return replace(layer, weights=weights, groups=layer.groups // count)
+
+
+def _registers(dot: Dot) -> int:
+    """Returns the registers for a tile's sums and weights."""
+    return min(dot.lanes.registers, _MOST_REGISTERS) - dot.spare_registers
+
+
 def _count(axes: Axes) -> int:
     return math.prod(extent for extent, _ in axes)
 
@@ -204,5 +226,5 @@ def _candidates(machine: Machine, dot: Dot, shape: ProductShape) -> Iterator[Fol
             is_readable = shape.may_overread or shape.groups % bundle == 0
             if is_readable and bundle <= shape.groups and bundle * shape.outputs <= count:
                 foldings.append(Folding(dot, shape, ways, bundle))
-        most = min(_MOST_VECTORS, (dot.lanes.registers - dot.spare_registers) // 3)
+        most = _registers(dot) // 4
         yield from (folding for folding in foldings if folding.vectors <= most)
