@@ -94,10 +94,12 @@ _MOVES = (
 )
 
 _PRODUCT, _DEPTHWISE = ProductGenerator(routines.product), WindowGenerator(routines.depthwise)
+# For layers that the routines do not take. Each vector of weights is spread over four.
+_QUADS = DotInstruction("v_dot_quads", Element.INT8, 4, temporaries=8, per_cycle=0.25)
 
 RVV = InstructionSetTable(
     {
-        (Operation.DENSE, INT8): (_PRODUCT, DotInstruction("v_dot_quads", Element.INT8, 4, 4, 0.2)),
+        (Operation.DENSE, INT8): (_PRODUCT, _QUADS),
         (Operation.DENSE, A16W8): (_PRODUCT,),
         (Operation.DENSE, FLOAT32): (_PRODUCT,),
         (Operation.DEPTHWISE, INT8): (_DEPTHWISE,),
