@@ -14,7 +14,7 @@ from tinsmith.kernels.expression import Accumulator, Expression, apply, cast, lo
 from tinsmith.kernels.kernel import Kernel
 from tinsmith.kernels.layer import INT8, Formats, LayerSpec, Operation
 from tinsmith.kernels.machine import Machine
-from tinsmith.kernels.microkernel import DotInstruction
+from tinsmith.kernels.microkernel import DotInstruction, ProductGenerator
 from tinsmith.kernels.region import Count
 from tinsmith.kernels.simd import attention, gemm, saturation
 from tinsmith.kernels.simd.dot import Dot
@@ -70,10 +70,12 @@ FLOAT16_SELECTOR = replace(
 
 @selects(DynamicLinear, when=_has_constant_weights, epilogue=True)
 def _dynamic_linear(layer: Layer[DynamicLinear]) -> Sequence[Kernel]:
-    """Takes a dot that saturates if the weights suit it."""
+    """Takes a dot that saturates if the weights suit it, and a routine where that comes first."""
     machine, weights = layer.machine, layer.constant(1)
     lanes = machine.lanes_for(layer.epilogue())
     for choice in machine.microkernels(Operation.DENSE, INT8) if lanes.count > 1 else ():
+        if isinstance(choice, ProductGenerator):
+            return dynamic_product(layer, Dot.of(lanes, INT8, None))
         if isinstance(choice, DotInstruction) and choice.saturates:
             dot = Dot.of(lanes, INT8, choice)
             if saturation.pays(dot, weights):
@@ -110,6 +112,8 @@ def dynamic_product(layer: Layer[DynamicLinear], dot: Dot) -> Sequence[Kernel]:
         -dot.offset,
         region=layer.region,
     )
+    if dot.lanes.count > 1 and dot.instruction is None:
+        return [x.kernel, *describe.kernels_of(layer, product)]
     return [x.kernel, gemm.linear(layer.machine, product, dot, is_staged=True)]
 
 
