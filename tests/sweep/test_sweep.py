@@ -31,7 +31,7 @@ def test_cases_are_seeded_and_reach_every_step():
     ("precision", "targets"),
     [
         ("float32", ["host", "pto", "linx"]),
-        ("int8", ["portable", "cortex-m4", "tosa", "ethos-u55-128"]),
+        ("int8", ["portable", "cortex-m4", "riscv64-v", "wasm32", "tosa", "ethos-u55-128"]),
         ("int8", ["qnn-sm8650"]),
     ],
 )

@@ -38,7 +38,7 @@ class BitPlanes:
         if bits < 8:
             return BitPlanes(lanes.count, bits, 4, 1 << bits - 1)
         dot = Dot.exact(machine, lanes, Operation.DENSE, INT8)
-        return BitPlanes(lanes.count, bits, dot.depth if lanes.count > 1 else 4, dot.offset)
+        return BitPlanes(lanes.count, bits, dot.depth if dot.instruction else 4, dot.offset)
 
     @property
     def block_bytes(self) -> int:

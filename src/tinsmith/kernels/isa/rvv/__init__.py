@@ -12,7 +12,7 @@ from tinsmith.kernels.isa.vector_unit import VectorUnit
 from tinsmith.kernels.kernel import Helper
 from tinsmith.kernels.layer import A16W8, FLOAT32, INT8, Operation, compared
 from tinsmith.kernels.library import function
-from tinsmith.kernels.microkernel import DotInstruction, ProductGenerator, WindowGenerator
+from tinsmith.kernels.microkernel import ProductGenerator, WindowGenerator
 
 # Vector types and the intrinsics' types of unknown length meet only in memory.
 _VECTORS = VectorUnit(
@@ -94,12 +94,10 @@ _MOVES = (
 )
 
 _PRODUCT, _DEPTHWISE = ProductGenerator(routines.product), WindowGenerator(routines.depthwise)
-# For layers that the routines do not take. Each vector of weights is spread over four.
-_QUADS = DotInstruction("v_dot_quads", Element.INT8, 4, temporaries=8, per_cycle=0.25)
 
 RVV = InstructionSetTable(
     {
-        (Operation.DENSE, INT8): (_PRODUCT, _QUADS),
+        (Operation.DENSE, INT8): (_PRODUCT,),
         (Operation.DENSE, A16W8): (_PRODUCT,),
         (Operation.DENSE, FLOAT32): (_PRODUCT,),
         (Operation.DEPTHWISE, INT8): (_DEPTHWISE,),
