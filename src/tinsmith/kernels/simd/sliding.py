@@ -88,7 +88,8 @@ def _kernel(kind: str, machine: Machine, layer: LayerSpec, fold: _WindowFold) ->
     x, output, axes, region, lanes = layer.x, layer.output, layer.axes, layer.region, fold.lanes
     blocks = ChannelBlocks.for_layer(machine, layer, lanes)
     fold = replace(fold, can_hold=lanes.type(fold.sums) == "vf" and machine.offers("v_held"))
-    if lanes.count == 1 or axes[-1].size > LONGEST_UNROLLED_WINDOW:
+    saves_flash = lanes.count == 1 and machine.target.is_microcontroller
+    if saves_flash or axes[-1].size > LONGEST_UNROLLED_WINDOW:
         axes, output = [*axes, WindowAxis()], _with_unit_axis(output)
         fold = replace(fold, epilogue=fold.epilogue.with_views(_with_unit_axis))
         if region.is_partial:
