@@ -45,20 +45,20 @@ def build_library(
     """Builds a shared library from the .c and .S files of a flat folder.
 
     A target of another architecture takes a cross compiler, and gets a library for Linux.
-    Its stack bound is that of the function `entry`. `flags` go to the compiler and the linker.
+    Its stack bound is that of the function `entry`. `flags` are for the C files alone.
     """
     if host.can_build(target):
         compiler = tools.native_compiler()
         code_flags, link_flags = library_flags(sys.platform, compiler, target)
-        return build(files, compiler, entry, [*code_flags, *flags], [*link_flags, "-lm"])
+        return build(files, compiler, entry, code_flags, [*link_flags, "-lm"], c_flags=flags)
     cross = user_mode.of_architecture(target)
     if cross is None or cross.runtime:
         raise UnsupportedError(f"{target.name} has no shared libraries. Export it as C instead.")
     tools.require(cross.build_tools, f"Building for {target.name}")
     compiler = (cross.compiler.name,)
     code_flags, link_flags = library_flags("linux", compiler, target)
-    flags = [*cross.flags, *code_flags, *flags]
-    return build(files, compiler, entry, flags, [*link_flags, *cross.link_flags], cross.stack_rule)
+    code_flags, link_flags = [*cross.flags, *code_flags], [*link_flags, *cross.link_flags]
+    return build(files, compiler, entry, code_flags, link_flags, cross.stack_rule, c_flags=flags)
 
 
 def library_flags(
@@ -86,10 +86,12 @@ def build(
     link_flags: Sequence[str],
     rule: stack.StackRule = _USUAL_RULE,
     adjust: Callable[[str], str] | None = None,
+    c_flags: Sequence[str] = (),
 ) -> SizedBinary:
     """Compiles and links the files, or finds the result in the build cache.
 
-    `adjust` changes the compiler's assembly before it is assembled.
+    `adjust` changes the compiler's assembly before it is assembled. `c_flags` stay out of the link,
+    where macOS would include a header in the assembly, and zig would build another C library.
     """
 
     def fill(product: Path) -> None:
@@ -97,7 +99,7 @@ def build(
             folder = Path(name)
             write_files(files, folder)
             sources = [name for name in files if name.endswith(".c")]
-            listings = compile_sources([*compiler, *flags, "-S"], sources, ".s", folder)
+            listings = compile_sources([*compiler, *flags, *c_flags, "-S"], sources, ".s", folder)
             if adjust:
                 for listing in (folder / name for name in listings):
                     listing.write_text(adjust(listing.read_text()))
@@ -107,7 +109,7 @@ def build(
             stack_bytes = stack_bound(folder, listings, [entry], rule) if entry else None
         (product / _SIZES).write_text(json.dumps([stack_bytes, _code_bytes(product / _BINARY)]))
 
-    settings = [tools.version(compiler), *compiler, *flags, *link_flags, entry or ""]
+    settings = [tools.version(compiler), *compiler, *flags, *c_flags, *link_flags, entry or ""]
     settings += [str(rule.frame_allowance), str(rule.library_allowance)]
     product = cache.entry(["hosted", *settings, *cache.key_of(files)], fill)
     return SizedBinary(product / _BINARY, *json.loads((product / _SIZES).read_text()))
