@@ -13,7 +13,7 @@ from tinsmith.toolchain import firmware
 BINARY = ("fmod", "pow", "atan2")
 EXACT = ("floor", "ceil", "trunc", "rint", "sqrt", "fmod")
 REFERENCES = {"erf": np.vectorize(math.erf), "pow": np.power}
-SPECIAL = [0, -0.0, 1, -1, 0.5, -0.5, 2, -3, 2.5, 88, 1e-40, np.inf, -np.inf, np.nan]
+SPECIAL = [0, -0.0, 1, -1, 0.5, -0.5, 2, -3, 2.5, 88, 300.5, 3e38, 1e-40, np.inf, -np.inf, np.nan]
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,7 @@ def library(tmp_path_factory):
 @pytest.mark.parametrize(("dtype", "suffix"), [(np.float32, "f"), (np.float64, "")])
 def test_every_function_is_within_a_few_units_of_the_last_place(library, dtype, suffix):
     generator = np.random.default_rng(0)
-    spread = generator.normal(size=(2, 900)) * np.repeat([1e-20, 0.01, 0.5, 2, 30, 1e6], 150)
+    spread = generator.normal(size=(2, 1050)) * np.repeat([1e-20, 0.01, 0.5, 2, 30, 1e6, 1e30], 150)
     pairs = np.reshape(np.meshgrid(SPECIAL, SPECIAL), (2, -1))
     samples = np.hstack([generator.permuted(spread, axis=1), pairs]).astype(dtype)
     for name in (*LIBM, "rint", *BINARY):
@@ -42,7 +42,7 @@ def test_every_function_is_within_a_few_units_of_the_last_place(library, dtype, 
                 np, name.replace("a", "arc", name[0] == "a")
             )
             expected = reference(*operands.astype(np.float64)).astype(dtype)
-        units = 0 if name in EXACT else 1024 if name + suffix == "pow" else 12
+        units = 0 if name in EXACT else 6
         limits = np.finfo(dtype)
         np.testing.assert_allclose(
             found, expected, units * limits.eps, units * limits.smallest_subnormal, err_msg=name

@@ -85,20 +85,26 @@ real F(exp)(real x)
     if (!(F(fabs)(x) < 2 * BIAS))
         return x < 0 ? 0 : x * R(INFINITY);
     const real n = F(rint)(x * R(1 / LN2));
-    const real rest = x - n * R(0.693359375) + n * R(2.1219444005469058277e-4);
+    const real rest = x - n * R(LN2_SHORT) + n * R(LN2_EXCESS);
     return F(ldexp)(1 + F(small_expm1)(rest), (int)n);
 }
 
 real F(exp2)(real x) { return F(pow)(2, x); }
 real F(expm1)(real x) { return F(fabs)(x) < R(0.35) ? F(small_expm1)(x) : F(exp)(x) - 1; }
 
-/* Returns atanh(x) if `square` is x * x, and atan(x) if it is -x * x, for |x| up to 0.2. */
-static real F(odd_series)(real x, real square)
+/* Returns atanh(x) / x - 1 if `square` is x * x, and atan's if it is -x * x, for |x| up to 0.2. */
+static real F(odd_series)(real square)
 {
     real sum = 0;
     for (int n = 2 * TERMS - 3; n > 1; n -= 2)
         sum = (sum + F(reciprocals)[n]) * square;
-    return x * (1 + sum);
+    return sum;
+}
+
+static int F(nearest_exponent)(real x)
+{
+    const int n = F(exponent)(x);
+    return n + (F(ldexp)(x, -n) > R(1.4142));
 }
 
 /* Returns the logarithm to the base whose logarithms of 2 and of e are given. */
@@ -106,10 +112,9 @@ static real F(logarithm)(real x, real of_two, real of_e)
 {
     if (!(x > 0) || isinf(x))
         return x < 0 ? R(NAN) : x == 0 ? R(-INFINITY) : x;
-    int n = F(exponent)(x);
-    n += F(ldexp)(x, -n) > R(1.4142);
+    const int n = F(nearest_exponent)(x);
     const real near_one = F(ldexp)(x, -n), ratio = (near_one - 1) / (near_one + 1);
-    return n * of_two + 2 * F(odd_series)(ratio, ratio * ratio) * of_e;
+    return n * of_two + 2 * ratio * (1 + F(odd_series)(ratio * ratio)) * of_e;
 }
 
 real F(log)(real x) { return F(logarithm)(x, R(LN2), 1); }
@@ -122,17 +127,12 @@ real F(log1p)(real x)
     return rounded == 1 || x == R(INFINITY) ? x : F(log)(rounded) * (x / (rounded - 1));
 }
 
-/* Returns the sine of x plus some quarter turns. The parts of pi / 2 have exact products. */
+/* Returns the sine of x plus some quarter turns. */
 static real F(turned_sine)(real x, int quarters)
 {
-    real rest = x;
-    if (!(F(fabs)(x) < R(PI / 4))) {
-        if (!isfinite(x))
-            return NAN;
-        const double wide = F(fabs)(x) < R(0x1p30) ? x : fmod(x, 2 * PI), n = rint(wide * (2 / PI));
-        rest = R(wide - n * 0x1.921fb4p0 - n * 0x1.4442dp-24 - n * 0x1.8469898cc5170p-48);
-        quarters += (int)n;
-    }
+    if (!isfinite(x))
+        return NAN;
+    const real rest = F(fabs)(x) < R(PI / 4) ? x : R(less_quarter_turns(x, &quarters));
     real sum = 1;
     for (int n = (TERMS + 3) / 2 * 2 + !(quarters & 1); n > 1; n -= 2)
         sum = 1 - sum * rest * rest * F(reciprocals)[n] * F(reciprocals)[n - 1];
@@ -148,7 +148,7 @@ real F(atan)(real x)
     real tangent = F(fabs)(x) > 1 ? 1 / x : x, factor = 1;
     for (; F(fabs)(tangent) > R(0.2); factor *= 2) /* This halves the angle. */
         tangent /= 1 + F(sqrt)(1 + tangent * tangent);
-    const real angle = factor * F(odd_series)(tangent, -tangent * tangent);
+    const real angle = factor * tangent * (1 + F(odd_series)(-tangent * tangent));
     return F(fabs)(x) > 1 ? F(copysign)(R(PI / 2), x) - angle : angle;
 }
 
@@ -193,18 +193,20 @@ real F(atanh)(real x)
     return F(copysign)(R(0.5) * F(log1p)(2 * F(fabs)(x) / (1 - F(fabs)(x))), x);
 }
 
-/* All terms of this series have one sign, so nothing cancels. */
+/* Near zero this is a series whose terms have one sign, and beyond it a continued fraction. */
 real F(erf)(real x)
 {
-    const real square = x * x;
-    if (!(square < R(LN2 * FRACTION_BITS)))
-        return isnan(x) ? x : F(copysign)(1, x);
-    real sum = 0, term = x;
-    for (int n = 3; sum + term != sum; n += 2) {
-        sum += term;
-        term *= 2 * square * (n < 32 ? F(reciprocals)[n] : 1 / R(n));
+    const real size = F(fabs)(x), bell = F(exp)(-x * x) * R(0.56418958354775628695);
+    if (!(size < R(1.75))) {
+        real fraction = size;
+        for (int n = FRACTION_BITS * FRACTION_BITS / 36; n; n--)
+            fraction = size + n * R(0.5) / fraction;
+        return F(copysign)(1 - bell / fraction, x);
     }
-    return F(copysign)(F(fmin)(F(fabs)(sum) * F(exp)(-square) * R(1.1283791670955125739), 1), x);
+    real sum = 1;
+    for (int n = 4 * TERMS - 1; n > 1; n -= 2)
+        sum = 1 + sum * 2 * x * x * (n < 32 ? F(reciprocals)[n] : 1 / R(n));
+    return 2 * bell * sum * x;
 }
 
 #undef real
