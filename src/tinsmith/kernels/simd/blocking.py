@@ -129,6 +129,24 @@ class Blocking:
         per_row = k.index("per_row", f"({size} + {used} - 1) / {used}")
         return per_row, k.index("per_step", f"({pitch} + {used} - 1) / {used}")
 
+    def next_weights(
+        self,
+        tile: RegisterTile,
+        panel: Index,
+        place: tuple[Index, Index, Index],
+        shares: tuple[Index, Index],
+    ) -> tuple[Index, Index] | None:
+        """Returns the part of the next chunk that a tile fetches, at a chunk, row and stretch."""
+        if not self.streams_weights:
+            return None
+        (chunk, row, stretch), (per_row, per_step) = place, shares
+        pitch = (tile if self.chunks > 1 else self.tile).pitch
+        following = times(total(chunk, 1), tile.dot.stored(pitch * self.steps) // self.chunks)
+        done = times(stretch, self.steps // self.stretches)
+        return total(
+            panel, following, total(f"{row} * {per_row}", done and f"{done} * {per_step}")
+        ), per_step
+
     def next_rows(self, start: Index, panel: Index, stretch: Index) -> tuple[Index, Index] | None:
         """Returns the part of the next block that a tile fetches, whose own rows are at `start`."""
         if not self._streams_rows:
