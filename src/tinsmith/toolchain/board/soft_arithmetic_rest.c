@@ -45,8 +45,12 @@ INLINE uint64_t truncated_long(Real x)
 
 uint64_t __fixsfdi(uint32_t x) { return truncated_long(from32(x)); }
 uint64_t __fixdfdi(uint64_t x) { return truncated_long(from64(x)); }
+uint64_t __fixunssfdi(uint32_t x) { return truncated_long(from32(x)); }
+uint64_t __fixunsdfdi(uint64_t x) { return truncated_long(from64(x)); }
 uint32_t __floatdisf(int64_t x) { return to32(whole(x)); }
 uint64_t __floatdidf(int64_t x) { return to64(whole(x)); }
+uint32_t __floatundisf(uint64_t x) { return to32(finite_real(false, 0, x)); }
+uint64_t __floatundidf(uint64_t x) { return to64(finite_real(false, 0, x)); }
 
 int __unorddf2(uint64_t a, uint64_t b) { return a << 1 > 0xFFEull << 52 || b << 1 > 0xFFEull << 52; }
 
