@@ -2,6 +2,8 @@
 
 import random
 import re
+from importlib import resources
+from pathlib import Path
 
 import pytest
 
@@ -9,9 +11,10 @@ from tests.support.boards import each_of, random_inputs
 from tests.support.build_matrix import CASES, MAIN, Case, exported
 from tests.support.c_programs import STRICT, write
 from tests.support.random_graphs import layer, tensor, traced
-from tests.support.tools import require_program
+from tests.support.tools import require, require_program
 from tinsmith.backends.c import plan_graph
 from tinsmith.backends.c.executable import CExecutable
+from tinsmith.backends.library import HOOKS
 from tinsmith.errors import ToolchainError
 from tinsmith.ops.contraction import Linear
 from tinsmith.quantize.precision import Precision
@@ -137,3 +140,17 @@ def test_large_weights_keep_a_programs_branch_protection(large, tmp_path):
         build = ["clang-14", f"--target={triple}-linux-gnu", flag, "-c", "net_weights.S"]
         process.run(build, folder=tmp_path)
         process.run(["ld.lld-14", "-shared", "-z", report, "net_weights.o"], folder=tmp_path)
+
+
+def test_the_pool_and_the_runner_build_for_windows(tmp_path):
+    """Their Windows halves meet <windows.h>, whose names the hooks must not take."""
+    require_program("clang-22")
+    require(Path("/usr/x86_64-w64-mingw32/include/windows.h").exists(), "MinGW's headers")
+    graph = traced(lambda b, x: layer(b, Linear(), x, 8), tensor(2, 8))
+    files = CExecutable(plan_graph(graph, cpu.PORTABLE, threads=2)).export("model")
+    runner = resources.files("tinsmith.backends.c").joinpath("runner.c").read_bytes()
+    write({**files, "runner.c": runner, "hooks.h": HOOKS}, tmp_path)
+    command = ["clang-22", "--target=x86_64-w64-mingw32", *STRICT, "-include", "hooks.h", "-c"]
+    process.run([*command, "model.c", "model_pool.c", "runner.c"], folder=tmp_path)
+    assert b"CreateThread" in (tmp_path / "model_pool.o").read_bytes()
+    assert b"QueryPerformanceCounter" in (tmp_path / "runner.o").read_bytes()
