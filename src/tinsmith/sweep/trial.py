@@ -24,6 +24,7 @@ _ACTIVATION_BITS = {
     "float16": 11,
     "bfloat16": 8,
     "int8": 8,
+    "a8w4": 8,
     "a16w8": 16,
     "dynamic-int8": 8,
     "dynamic-int4": 8,
