@@ -198,6 +198,8 @@ def test_depthwise_convolutions_and_pools(target):
                 window_, Rescale.by([0.11], kind, sum_type(kind, kind, ()).dtype)
             )
         cases.finish((average, x), b.add(average, x))
+    x = cases.input(INT8.with_shape((1, 4, 5, 70)))
+    cases.expect("a lane for each byte", cases.b.add(MaxPool(window(3, 3, padding=1)), x))
     holes = np.where(cases.random.random((1, 6, 6, 9)) < 0.1, np.nan, -1.0)
     x = cases.input(FLOAT32.with_shape(holes.shape), holes)
     cases.expect("NaN wins, and padding does not", cases.b.add(MaxPool(window(3, 3, padding=1)), x))

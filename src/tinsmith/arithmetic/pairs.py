@@ -17,7 +17,7 @@ MOST_UNSAFE = 0.35
 
 def pair_sums(filters: NDArray[Any]) -> NDArray[np.float32]:
     """Returns the magnitude of the sum of each two neighbours along the last axis."""
-    return np.abs(np.add(filters[..., ::2], filters[..., 1::2], dtype=np.float32))
+    return np.asarray(np.abs(np.add(filters[..., ::2], filters[..., 1::2], dtype=np.float32)))
 
 
 def unsafe_vectors(filters: NDArray[Any], lanes: int = 8, depth: int = 4) -> NDArray[np.bool_]:

@@ -101,6 +101,13 @@ def _across_lanes(lanes: int) -> Iterator[Helper]:
             swapped = ", ".join(f"x[{lane ^ distance}]" for lane in range(lanes))
             steps.append(f"x = {combined.format(f'(vf){{{swapped}}}')};\n")
         yield function(f"float v_fold_{name}(vf x)", f"{''.join(steps)}return x[0];")
+    yield function(
+        "vi v_max_bytes(vi a, vi b)",
+        f"""
+        typedef int8_t codes __attribute__((vector_size({4 * lanes})));
+        return vi_select((vi)((codes)a > (codes)b), a, b);
+        """,
+    )
     half = lanes // 2
     for name, first in (("low", 0), ("high", half)):
         pairs = ", ".join(f"a[{lane}], b[{lane}]" for lane in range(first, first + half))

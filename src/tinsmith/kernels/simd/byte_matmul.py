@@ -6,7 +6,9 @@ comes off every other. Each sum starts from minus what a row of the left zero po
 """
 
 import math
+from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 
@@ -36,101 +38,98 @@ def matmul(machine: Machine, layer: LayerSpec) -> Kernel | None:
     if not (is_bytes and has_quads and layer.x.has_dense_rows):
         return None
     dot = Dot.exact(machine, machine.lanes_for(layer.epilogue.expression), Operation.DENSE, INT8)
-    return _kernel(layer, dot) if dot.depth == _DEPTH else None
+    return _ByteProduct(layer, dot).kernel() if dot.depth == _DEPTH else None
 
 
-def _kernel(layer: LayerSpec, dot: Dot) -> Kernel:
+class _ByteProduct:
     """A work item is one tile's rows. A right matrix is packed as it is first needed."""
-    output, lanes, region = layer.output, dot.lanes, layer.region
-    assert layer.right is not None
-    *batches, rows, columns = output.shape
-    a, b = (view.broadcast((*batches, *view.shape[-2:])) for view in (layer.x, layer.right))
-    depth, extra = round_up(a.shape[-1], _DEPTH), int(layer.right_zero_point != 0)
-    tile = _tile(dot, rows, columns, extra)
-    panels, blocks = ceil_div(columns, tile.columns), ceil_div(rows, tile.rows)
-    width = (len(tile.widths) + extra) * lanes.count
 
-    k = KernelBuilder("matmul")
-    left, right = k.reads(a, "a"), k.reads(b, "b")
-    packed = k.scratch(dot.weights, [panels, depth, width], "packed")
-    starts = k.scratch(dot.sums, [panels, width], "starts")
-    staged = k.scratch(dot.activations, [tile.rows, depth], "staged")
-    zeros = k.constant(
-        np.full(depth, layer.zero_point + dot.offset, dot.activations.numpy), "zeros"
-    )
-    needed_batches = region.leading(-2).read(k)
-    needed_rows = NeededRegion((rows,), (region.count(-2),)).read(k)
-    needed_columns = NeededRegion((columns,), (region.count(-1),)).read(k)
-    current = k.let("int", "current", -1)
+    def __init__(self, layer: LayerSpec, dot: Dot) -> None:
+        assert layer.right is not None
+        *batches, self.rows, self.columns = layer.output.shape
+        self.layer, self.dot, self.batches = layer, dot, math.prod(batches)
+        self.a, self.b = (v.broadcast((*batches, *v.shape[-2:])) for v in (layer.x, layer.right))
+        self.depth, self.extra = round_up(self.a.shape[-1], _DEPTH), layer.right_zero_point != 0
+        self.tile = _tile(dot, self.rows, self.columns, self.extra)
+        self.panels = ceil_div(self.columns, self.tile.columns)
+        self.width = self._widened(self.tile).columns
+        self.k = k = KernelBuilder("matmul")
+        self.left, self.right = k.reads(self.a, "a"), k.reads(self.b, "b")
+        self.packed = k.scratch(dot.weights, [self.panels, self.depth, self.width], "packed")
+        self.starts = k.scratch(dot.sums, [self.panels, self.width], "starts")
+        self.staged = k.scratch(dot.activations, [self.tile.rows, self.depth], "staged")
+        self.needed_columns = NeededRegion((self.columns,), (layer.region.count(-1),)).read(k)
 
-    def widened(part: RegisterTile, height: int) -> RegisterTile:
-        return RegisterTile(dot, height, (len(part.widths) + extra) * lanes.count)
+    def kernel(self) -> Kernel:
+        k, region, height = self.k, self.layer.region, self.tile.rows
+        blocks, rest = ceil_div(self.rows, height), self.rows % height
+        needed_batches = region.leading(-2).read(k)
+        needed_rows = NeededRegion((self.rows,), (region.count(-2),)).read(k)
+        current = k.let("int", "current", -1)
+        with k.items(self.batches * blocks) as item, ExitStack() as inside:
+            batch, number = (k.index("at", at) for at in unflatten(item, [self.batches, blocks]))
+            first = k.index("first", times(number, height))
+            inside.enter_context(needed_batches.touches(batch))
+            inside.enter_context(needed_rows.touches(first))
+            with k.block(f"if ({current} != {batch})"):
+                k.line(f"{current} = {batch};")
+                self._prepare(batch)
+            with k.block(f"if ({number} < {blocks - 1})" if rest else ""):
+                self._multiply(batch, first, height)
+            if rest:
+                with k.block("else"):
+                    self._multiply(batch, first, rest)
+        k.multiplies(self.dot.activations, self.layer.output.size * self.depth)
+        return k.finish(self.layer.output.size * self.depth)
 
-    def prepare(panel: Index, part: RegisterTile) -> None:
-        to = k.let("int8_t *", "to", total(packed, times(panel, depth * width)))
-        source = total(
-            right, offset(batch, b.axes[:-2]), times(panel, tile.columns * b.strides[-1])
-        )
-        wide = widened(part, 1)
-        _pack(
-            k,
-            wide,
-            part.columns,
-            b,
-            k.let("const int8_t *", "from", source),
-            to,
-            layer.right_zero_point,
-        )
-        sums = wide.start(k)
-        wide.multiply(k, sums, [zeros], [(depth, 1)], to)
-        for j, sum_ in enumerate(sums[0]):
-            negated = lanes.call("neg", dot.sums, sum_)
-            k.line(
-                lanes.store(dot.sums, starts, total(times(panel, width), j * lanes.count), negated)
-            )
+    def _widened(self, part: RegisterTile) -> RegisterTile:
+        """Returns the tile with whole vectors, and one more for any right zero point."""
+        return replace(part, columns=(len(part.widths) + self.extra) * self.dot.lanes.count)
 
-    def block(height: int) -> None:
+    def _each_panel(self, height: int) -> Iterator[tuple[RegisterTile, Index, Index, Index]]:
+        """Loops over the panels. Gives a tile, its column, its packed weights and its starts."""
+        k, tile = self.k, replace(self.tile, rows=height)
+        with k.loop("panel", self.panels) as panel:
+            column, starts = times(panel, tile.columns), times(panel, self.width)
+            with self.needed_columns.touches(column):
+                for part in tile.across(k, panel, self.columns):
+                    yield part, column, total(self.packed, times(starts, self.depth)), starts
+
+    def _prepare(self, batch: Index) -> None:
+        """Packs a right matrix, and finds what each column's sums start from."""
+        k, dot, b, lanes = self.k, self.dot, self.b, self.dot.lanes
+        zeros = np.full(self.depth, self.layer.zero_point + dot.offset, dot.activations.numpy)
+        for part, column, packed, starts in self._each_panel(1):
+            first = total(self.right, offset(batch, b.axes[:-2]), times(column, b.strides[-1]))
+            source, to = k.let("const int8_t *", "from", first), k.let("int8_t *", "to", packed)
+            wide = self._widened(part)
+            _pack(k, wide, part.columns, b, source, to, self.layer.right_zero_point)
+            sums = wide.start(k)
+            wide.multiply(k, sums, [k.constant(zeros, "zeros")], [(self.depth, 1)], to)
+            for j, sum_ in enumerate(sums[0]):
+                at, negated = total(starts, j * lanes.count), lanes.call("neg", dot.sums, sum_)
+                k.line(lanes.store(dot.sums, self.starts, at, negated))
+
+    def _multiply(self, batch: Index, first: Index, height: int) -> None:
+        """Computes so many rows of one matrix, from the `first`."""
+        k, dot, a, depth, layer = self.k, self.dot, self.a, self.depth, self.layer
         together = height if a.strides[-2] == a.shape[-1] == depth else 1
         with k.loop("r", height, step=together) as r:
-            row = total(left, offset(batch, a.axes[:-2]), times(total(first, r), a.strides[-2]))
-            staging.convert(
-                k, dot, a.element, total(staged, times(r, depth)), row, together * a.shape[-1]
-            )
-        with k.loop("panel", panels) as panel, needed_columns.touches(times(panel, tile.columns)):
-            for part in RegisterTile(dot, height, tile.columns).across(k, panel, columns):
-                wide = widened(part, height)
-                sums = wide.start(k, starts, times(panel, width))
-                lefts = [total(staged, i * depth) for i in range(height)]
-                wide.multiply(
-                    k, sums, lefts, [(depth, 1)], total(packed, times(panel, depth * width))
-                )
-                if extra:
-                    sums = [
-                        [lanes.call("sub", dot.sums, s, row[-1]) for s in row[:-1]] for row in sums
-                    ]
-                at, column = total(times(batch, rows), first), times(panel, tile.columns)
-                part.finish(k, sums, output, layer.epilogue.expression, at, column)
-
-    with k.items(math.prod(batches) * blocks) as item, ExitStack() as inside:
-        batch, number = (k.index("at", at) for at in unflatten(item, [math.prod(batches), blocks]))
-        first = k.index("first", times(number, tile.rows))
-        inside.enter_context(needed_batches.touches(batch))
-        inside.enter_context(needed_rows.touches(first))
-        with k.block(f"if ({current} != {batch})"):
-            k.line(f"{current} = {batch};")
-            with (
-                k.loop("panel", panels) as panel,
-                needed_columns.touches(times(panel, tile.columns)),
-            ):
-                for part in tile.across(k, panel, columns):
-                    prepare(panel, part)
-        with k.block(f"if ({number} < {blocks - 1})" if rows % tile.rows else ""):
-            block(tile.rows)
-        if rows % tile.rows:
-            with k.block("else"):
-                block(rows % tile.rows)
-    k.multiplies(dot.activations, output.size * depth)
-    return k.finish(output.size * depth)
+            row = total(offset(batch, a.axes[:-2]), times(total(first, r), a.strides[-2]))
+            to, count = total(self.staged, times(r, depth)), together * a.shape[-1]
+            staging.convert(k, dot, a.element, to, total(self.left, row), count)
+        for part, column, packed, starts in self._each_panel(height):
+            wide = self._widened(part)
+            sums = wide.start(k, self.starts, starts)
+            # GCC would load the left rows once for all panels, and keep them on the stack.
+            own = k.let(f"const {dot.activations.stored} *", "own", self.staged)
+            k.line(f'__asm__ volatile("" : "+r"({own}));')
+            lefts = [total(own, i * depth) for i in range(height)]
+            wide.multiply(k, sums, lefts, [(depth, 1)], packed)
+            if self.extra:
+                sums = [[dot.lanes.call("sub", dot.sums, s, r[-1]) for s in r[:-1]] for r in sums]
+            at = total(times(batch, self.rows), first)
+            part.finish(k, sums, layer.output, layer.epilogue.expression, at, column)
 
 
 def _tile(dot: Dot, rows: int, columns: int, extra: int) -> RegisterTile:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tinsmith.kernels.byte_lanes import ByteLanes
 from tinsmith.kernels.code import Index, times, total, unflatten
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.expression import Accumulator, Expression, apply
@@ -73,6 +74,9 @@ def max_pool(machine: Machine, layer: LayerSpec) -> Kernel:
     element, epilogue = layer.x.element, layer.epilogue.expression
     lowest = -math.inf if element.is_float else element.limits[0]
     lanes = machine.lanes_for(epilogue, Accumulator(element))
+    is_bare = element is Element.INT8 and isinstance(epilogue, Accumulator)
+    if machine.vectors and is_bare and layer.channels >= 4 * lanes.count:
+        lanes = ByteLanes(machine.vectors)
     return _kernel("max_pool", machine, layer, _WindowFold(lanes, epilogue, element, lowest, "max"))
 
 
