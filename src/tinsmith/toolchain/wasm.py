@@ -89,8 +89,8 @@ def build(
             if hook:
                 (folder / "count.s").write_text(f"{_COUNTER}\n.globl instructions\ninstructions:\n")
                 inputs += ["count.s", "-Wl,--export=instructions"]
-            link = [*COMPILER, *inputs, *LINK_FLAGS, stack_flag(bound), "-o", product / _MODULE]
-            process.run(link, folder=folder)
+            link = [*COMPILER, *inputs, *LINK_FLAGS, stack_flag(bound), "-o"]
+            process.run([*link, product / _MODULE], folder=folder)
         (product / _SIZES).write_text(json.dumps(bound))
 
     settings = [tools.version(COMPILER[:1]), *COMPILER, *flags, *LINK_FLAGS, *entries]

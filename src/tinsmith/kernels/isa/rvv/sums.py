@@ -44,8 +44,9 @@ class VectorSums:
         if isinstance(second, Clip):
             low, high = np.clip([low, high], second.low, second.high).astype(int).tolist()
             stages = 2
-        parts = [[low, high, first.zero_point], bias, np.broadcast_to(multipliers, channels)]
-        terms = np.concatenate(parts).astype(np.int32)
+        shared = np.array([low, high, first.zero_point])
+        own = np.broadcast_to(multipliers, channels)
+        terms = np.concatenate([shared, bias, own]).astype(np.int32)
         return VectorSums(terms, channels, Element.INT8, stages, low > -128, high < 127)
 
     @property
