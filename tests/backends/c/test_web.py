@@ -19,7 +19,7 @@ from tests.kernels.test_simd import FLOAT16, FLOAT32, INT8, INT16, Layers
 from tests.report.test_page import CHROMIUM
 from tests.support.boards import assert_same_bits, built, each_of, random_inputs, require_tools
 from tests.support.c_programs import STRICT, Cases, write
-from tests.support.random_graphs import CODES, layer, window
+from tests.support.random_graphs import CODES, layer, tensor, traced, window
 from tests.support.stateful import ONES, frames, running_total
 from tests.support.tools import require_program
 from tinsmith.backends.c import compile_graph
@@ -95,7 +95,10 @@ def test_a_profile_has_a_time_instructions_by_layer_and_a_stack_within_its_bound
     products = 30 * 16 * 27
     assert products / 8 * 2 < measured.layers[0].instructions < 4 * products
     assert measured.seconds > 0
-    assert measured.stack_bytes <= executable.footprint.stack_bytes
+    # The C library's sine keeps arrays on the stack for a large angle.
+    sine = built(traced(lambda b, x: c.unary(b, UnaryFunction.SIN, x), tensor(4)), WASM32)
+    used = sine.measure([np.full(4, 1e30, np.float32)]).stack_bytes
+    assert 256 < used <= sine.footprint.stack_bytes
 
 
 def test_a_failure_names_its_layer_and_keeps_the_state():
