@@ -9,13 +9,14 @@ from tests.support.c_programs import Cases
 from tests.support.random_graphs import CODES, layer, tensor, traced, weights, window
 from tinsmith.backends.c import compile_graph, depth_first, plan_graph
 from tinsmith.backends.c.layer_log import logged_tensors
-from tinsmith.ir import DType, Origin, TensorType
+from tinsmith.ir import DType, Origin, TensorType, constant
 from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Conv, Linear
 from tinsmith.ops.elementwise import Clamp
 from tinsmith.ops.normalization import LayerNorm
 from tinsmith.ops.pooling import AveragePool, MaxPool
 from tinsmith.ops.quantized.binary import QuantizedAdd
+from tinsmith.ops.quantized.primitives import Table
 from tinsmith.ops.window import Window
 from tinsmith.targets import cpu, host
 
@@ -53,6 +54,7 @@ def _cases():
         cases.expect(window_, _inverted_residual(b, x, 20, window_))
     image = c.move_axis(b, cases.input(INT8.with_shape((1, 3, 61, 4))), 1, -1)
     y = layer(b, Conv(window(3, 3, stride=2, padding=1)), image, 16)
+    y = b.add(Table(), y, constant(weights(256, dtype=DType.INT8).data, None, CODES))
     y = b.add(MaxPool(window(3, 2, stride=2, padding=1)), y)
     cases.expect("a stem, and rows that nothing reads", _depthwise(b, y, window(2, 1, stride=3)))
     x, gate = (cases.input(FLOAT32.with_shape((2, *sides, 6))) for sides in ((11, 2), (1, 1)))
@@ -89,7 +91,7 @@ def _chains(plan):
 def test_chains_match_the_interpreter_when_threads_share_them():
     cases, target = _cases(), host.best_target()
     plan = plan_graph(cases.graph, target, threads=3)
-    assert [len(chain.members) for chain in _chains(plan)] == [3, 3, 3, 3, 2, 4, 3]
+    assert [len(chain.members) for chain in _chains(plan)] == [3, 3, 4, 3, 2, 4, 3]
     cases.check(target)
 
 

@@ -145,5 +145,7 @@ def _is_by_rows(node: Node[Op]) -> bool:
         if x in operands and reach_of(first, range(1, 3)) != range(1, 3):
             return False
         if not isinstance(first.op, Weighted):
-            operands += (value for value in parameters if value.rank == x.rank)
-    return all(value.data is None or value.shape[:2] == (1, 1) for value in operands)
+            operands += parameters
+    # A constant of another rank, such as a table, has no rows.
+    constants = (v for v in operands if v.data is not None and v.rank == first.output.rank)
+    return all(value.shape[:2] == (1, 1) for value in constants)
