@@ -106,6 +106,18 @@ def test_logs_that_cannot_be_judged_are_refused(firmware, tmp_path):
         program.verify(outputs=saved(tmp_path, printed[60:]))
 
 
+def test_a_log_is_judged_by_the_chains_of_the_threads_that_it_was_exported_for(tmp_path):
+    """Only threads gain from a chain around a tensor of this size."""
+    block = nn.Sequential(nn.Conv2d(2, 8, 1), nn.Conv2d(8, 2, 1))
+    example = torch.randn(1, 2, 60, 60).contiguous(memory_format=torch.channels_last)
+    threaded = tinsmith.compile(block, (example,), "portable", threads=2, verify=False)
+    threaded.save(tmp_path / "block.tin")
+    alone = tinsmith.load(tmp_path / "block.tin", verify=False)
+    assert (len(threaded.report.steps), len(alone.report.steps)) == (1, 2)
+    printed = run_export(threaded.export(tmp_path / "c", "net"), on_board=False)
+    assert alone.verify(outputs=saved(tmp_path, printed))
+
+
 class Tracker(nn.Module):
     def __init__(self):
         super().__init__()

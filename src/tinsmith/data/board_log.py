@@ -14,8 +14,9 @@ from typing import Any
 
 from tinsmith.errors import InputError
 
-_LINE = re.compile(rb"(tinsmith (begin|layer|ended)((?: [0-9a-f]{8}){3})) ([0-9a-f]{8})")
+_LINE = re.compile(rb"(tinsmith (begin|cores|layer|ended)((?: [0-9a-f]{8}){3})) ([0-9a-f]{8})")
 _LARGEST_LOG = 1 << 30
+_MOST_THREADS = 4096
 
 
 @dataclass
@@ -29,6 +30,8 @@ class BoardRun:
     has_right_weights: bool
     digests: dict[int, tuple[int, int]] = field(default_factory=dict)
     status: int | None = None
+    threads: int = 1
+    """How many threads the export was planned for, which decides its chains of layers."""
 
 
 def read_board_log(outputs: Any) -> BoardRun | None:
@@ -56,6 +59,8 @@ def read_board_log(outputs: Any) -> BoardRun | None:
         elif runs and runs[-1].status is None:
             if match[2] == b"layer":
                 runs[-1].digests[first] = second, third
+            elif match[2] == b"cores":
+                runs[-1].threads = min(max(first, 1), _MOST_THREADS)
             else:
                 runs[-1].status = first - (first >> 31 << 32)
     if not runs:

@@ -109,7 +109,10 @@ class BuiltModel:
 
     def verify(self, names: Names, against: Any, inputs: Any, outputs: Any) -> Verification:
         if run := read_board_log(outputs):
-            board = verify_board(self.models, [entry.executable for entry in self.entries], run)
+            executables: Sequence[Executable] = [entry.executable for entry in self.entries]
+            if run.threads != self.threads:
+                executables = build_models(self.models, run.threads)
+            board = verify_board(self.models, executables, run)
             if against is None and inputs is None:
                 return board
             here = self.verify(names, against, inputs, None)

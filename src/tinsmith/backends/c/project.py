@@ -185,6 +185,7 @@ def _log_context(entries: Sequence[EntryPlan]) -> dict[str, object]:
     return {
         "logged": logged_tensors(plans),
         "log_identity": log_identity(plans, samples),
+        "log_threads": plans[0].machine.threads,
         "weights_crc": zlib.crc32(plans[0].weights.to_bytes()),
         "largest_sketched": LARGEST_SKETCHED,
     }
