@@ -1,4 +1,4 @@
-"""Transposes, shared concatenations, reductions of expressions and argmax, by vectors."""
+"""Transposes, shared concatenations, resizing, reductions of expressions, argmax and powers."""
 
 import numpy as np
 import pytest
@@ -11,6 +11,7 @@ from tinsmith.ops import compose as c
 from tinsmith.ops.contraction import Conv
 from tinsmith.ops.elementwise import BinaryFunction, Clamp, UnaryFunction
 from tinsmith.ops.normalization import GroupNorm
+from tinsmith.ops.pooling import Interpolation, Resize
 from tinsmith.ops.reduction import ArgReduce, Reduction
 from tinsmith.targets import cpu
 
@@ -69,6 +70,12 @@ def test_transposes_reductions_and_argmax(target):
         cases.expect(("arg", x), *(b.add(ArgReduce(axis, largest), x) for axis in range(2)))
     x = cases.input(tensor(2, 3, 2, 6).type)
     cases.expect("group norm", b.add(GroupNorm(2, 1e-5), x, weights(6), weights(6)))
+    for shape, extents, centered in (((2, 3, 4, 19), (7, 3), True), ((1, 1, 2, 1), (1, 5), False)):
+        step = tuple(old / new for old, new in zip(shape[1:3], extents, strict=True))
+        y = b.add(
+            Resize(Interpolation.LINEAR, extents, step, centered), cases.input(tensor(*shape).type)
+        )
+        cases.expect(("resize", shape), c.add(b, y, cases.input(y.type)))
     cases.expect("dense block", dense_block(b, cases.input(tensor(1, 2, 3, 4).type)))
     cases.check(target)
 

@@ -21,6 +21,7 @@ from tinsmith.backends.c import (
     normalization,
     pooling,
     products,
+    resizing,
     row_functions,
     signals,
     tied,
@@ -162,7 +163,7 @@ def _selectors(machine: Machine) -> tuple[Selector, ...]:
         *cells.SELECTORS,
         *pooling.SELECTORS,
         *normalization.SELECTORS,
-        *(integer_rows.SELECTORS if machine.vectors else ()),
+        *((*integer_rows.SELECTORS, *resizing.SELECTORS) if machine.vectors else ()),
         *general.SELECTORS,
         *custom.SELECTORS,
     )
