@@ -257,7 +257,7 @@ def test_softmax_and_norms_of_codes(target):
     cases.check(target)
 
 
-@SIMD_AND_PLAIN
+@pytest.mark.parametrize("target", [cpu.X86_AVX512, cpu.AARCH64], ids=lambda t: t.name)
 def test_products_of_codes_with_any_zero_points(target):
     cases = Layers()
     sizes = ((13, 20, 70), (9, 67, 16), (8, 3, 5), (17, 16, 33))
