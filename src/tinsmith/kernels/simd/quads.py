@@ -22,6 +22,7 @@ from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.simd.window_tiles import (
     ChannelBlocks,
+    can_unroll,
     locator,
     pinned_pointer,
     tile_width,
@@ -102,7 +103,7 @@ def depthwise(machine: Machine, layer: LayerSpec, dot: Dot) -> Kernel | None:
     lanes, output, epilogue = dot.lanes, layer.output, layer.epilogue.expression
     if dot.depth != _DEPTH or output.rank != 4 or layer.channels < lanes.count:
         return None
-    if not 1 < layer.filters.shape[1] <= _MOST_TAPS:
+    if not 1 < layer.filters.shape[1] <= _MOST_TAPS or not can_unroll(layer.axes[1]):
         return None
     whole = machine.choose("tile", _ranked_tiles(layer, lanes.registers))
     down, across, height = whole.down, whole.across, whole.height

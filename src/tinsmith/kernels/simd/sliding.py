@@ -22,8 +22,8 @@ from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.region import NeededRegion
 from tinsmith.kernels.simd.dot import stored_element
 from tinsmith.kernels.simd.window_tiles import (
-    LONGEST_UNROLLED_WINDOW,
     ChannelBlocks,
+    can_unroll,
     locator,
     pinned_pointer,
     tile_width,
@@ -93,7 +93,7 @@ def _kernel(kind: str, machine: Machine, layer: LayerSpec, fold: _WindowFold) ->
     blocks = ChannelBlocks.for_layer(machine, layer, lanes)
     fold = replace(fold, can_hold=lanes.type(fold.sums) == "vf" and machine.offers("v_held"))
     saves_flash = lanes.count == 1 and machine.target.is_microcontroller
-    if saves_flash or axes[-1].size > LONGEST_UNROLLED_WINDOW:
+    if saves_flash or not can_unroll(axes[-1]):
         axes, output = [*axes, WindowAxis()], _with_unit_axis(output)
         fold = replace(fold, epilogue=fold.epilogue.with_views(_with_unit_axis))
         if region.is_partial:

@@ -21,7 +21,7 @@ from tinsmith.kernels.layer import LayerSpec, WindowAxis
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.view import Array, View
 
-LONGEST_UNROLLED_WINDOW = 31
+_LONGEST_UNROLLED, _LONGEST_DILATED = 31, 7
 _MOST_POSITIONS = 8
 _FIRST_CACHE_BYTES = 32 << 10
 _LINE_BYTES = 64
@@ -96,6 +96,11 @@ class ChannelBlocks:
             yield vector, k.index("channel", channel)
 
 
+def can_unroll(axis: WindowAxis) -> bool:
+    """Says whether tiles may spell out the taps. With dilation, each tap can need an edge tile."""
+    return axis.size <= (_LONGEST_UNROLLED if axis.dilation == 1 else _LONGEST_DILATED)
+
+
 def tile_width(axis: WindowAxis, registers: int) -> int:
     """Returns the positions of a tile that has this many registers for each row of its outputs.
 
@@ -108,14 +113,16 @@ def tile_width(axis: WindowAxis, registers: int) -> int:
 def tiles(
     k: KernelBuilder, axis: WindowAxis, count: int
 ) -> Iterator[tuple[Index, int, Sequence[bool]]]:
-    """Loops over alike tiles: their first position, their count, and which columns are inside."""
+    """Loops over alike tiles: their first position, their count, and which columns they load."""
     positions = axis.outputs
 
     def shape(start: int) -> tuple[int, list[bool]]:
         outputs = min(count, positions - start)
-        span = (outputs - 1) * axis.stride + (axis.size - 1) * axis.dilation + 1
-        first = start * axis.stride - axis.before
-        return outputs, [0 <= first + column < axis.extent for column in range(span)]
+        read = np.add.outer(np.arange(outputs) * axis.stride, np.arange(axis.size) * axis.dilation)
+        columns = read + start * axis.stride - axis.before
+        is_loaded = np.zeros(read.max() + 1, bool)
+        is_loaded[read] = (columns >= 0) & (columns < axis.extent)
+        return outputs, is_loaded.tolist()
 
     for (outputs, pattern), alike in itertools.groupby(range(0, positions, count), shape):
         starts = list(alike)
