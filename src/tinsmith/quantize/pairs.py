@@ -19,7 +19,7 @@ _ADDED_NOISE = 0.12
 """The share by which the noise of a layer's weights and its input, together, may grow."""
 _ROUNDING_ROOM = 2
 """How far rounding, with its compensation, seldom moves the sum of two codes."""
-DYNAMIC_GROWTH = 1.15
+DYNAMIC_GROWTH = 1.1
 """The most that a scale grows where the steps of the input are not known ahead of time."""
 
 
