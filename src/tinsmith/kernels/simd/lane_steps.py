@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from tinsmith.kernels.code import Axes, Index, times, total
 from tinsmith.kernels.element import Element
 from tinsmith.kernels.kernel import KernelBuilder
+from tinsmith.kernels.layer import LayerSpec
 from tinsmith.kernels.microkernel import LaneStep
 from tinsmith.kernels.simd.dot import Dot
 
@@ -24,6 +25,8 @@ _LOADS = {4: "v_load_raw", 2: "v_load_two_words", 1: "v_load_word"}
 _HALVES = ("v_low_halves", "v_high_halves")
 _LEAST_ROWS_TO_ZIP = 8
 """For fewer rows, zipping a panel costs more than the two-row instruction saves."""
+_SMALL_PANEL_BYTES = 4096
+"""A zipped panel of up to this size may make the arena larger. Others must fit the headroom."""
 _MOST_ROWS = _MOST_VECTORS = 8
 _SUMS_IN_FLIGHT = 8
 """Two pipes with a latency of four cycles need this many independent sums."""
@@ -75,14 +78,16 @@ class ZippedPanel:
 
     @staticmethod
     def allocate(
-        k: KernelBuilder, dot: Dot, depth: Axes, pitch: int, rows: int
+        k: KernelBuilder, layer: LayerSpec, dot: Dot, depth: Axes, pitch: int, rows: int
     ) -> "ZippedPanel | None":
-        """Returns None unless a two-row instruction pays for a block of this many rows."""
+        """Returns None unless a two-row instruction pays for so many rows, and there is room."""
         step = next((step for step in dot.lane_steps if step.two_rows), None)
         run, stride = depth[-1]
         if step is None or rows < _LEAST_ROWS_TO_ZIP or run % (2 * dot.depth) or stride != 1:
             return None
         steps = math.prod(extent for extent, _ in depth) // dot.depth
+        if steps * pitch > max(layer.headroom, _SMALL_PANEL_BYTES):
+            return None
         return ZippedPanel(
             dot, k.scratch(dot.weights, [steps, pitch], "zipped"), steps, step.extension
         )

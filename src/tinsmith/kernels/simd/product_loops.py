@@ -77,7 +77,9 @@ class ProductLoops:
         is_chunked = self.blocking.chunks > 1
         self.waiting = k.scratch(dot.sums, (block, self.width), "waiting") if is_chunked else None
         height = min(block, self.layer.rows)
-        self.zipped = ZippedPanel.allocate(k, dot, self.blocking.depth, self.tile.pitch, height)
+        self.zipped = ZippedPanel.allocate(
+            k, self.layer, dot, self.blocking.depth, self.tile.pitch, height
+        )
         self.needed = self.layer.region.leading(-1).read(k)
         self.shares = self.blocking.weight_shares(k, self.needed.stop)
 
