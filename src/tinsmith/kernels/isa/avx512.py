@@ -1,7 +1,7 @@
 """AVX-512 F, BW, DQ and VL, with VNNI."""
 
 from tinsmith.kernels.element import Element
-from tinsmith.kernels.isa import x86
+from tinsmith.kernels.isa import piecewise, x86
 from tinsmith.kernels.isa.table import InstructionSetTable
 from tinsmith.kernels.isa.vector_unit import Extension, VectorUnit
 from tinsmith.kernels.kernel import Helper
@@ -212,6 +212,7 @@ AVX512 = InstructionSetTable(
         x86.held("v"),
         x86.EXTENSION_CHECK,
         *_BYTE_LOOKUP,
+        piecewise.gelu("(vf)_mm512_permutexvar_epi32((__m512i)piece, (__m512i){})"),
         *_BFLOAT16_FUNCTIONS,
     ),
 )
