@@ -62,7 +62,7 @@ def test_down_the_rows(target, monkeypatch):
     _convolution(cases, cases.tensor(FLOAT32, 1, 7, 7, 96), 70, (3, 3))
     _convolution(cases, cases.tensor(FLOAT32, 2, 19, 29, 50), 37, (3, 3), (2, cases.pick(1, 2, 3)))
     _convolution(cases, cases.tensor(FLOAT32, 1, 12, 23, 18), 51, (5, 2), (1, 1), (1, 2), 3)
-    _convolution(cases, cases.tensor(FLOAT16, 1, 9, cases.pick(1, 5), 17), 9, (4, 1))
+    _convolution(cases, cases.tensor(FLOAT16, 1, cases.pick(1, 5), 9, 17), 9, (1, 4))
     assert _count(cases, target) == 5
     cases.check(target)
 

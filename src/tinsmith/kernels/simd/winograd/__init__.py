@@ -6,6 +6,7 @@ layer to both, and keeps the design that the cost model expects to beat direct c
 
 import itertools
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,7 +28,7 @@ _MARGIN = 0.95
 """The share of direct convolution's cycles below which Winograd's method is chosen."""
 _FOLDED_SHARE = 0.7
 """The share of the peak that a product of few outputs reaches, by `folding.py`."""
-_MOST_POINTS = 64
+_MOST_POINTS = 54
 """Of a patch, for each step of the stride. More would round too much."""
 _LONGEST_SPAN = 9
 _WIDEST_FILTER = 11
@@ -52,8 +53,9 @@ def convolution(machine: Machine, layer: LayerSpec) -> Kernel | None:
         if not any(d.cycles <= _MARGIN * _direct_cycles(machine, d.layer, direct) for d in typical):
             return None
         return squares.convolution(min(on_both_axes, key=lambda design: design.cycles))
-    if is_float and _suits_bands(layer, lanes.count):
-        designs += BandDesign.candidates(machine, layer, direct)
+    upright = _turned(layer) if layer.axes[0].size == 1 else layer
+    if is_float and _suits_bands(upright, lanes.count):
+        designs += BandDesign.candidates(machine, upright, direct)
     if not designs:
         return None
     limit = _MARGIN * _direct_cycles(machine, layer, direct)
@@ -67,6 +69,29 @@ def convolution(machine: Machine, layer: LayerSpec) -> Kernel | None:
         case SquareDesign() as square:
             return squares.convolution(square)
     return None
+
+
+class _Window(NamedTuple):
+    size: tuple[int, ...]
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    padding: tuple[tuple[int, int], ...]
+
+
+def _turned(layer: LayerSpec) -> LayerSpec:
+    """Returns the same layer with its rows as its columns, for a filter that is one row."""
+    window, order = layer.window, (0, 2, 1, 3)
+    assert window is not None
+    return replace(
+        layer,
+        x=layer.x.transposed(order),
+        weights=layer.weights.transpose(order),
+        output=layer.output.transposed(order),
+        epilogue=layer.epilogue.with_views(lambda view: view.transposed(order)),
+        window=_Window(
+            window.size[::-1], window.stride[::-1], window.dilation[::-1], window.padding[::-1]
+        ),
+    )
 
 
 def _suits_bands(layer: LayerSpec, lanes: int) -> bool:

@@ -96,10 +96,11 @@ class BandDesign:
 
     @cached_property
     def is_prepared(self) -> bool:
-        """Whether the weights are stored as points, which is for those that stay small."""
-        size = self.layer.weights.nbytes * self.down.points // len(self.down.weights[0])
+        """Whether the weights are stored as points, as are those that stay small or hardly grow."""
+        growth = self.down.points / len(self.down.weights[0])
+        is_small = self.layer.weights.nbytes * growth <= self.machine.target.cache_bytes // 2
         is_narrowed = self.dot.weights.size < self.dot.sums.size
-        return self.patches > 2 and size <= self.machine.target.cache_bytes // 2 and not is_narrowed
+        return self.patches > 2 and (is_small or growth < 4 / 3) and not is_narrowed
 
     @property
     def planes(self) -> int:

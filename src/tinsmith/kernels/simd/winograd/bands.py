@@ -95,7 +95,10 @@ class _Nest:
         k, design = self.k, self.design
         size = design.chunk * design.channel_bytes // design.dot.weights.size
         pointer = f"const {design.dot.weights.stored} *"
-        is_streamed = design.weight_bytes > 2 * FIRST_CACHE_BYTES and not design.is_prepared
+        cached = design.machine.target.cache_bytes // 2
+        is_streamed = design.weight_bytes > (
+            cached if design.is_prepared else 2 * FIRST_CACHE_BYTES
+        )
         ahead = k.let(pointer, "ahead", total(weights, size)) if is_streamed else None
         if design.is_prepared:
             with k.loop("point", design.planes) as point, k.loop("slot", count) as slot:
@@ -133,11 +136,7 @@ class _Nest:
         self.lookahead.fetch()
         to = k.let("float *", "to", self.product_at(*at[1:]))
         offsets = range(0, design.length * design.panel, lanes.count)
-        resumes = design.chunk < design.inputs
-        sums = [
-            k.let("vf", "sum", lanes.load(FLOAT, to, i) if resumes else lanes.literal(FLOAT, 0))
-            for i in offsets
-        ]
+        sums = [k.let("vf", "sum", lanes.literal(FLOAT, 0)) for _ in offsets]
         a = k.let("const float *", "a", self.points.at(*at))
         w = k.let(f"const {dot.weights.stored} *", "w", weights)
 
@@ -170,7 +169,9 @@ class _Nest:
                     k.line(f"PREFETCH({total(ahead, line)});")
                 k.line(f"{ahead} += {share};")
         for i, sum_ in zip(offsets, sums, strict=True):
-            k.line(lanes.store(FLOAT, to, i, sum_))
+            # A chunk that is summed on its own rounds far less than one that continues a long sum.
+            earlier = f"{lanes.load(FLOAT, to, i)} + " if design.chunk < design.inputs else ""
+            k.line(lanes.store(FLOAT, to, i, earlier + sum_))
 
     def _transform_outputs(self, patch: Index, slot: Index, first: Index, columns: int) -> None:
         """Finishes this many output channels from the `first`."""

@@ -1,5 +1,6 @@
 """Writes the matrix product of each point, for a block of patches and a panel of channels."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -95,7 +96,9 @@ class PointProducts:
             patch = k.index("within", f"{row} - {first}")
             start = total(self.inputs.at(point, patch), times(chunk, design.chunk))
             to = k.let(f"{dot.sums.stored} *", "to", self.products.at(point, patch))
-            resumes = design.chunk < design.inputs
+            # A chunk of floats that is summed on its own rounds less than one that continues a sum.
+            is_partial = design.chunk < design.inputs
+            resumes = is_partial and not dot.sums.is_float
             sums = tile.resume(k, to, design.panel) if resumes else tile.start(k)
             starts = [total(start, i * design.inputs) for i in range(tile.rows)]
             prefetch = None
@@ -105,6 +108,10 @@ class PointProducts:
                 per_step = ceil_div(fetched, design.chunk // dot.depth * dot.weights.size)
                 prefetch = f"(const void *)({total(later[0], times(patch, per_row))})", per_step
             tile.multiply(k, sums, starts, [(design.chunk, 1)], weights, prefetch=prefetch)
+            if is_partial and not resumes:
+                for (i, own), j in itertools.product(enumerate(sums), range(len(tile.widths))):
+                    earlier = dot.lanes.load(dot.sums, to, i * design.panel + j * dot.lanes.count)
+                    own[j] = f"{earlier} + {own[j]}"
             tile.set_aside(k, sums, to, design.panel)
 
 
