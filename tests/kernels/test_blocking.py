@@ -19,7 +19,9 @@ def test_deep_and_tall_products(target, monkeypatch):
     for kind, op, shape, outputs in (
         (FLOAT32, Linear(), (31, 1540), 70),
         (FLOAT32, Linear(), (211, 24), 128),
-        (FLOAT32, Conv(window(2, 2, stride=2)), (1, 10, 12, 256), 64),
+        (FLOAT32, Conv(window(2, 2, stride=2)), (1, 10, 12, 384), 64),
+        (FLOAT32, Linear(), (1, 131), 150),
+        (INT8, Linear(), (1, 530), 150),
         (INT8, Linear(), (25, 3600), 64),
     ):
         cases.finish(shape, layer(cases.b, op, cases.input(kind.with_shape(shape)), outputs))

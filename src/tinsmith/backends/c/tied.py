@@ -62,8 +62,10 @@ def selectors(graph: Graph) -> tuple[Selector, ...]:
             dot = Dot.of(lanes, replace(FLOAT32, weights=stored_element(lanes, weights)), None)
         else:
             dot = Dot.exact(layer.machine, lanes, Operation.DENSE, INT8)
-        tile = gemm.tile_for(layer.machine, dot, product.output.type.size // len(table), len(table))
-        panel = tile.pitch // dot.depth
+        tile = gemm.tile_for(
+            layer.machine, dot, product.output.type.size // len(table), *table.shape
+        )
+        panel = tile.packed_columns
         packed = dot.pack(np.pad(weights, [(0, 0), (0, -table.shape[1] % dot.depth)]), panel)
         panels = indexing.Panels(packed, len(table), panel, dot.depth)
         indices, output = layer.input(1, anything), layer.output()

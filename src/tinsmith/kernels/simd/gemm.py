@@ -23,6 +23,7 @@ from tinsmith.kernels.simd.tile import RegisterTile
 from tinsmith.kernels.view import Array
 
 _TYPICAL_ROWS = 96
+_SHORTEST_STRAND = 128
 
 
 def linear(machine: Machine, layer: LayerSpec, dot: Dot, is_staged: bool = False) -> Kernel:
@@ -63,18 +64,21 @@ def convolution(machine: Machine, layer: LayerSpec, dot: Dot) -> list[Kernel]:
     return [*kernels, ProductLoops("conv", product).kernel()]
 
 
-def tile_for(machine: Machine, dot: Dot, height: int, columns: int) -> RegisterTile:
+def tile_for(machine: Machine, dot: Dot, height: int, columns: int, depth: int) -> RegisterTile:
     """Returns the register tile for a layer. Its width decides how the weights are packed."""
     rows, share = _TYPICAL_ROWS if machine.shares_weights else height, columns
     if not threads_share_rows(rows, columns):  # Each thread should get as many whole panels.
         share = min(round_up(ceil_div(columns, machine.threads), dot.lanes.count), columns)
     tile = RegisterTile.best(dot, rows, share)
-    return replace(tile, rows=min(tile.rows, height))
+    # A single row waits for its weights, and memory delivers several streams faster than one.
+    is_long = depth >= _SHORTEST_STRAND * dot.depth and dot.lanes.count > 1
+    is_stranded = rows == 1 and is_long and not dot.lane_steps
+    return replace(tile, rows=min(tile.rows, height), is_stranded=is_stranded)
 
 
-def _tiles(machine: Machine, dot: Dot, height: int, columns: int) -> list[RegisterTile]:
+def _tiles(machine: Machine, dot: Dot, height: int, columns: int, depth: int) -> list[RegisterTile]:
     """Returns the layer's tile, and then the best of each narrower width, for tuning to try."""
-    best = tile_for(machine, dot, height, columns)
+    best = tile_for(machine, dot, height, columns, depth)
     widths = range(len(best.widths) - 1, 1, -1) if dot.lanes.count > 1 else ()
     others = (RegisterTile.best(dot, height, vectors * dot.lanes.count) for vectors in widths)
     return list(dict.fromkeys([best, *others]))[:3]
@@ -100,10 +104,12 @@ def _product(machine: Machine, layer: LayerSpec, dot: Dot, weights: Array, rows:
         columns = weights.shape[1]
         tile = RegisterTile(dot, folding.tile_rows(rows.starts), columns)
     else:
-        tile = machine.choose("tile", _tiles(machine, dot, layer.rows, columns))
+        tile = machine.choose(
+            "tile", _tiles(machine, dot, layer.rows, columns, layer.weights[0].size)
+        )
 
     weights, halves = CorrectionSteps.split_off(dot, weights, depth)
-    packed = dot.pack(weights, tile.pitch // dot.depth)
+    packed = dot.pack(weights, tile.packed_columns)
     bias = np.pad(bias, [(0, 0), (0, -columns % dot.lanes.count)])
     blocking = Blocking(
         machine,

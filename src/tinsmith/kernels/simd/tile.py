@@ -4,9 +4,10 @@ Each step broadcasts one activation of each row, and multiplies it by vectors of
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tinsmith.kernels.code import Axes, Index, ceil_div, coalesce, offset, times, total
 from tinsmith.kernels.expression import Apply, Expression, Literal, Load
@@ -31,6 +32,8 @@ class RegisterTile:
     dot: Dot
     rows: int
     columns: int
+    is_stranded: bool = False
+    """Whether each vector's weights are packed on their own, and so are read as a stream each."""
 
     @staticmethod
     def best(dot: Dot, rows: int, columns: int) -> "RegisterTile":
@@ -56,6 +59,11 @@ class RegisterTile:
     def pitch(self) -> int:
         """The packed weights of one step."""
         return len(self.widths) * self.dot.lanes.count * self.dot.depth
+
+    @property
+    def packed_columns(self) -> int:
+        """The width of the panels that `Dot.pack` must make for it."""
+        return self.dot.lanes.count if self.is_stranded else self.pitch // self.dot.depth
 
     def start(
         self, k: KernelBuilder, bias: str | None = None, column: Index = 0
@@ -143,6 +151,9 @@ class RegisterTile:
         *outer, (run, stride) = loop.depth
         longest = _LONGEST_UNROLLED_RUN * dot.depth if lanes.count > 1 else 0
         unrolled = run if isinstance(run, int) and run <= longest else dot.depth
+        spacing = lanes.count * dot.depth
+        if self.is_stranded:
+            pitch, spacing = spacing, lanes.count * math.prod(int(n) for n, _ in loop.depth)
         if outer and lanes.count > 1:
             # Windows overlap. A compiler that sees it shares their loads, and spills the sums.
             k.line("\n".join(f'__asm__("" : "+r"({start}));' for start in starts))
@@ -154,7 +165,7 @@ class RegisterTile:
                 loaded = [
                     dot.load(
                         w,
-                        dot.stored(step * pitch + j * lanes.count * dot.depth),
+                        dot.stored(step * pitch + j * spacing),
                         width if loop.plain_widths else None,
                     )
                     for j, width in enumerate(self.widths)
@@ -223,7 +234,7 @@ class RegisterTile:
         with k.block(f"if ({panel} < {whole})"):
             yield self
         with k.block("else"):
-            yield RegisterTile(self.dot, self.rows, rest)
+            yield replace(self, columns=rest)
 
     def down(
         self,
