@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from tinsmith.backends.accelerator import Accelerator, CompiledRegion
 from tinsmith.backends.interface import Footprint, LayerCost, Measurement
-from tinsmith.backends.pto.dialect import Dialect
+from tinsmith.backends.pto.dialect import TileDialect
 from tinsmith.backends.pto.emitter import ASCEND
 from tinsmith.backends.pto.export import export
 from tinsmith.backends.pto.linx import LINX, LinxError
@@ -23,7 +23,7 @@ _PRECISIONS = ("float16", "float32")
 class Pto(Accelerator):
     """Takes the nodes that the library of tile kernels can compute."""
 
-    DIALECT: ClassVar[Dialect] = ASCEND
+    DIALECT: ClassVar[TileDialect] = ASCEND
 
     def check(self, graphs: Sequence[Graph], precision: str) -> None:
         if precision not in _PRECISIONS:
@@ -48,7 +48,7 @@ class Pto(Accelerator):
 class Linx(Pto):
     """Takes those of the same nodes whose kernels the Linx dialect can express."""
 
-    DIALECT: ClassVar[Dialect] = LINX
+    DIALECT: ClassVar[TileDialect] = LINX
 
     def refusal(self, node: Node[Op]) -> str | None:
         if reason := super().refusal(node):
@@ -63,7 +63,7 @@ class Linx(Pto):
 class _Region:
     runs_on = "Tinsmith's tile simulator"
 
-    def __init__(self, graph: Graph, dialect: Dialect) -> None:
+    def __init__(self, graph: Graph, dialect: TileDialect) -> None:
         self._graph, self._dialect, self._schedule = graph, dialect, schedule(graph, dialect)
 
     @property

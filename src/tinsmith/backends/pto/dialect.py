@@ -31,7 +31,7 @@ class QuotingCode(Code):
         self._quoted = source
 
 
-class Dialect(ABC):
+class TileDialect(ABC):
     """Says how a launch of a kernel is tiled, defined and called."""
 
     HEADER: ClassVar[str]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Sequence
 
-from tinsmith.backends.pto.dialect import Dialect, QuotingCode, kernel_driver
+from tinsmith.backends.pto.dialect import QuotingCode, TileDialect, kernel_driver
 from tinsmith.backends.pto.instructions import declaration, pointer, statements
 from tinsmith.backends.pto.pipes import pipe_of, synchronize
 from tinsmith.kernels.code import Code
@@ -79,7 +79,7 @@ def _tiling(program: TracedKernel) -> list[str]:
     return [variable(axis).name for variable in (extent_of, tile_of) for axis in program.axes]
 
 
-class _Ascend(Dialect):
+class _Ascend(TileDialect):
     """A function serves one capacity, and takes its shape and its tile at run time."""
 
     HEADER, INLINE, GLOBAL = "tinsmith_pto.hpp", "AICORE inline", "__gm__ "

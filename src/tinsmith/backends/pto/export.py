@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tinsmith.backends.pto.dialect import Dialect, driver
+from tinsmith.backends.pto.dialect import TileDialect, driver
 from tinsmith.backends.pto.instructions import ELEMENTS
 from tinsmith.backends.pto.schedule import ALIGNMENT, LaunchSchedule
 from tinsmith.ir import Value
@@ -10,7 +10,7 @@ from tinsmith.kernels.code import Code
 from tinsmith.tile.source import commented
 
 
-def export(name: str, schedule: LaunchSchedule, dialect: Dialect) -> dict[str, bytes]:
+def export(name: str, schedule: LaunchSchedule, dialect: TileDialect) -> dict[str, bytes]:
     used = {dialect.function_key(step.launch): step.launch for step in schedule.steps}
     names = {key: f"{name}_{used[key].program.name}_{index}" for index, key in enumerate(used)}
     run, memory = Code(), dialect.GLOBAL

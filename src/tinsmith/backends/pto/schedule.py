@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from tinsmith.backends.pto.dialect import Dialect
+from tinsmith.backends.pto.dialect import TileDialect
 from tinsmith.backends.pto.emitter import ASCEND
 from tinsmith.backends.pto.selection import KernelCall, select
 from tinsmith.ir import Graph, Node, Op, Value
@@ -39,7 +39,7 @@ class LaunchSchedule:
     weight_bytes: int
 
 
-def cheapest(call: KernelCall, dialect: Dialect) -> Launch:
+def cheapest(call: KernelCall, dialect: TileDialect) -> Launch:
     """Returns the tiling that moves the fewest bytes, and then takes the fewest instructions.
 
     A tile below its capacity never counts less, so each capacity gives one candidate.
@@ -49,7 +49,7 @@ def cheapest(call: KernelCall, dialect: Dialect) -> Launch:
 
 
 def node_launches(
-    node: Node[Op], operands: tuple[Value, ...], dialect: Dialect
+    node: Node[Op], operands: tuple[Value, ...], dialect: TileDialect
 ) -> Iterator[NodeLaunch]:
     """Yields the launches that compute a node, or raises `NoKernelError` or `KernelError`."""
     if isinstance(node.op, Custom) and isinstance(launch := node.op.implementation, Launch):
@@ -61,7 +61,7 @@ def node_launches(
         yield NodeLaunch(node, launch, inputs, operands)
 
 
-def schedule(graph: Graph, dialect: Dialect = ASCEND) -> LaunchSchedule:
+def schedule(graph: Graph, dialect: TileDialect = ASCEND) -> LaunchSchedule:
     steps = []
     storage: dict[Value, Value] = {}
     for node in graph.nodes:

@@ -15,9 +15,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tinsmith.backends.c.depth_first.bands import band_kernels
-from tinsmith.backends.c.depth_first.chain import Chain, inner_storages
+from tinsmith.backends.c.depth_first.chain import LayerChain, inner_storages
 from tinsmith.backends.c.depth_first.driver import ChainWriter
-from tinsmith.backends.c.depth_first.stages import Stage, stages_of
+from tinsmith.backends.c.depth_first.stages import ChainStage, stages_of
 from tinsmith.backends.c.layer import Selector
 from tinsmith.backends.c.plan import Plan, place
 from tinsmith.backends.c.schedule import LayerName, Schedule, Step
@@ -47,7 +47,7 @@ def with_chains(plan: Plan, selectors: Sequence[Selector]) -> Plan:
     spans = {s: range(first, last + 1) for s, (first, last) in lifetimes(schedule.steps).items()}
     for view in (*schedule.inputs, *schedule.outputs, *schedule.states, *schedule.updates):
         spans.pop(view.storage, None)
-    steps: dict[Chain, Step] = {}
+    steps: dict[LayerChain, Step] = {}
     for is_run, stages in itertools.groupby(stages_of(plan), bool):
         if is_run:
             steps.update(_chain_steps(list(filter(None, stages)), spans, machine, selectors))
@@ -66,11 +66,11 @@ def _fits(chained: Plan, plain: Plan) -> bool:
 
 
 def _chain_steps(
-    stages: Sequence[Stage],
+    stages: Sequence[ChainStage],
     spans: Mapping[Storage, range],
     machine: Machine,
     selectors: Sequence[Selector],
-) -> Iterator[tuple[Chain, Step]]:
+) -> Iterator[tuple[LayerChain, Step]]:
     """Takes the longest chain that gains from the first layer on, and so on for the rest."""
     while stages:
         count = 1
@@ -89,8 +89,8 @@ def _chain_steps(
 
 
 def _candidates(
-    stages: Sequence[Stage], spans: Mapping[Storage, range], machine: Machine
-) -> Iterator[Chain]:
+    stages: Sequence[ChainStage], spans: Mapping[Storage, range], machine: Machine
+) -> Iterator[LayerChain]:
     """Yields the chains that start at the first layer and should gain, with the longest first."""
     cache, threads = machine.target.cache_bytes, machine.threads
     least = _LEAST_TENSOR * cache / (_GAIN_OF_THREADS if threads > 1 else 1)
@@ -105,7 +105,7 @@ def _candidates(
         )
         if not is_joined or sum(stage.weight_bytes for stage in run) > _MOST_WEIGHTS * cache:
             continue
-        chain = Chain(run, inner)
+        chain = LayerChain(run, inner)
         idle = 1 - chain.images * chain.items / round_up(chain.images * chain.items, threads)
         is_shared_well = idle <= _MOST_IDLE and chain.repeated_share(threads) <= _MOST_REPEATED
         if chain.items > 1 and is_shared_well:
@@ -122,7 +122,7 @@ def _joint_name(names: Sequence[LayerName]) -> LayerName:
     return LayerName(origin, ops, (*names[0].shapes[:-1], names[-1].shapes[-1]), tuple(names))
 
 
-def _replaced(schedule: Schedule, chains: Mapping[Chain, Step]) -> Schedule:
+def _replaced(schedule: Schedule, chains: Mapping[LayerChain, Step]) -> Schedule:
     """Returns the schedule with one step in place of each chain's."""
     steps, results = list(schedule.steps), dict(schedule.results)
     for chain, step in reversed(list(chains.items())):

@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from tinsmith.backends.c.depth_first.stages import Stage
+from tinsmith.backends.c.depth_first.stages import ChainStage
 from tinsmith.backends.c.layer import Selector
 from tinsmith.backends.c.schedule import schedule_alone
 from tinsmith.ir import Builder, Graph, Value
@@ -31,7 +31,7 @@ class BandKernels:
 
 
 def band_kernels(
-    stage: Stage, views: Mapping[Value, View], machine: Machine, selectors: Sequence[Selector]
+    stage: ChainStage, views: Mapping[Value, View], machine: Machine, selectors: Sequence[Selector]
 ) -> list[BandKernels] | None:
     """Returns None if a band would be computed by another method, which could change its bits."""
     machine.choices.layer = stage.name.likeness
@@ -61,7 +61,7 @@ def band_kernels(
 
 
 def _sliced(
-    stage: Stage,
+    stage: ChainStage,
     bands: range,
     views: Mapping[Value, View],
     machine: Machine,
@@ -91,7 +91,7 @@ def _method(kernels: Sequence[Kernel]) -> list[str]:
     return [kernel.kind for kernel in kernels if kernel.kind != "pad"]
 
 
-def _graph(stage: Stage, inputs: Sequence[View], rows: range | None) -> Graph:
+def _graph(stage: ChainStage, inputs: Sequence[View], rows: range | None) -> Graph:
     """Returns the layer as a graph of one node, for these rows of its result or for all."""
     node, b = stage.node, Builder()
     operands = node.op.body.inputs if isinstance(node.op, Fused) else stage.inputs

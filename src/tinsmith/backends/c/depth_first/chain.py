@@ -8,24 +8,26 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tinsmith.backends.c.depth_first.stages import Stage
+from tinsmith.backends.c.depth_first.stages import ChainStage
 from tinsmith.ir import Value
 from tinsmith.kernels.code import ceil_div, round_up
 from tinsmith.kernels.view import RollingView, Storage, View
 
 
 @dataclass(eq=False)
-class Band:
+class ChainBand:
     """One band of a layer, with the first and the last work item that depend on it."""
 
-    stage: Stage
+    stage: ChainStage
     number: int
     first_item: int
     last_item: int = -1
-    reads: list["Band"] = field(default_factory=list)
+    reads: list["ChainBand"] = field(default_factory=list)
 
 
-def inner_storages(stages: Sequence[Stage], spans: Mapping[Storage, range]) -> set[Storage] | None:
+def inner_storages(
+    stages: Sequence[ChainStage], spans: Mapping[Storage, range]
+) -> set[Storage] | None:
     """Returns the storages that pass rows from layer to layer, or None if one cannot roll.
 
     `spans` has the steps that touch each storage, unless it must outlast the run of the model.
@@ -51,15 +53,15 @@ def inner_storages(stages: Sequence[Stage], spans: Mapping[Storage, range]) -> s
     return inner
 
 
-class Chain:
+class LayerChain:
     """Some neighbouring layers, and the bands of one image in the order in which they run."""
 
-    def __init__(self, stages: Sequence[Stage], inner: Collection[Storage]) -> None:
+    def __init__(self, stages: Sequence[ChainStage], inner: Collection[Storage]) -> None:
         self.stages, self.inner = stages, inner
         self.ends = [stage for stage in stages if stage.output.storage not in inner]
         self.images, self.items = stages[-1].output.shape[0], stages[-1].bands
-        self.order: list[Band] = []
-        self._done: dict[Stage, list[Band]] = {stage: [] for stage in stages}
+        self.order: list[ChainBand] = []
+        self._done: dict[ChainStage, list[ChainBand]] = {stage: [] for stage in stages}
         self._written = dict.fromkeys(inner, 0)
         self._kept = dict.fromkeys(inner, 1)
         for item in range(self.items):
@@ -70,9 +72,9 @@ class Chain:
             for earlier in band.reads:
                 earlier.last_item = max(earlier.last_item, band.last_item)
 
-    def _run_next(self, stage: Stage, item: int) -> Band:
+    def _run_next(self, stage: ChainStage, item: int) -> ChainBand:
         """Adds a layer's next band to the order, after those of its inputs that are missing."""
-        band = Band(stage, len(self._done[stage]), item)
+        band = ChainBand(stage, len(self._done[stage]), item)
         reads = [
             (view.storage, stage.rows_of(value, band.number))
             for value, view in stage.inputs.items()

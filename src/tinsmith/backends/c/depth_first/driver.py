@@ -11,8 +11,8 @@ import numpy as np
 
 from tinsmith.backends.c.definitions import call_kernel
 from tinsmith.backends.c.depth_first.bands import BandKernels
-from tinsmith.backends.c.depth_first.chain import Chain
-from tinsmith.backends.c.depth_first.stages import Stage
+from tinsmith.backends.c.depth_first.chain import LayerChain
+from tinsmith.backends.c.depth_first.stages import ChainStage
 from tinsmith.backends.c.rendering import comment
 from tinsmith.ir import Value
 from tinsmith.kernels.code import Index, ceil_div, least, times, total
@@ -25,9 +25,9 @@ class ChainWriter:
     def __init__(
         self,
         machine: Machine,
-        chain: Chain,
+        chain: LayerChain,
         views: Mapping[Value, View],
-        kernels: Mapping[Stage, Sequence[BandKernels]],
+        kernels: Mapping[ChainStage, Sequence[BandKernels]],
     ) -> None:
         self._machine, self._chain, self._views, self._kernels = machine, chain, views, kernels
         self._k = KernelBuilder("chain")
@@ -65,7 +65,7 @@ class ChainWriter:
             if offer.lead is None and is_alone and storage in self._outer:
                 self._k.may_overlap(offer.output, offer.input)
 
-    def _compute(self, stage: Stage, image: Index, band: str) -> None:
+    def _compute(self, stage: ChainStage, image: Index, band: str) -> None:
         choices = self._kernels[stage]
         for place, own in enumerate(choices):
             test = "" if own is choices[-1] else f"if ({band} < {own.bands.stop})"
@@ -79,7 +79,7 @@ class ChainWriter:
                     call_kernel(self._k, kernel, self._machine, pointers, items)
 
     def _argument(
-        self, stage: Stage, own: BandKernels, argument: Argument, image: Index, band: str
+        self, stage: ChainStage, own: BandKernels, argument: Argument, image: Index, band: str
     ) -> Index:
         view = argument.view
         if (value := own.tensors.get(view.storage)) is None:
@@ -104,7 +104,7 @@ class ChainWriter:
         return total(k.writes(self._scratch[storage], "rows"), view.offset)
 
 
-def _items(stage: Stage, image: Index, band: str) -> tuple[Index, Index]:
+def _items(stage: ChainStage, image: Index, band: str) -> tuple[Index, Index]:
     """Returns the work items of a layer's own kernel that make up a band."""
     (kernel,) = stage.kernels
     runs = ceil_div(stage.rows, kernel.band_rows)

@@ -26,7 +26,7 @@ _LEAST_PIXELS = 48
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
+class ChainStage:
     """A layer that can be part of a chain, with the views and kernels that it has on its own."""
 
     node: Node[Op]
@@ -98,7 +98,7 @@ class Stage:
         return range(max(reach.start, 0), min(reach.stop, value.shape[1]))
 
 
-def stages_of(plan: Plan) -> Iterator[Stage | None]:
+def stages_of(plan: Plan) -> Iterator[ChainStage | None]:
     """Yields each layer that has kernels, in order, or None for one that can be in no chain."""
     graph, schedule = plan.graph, plan.views
     nodes = dict(zip(schedule.results, graph.nodes, strict=True))
@@ -119,7 +119,7 @@ def stages_of(plan: Plan) -> Iterator[Stage | None]:
         is_forward = all(min(view.strides) >= 0 for view in (*inputs.values(), output))
         is_plain = not needs.partial_axes(node.output) and not any(map(_needs_all_rows, kernels))
         is_stage = inputs and is_private and is_forward and is_plain
-        yield Stage(node, name, inputs, output, kernels, own) if is_stage else None
+        yield ChainStage(node, name, inputs, output, kernels, own) if is_stage else None
 
 
 def _needs_all_rows(kernel: Kernel) -> bool:

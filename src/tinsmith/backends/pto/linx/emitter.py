@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
-from tinsmith.backends.pto.dialect import Dialect, QuotingCode, kernel_driver
+from tinsmith.backends.pto.dialect import QuotingCode, TileDialect, kernel_driver
 from tinsmith.backends.pto.instructions import (
     ELEMENTS,
     TILES,
@@ -27,7 +27,7 @@ _NAMES = {
 }
 
 
-class _Body(QuotingCode):
+class _LinxBody(QuotingCode):
     def __init__(self, settled: Launch) -> None:
         super().__init__()
         self._registers = Registers(settled)
@@ -82,7 +82,7 @@ def _statement(instruction: Instruction, known: Environment) -> str:
     return f"{function}({', '.join([tile.name, *operands])});"
 
 
-class _Linx(Dialect):
+class _Linx(TileDialect):
     """A function serves one shape and one tile."""
 
     HEADER, INLINE, GLOBAL = "tinsmith_linx.hpp", "inline", ""
@@ -96,7 +96,7 @@ class _Linx(Dialect):
     def function(self, name: str, launch: Launch) -> str:
         return (
             f"// {shape_text(launch.shape)}, in tiles of {shape_text(launch.tile)}.\n"
-            f"inline void {name}({self.pointers(launch.program)}) {{\n{_Body(launch).text}\n}}"
+            f"inline void {name}({self.pointers(launch.program)}) {{\n{_LinxBody(launch).text}\n}}"
         )
 
     def call(self, name: str, launch: Launch, pointers: Sequence[str]) -> str:

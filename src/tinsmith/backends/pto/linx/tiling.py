@@ -33,7 +33,7 @@ _BOX = 16
 
 
 @dataclass(frozen=True)
-class Register:
+class TileRegister:
     """The type of a tile: its element, its stored rows and columns, and its valid ones."""
 
     dtype: DType
@@ -70,10 +70,10 @@ class Registers:
             rows = min(_power_of_two(tallest), _LEAST_BYTES // BLOCK_BYTES)
             self._least = rows, _LEAST_BYTES // (rows * narrowest)
 
-    def of(self, tile: Local, known: Environment) -> Register:
+    def of(self, tile: Local, known: Environment) -> TileRegister:
         valid = _valid(tile, known)
         rows, columns = map(max, map(_power_of_two, valid), self._least)
-        return Register(self._dtypes[tile], (rows, columns), valid)
+        return TileRegister(self._dtypes[tile], (rows, columns), valid)
 
 
 def _valid(tile: Local, known: Environment) -> tuple[int, int]:
