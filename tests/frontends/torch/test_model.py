@@ -7,9 +7,9 @@ import pytest
 import torch
 from torch import nn, randn, tensor
 
-from tests.support.eager import Function, assert_same, interpreted
+from tests.support.eager import Function, assert_matches, assert_same, interpreted
 from tinsmith import InputError
-from tinsmith.frontends.torch import import_model
+from tinsmith.frontends.torch import decompose, import_model
 from tinsmith.ir import Interpreter
 
 Pair = collections.namedtuple("Pair", "low high")
@@ -166,3 +166,12 @@ def test_dynamic_dimensions_are_fixed_at_the_example_and_noted(tmp_path):
     assert_same(interpreted(exported, (x,))(x), model(x))
     with pytest.raises(InputError):
         import_model(exported, (randn(4, 5, 3),))
+
+
+def test_an_operator_that_is_registered_late_is_decomposed():
+    x = torch.randn(2, 3)
+    decompose._decompositions()
+    with torch.library._scoped_library("late", "DEF") as library:
+        library.define("twice(Tensor x) -> Tensor")
+        library.impl("twice", lambda x: x * 2, "CompositeImplicitAutograd")
+        assert_matches(Function(lambda x: torch.ops.late.twice(x)).eval(), (x,))

@@ -103,7 +103,12 @@ def _is_private(node: Any) -> bool:
     return target._schema.is_mutable or not target.is_view
 
 
-@functools.cache
 def _decompositions() -> dict[Any, Callable[..., Any]]:
+    return _decompositions_of(len(torch._C._dispatch_get_all_op_names()))
+
+
+@functools.lru_cache(1)
+def _decompositions_of(operators: int) -> dict[Any, Callable[..., Any]]:
+    """Makes the table again when a library such as torchao has registered more operators."""
     table = torch.export.default_decompositions().materialize()
     return {target: function for target, function in table.items() if not find_rule(target)}
