@@ -72,8 +72,10 @@ class _ClampFirst:
         return _ClampFirst(np.stack(np.broadcast_arrays(*columns), 1).astype("<i4"), stages)
 
 
-def _product(layer: LayerSpec) -> ProductRoutine:
+def _product(layer: LayerSpec) -> ProductRoutine | None:
     """Multiplies rows of int16 by one filter at a time. Other epilogues get the bare sums."""
+    if layer.formats.is_four_bit:  # It would store those weights in twice their size.
+        return None
     filters = layer.filters
     channels, depth = len(filters), round_up(filters.shape[1], 4)
     most = 1 << max(min(_PATCH_ELEMENTS // depth, _MOST_ROWS), 2).bit_length() - 1

@@ -70,6 +70,7 @@ class _Nest:
             part = total(times(group, design.panels), panel)
             turns = chunks * design.down.points * design.block
             turn = k.let("int", "turn", times(part, turns))
+            k.line(f"(void){turn};")  # A layer with nothing to prefetch only counts.
             self.lookahead = Lookahead(k, design, first, turns * math.prod(counts[1:]), turn)
             with k.loop("chunk", chunks) as chunk:
                 self._multiply(total(start, times(chunk, panel_size // chunks)), chunk, count)
