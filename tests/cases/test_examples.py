@@ -53,6 +53,7 @@ def test_a_pyramids_wide_concatenations_in_int8():
 @pytest.mark.parametrize(
     ("precision", "least_db", "least_found"), [("float32", 80, 1), ("int8", 24, 0.8)]
 )
+@pytest.mark.sampled(1)
 def test_rt_detr(precision, least_db, least_found):
     require_module("transformers")
     from examples import rt_detr

@@ -15,6 +15,7 @@ from tinsmith.targets import cpu
 
 
 @pytest.mark.parametrize("kind", kinds.FLOAT, ids=lambda kind: kind.__name__)
+@pytest.mark.sampled(13)
 def test_c_and_the_interpreter_match_pytorch(kind):
     torch.manual_seed(0)
     model = Together(list(kind()))

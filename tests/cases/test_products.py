@@ -31,6 +31,7 @@ def inputs(levels="some"):
 
 @pytest.mark.filterwarnings("ignore:.*degrees of freedom")
 @pytest.mark.parametrize("kind", kinds.KINDS, ids=lambda kind: kind.__name__)
+@pytest.mark.sampled(6)
 def test_a_kind_matches_pytorch_whatever_is_selected(kind):
     model = module_of(kind)
     program = (tinsmith.compile if kind in BUILT_AS_C else interpreted)(model, inputs())

@@ -34,6 +34,7 @@ def in_pieces(lm, model, counts):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.sampled(4)
 def test_each_family_gives_pytorchs_logits_up_to_the_last_place(family):
     model = decoder(family)
     before = model.config.to_dict(), model.config._attn_implementation

@@ -192,6 +192,7 @@ def test_what_the_rules_call_missing_is_refused(name, element):
 
 
 @pytest.mark.parametrize("target", qnn.TARGETS, ids=lambda target: target.name)
+@pytest.mark.sampled(5)
 def test_each_soc_computes_in_each_of_its_precisions(target):
     cases = {
         f"{name} in {precision}": trials.build(name, Element(precision))

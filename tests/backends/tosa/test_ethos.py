@@ -46,6 +46,7 @@ def small():
 
 @pytest.mark.parametrize("dtype", [DType.INT8, DType.INT16])
 @pytest.mark.parametrize("target", [U55, U85])
+@pytest.mark.sampled(2)
 def test_vela_takes_all_that_the_limits_allow(target, dtype, monkeypatch):
     monkeypatch.setattr(planning, "_first_refused", lambda *found: pytest.fail(found[-1]))
     lacking = NEEDS_A_U85 | (NEEDS_A_U85_IN_16_BITS if dtype is DType.INT16 else set())

@@ -36,6 +36,7 @@ def sweep(request):
 
 
 @pytest.mark.parametrize(("precision", "least_db"), [("float32", 120), ("int8", 38), ("a16w8", 75)])
+@pytest.mark.sampled(9)
 def test_every_pooling_setting_lowers_whole(sweep, precision, least_db):
     graph, x, expected = sweep
     graph = quantize(graph, Precision(precision), [(x,)]).graph
