@@ -23,15 +23,11 @@ _COLOURS = ("#2b6cb0", "#dd8a2e")
 _BAR = 0.4
 
 
-def host_ratios(results: list[dict[str, Any]]) -> Ratios:
-    times: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
-    for result in results:
-        if result["threads"] == 1 and result["model"] in {model.name for model in HEADLINE}:
-            series = "float32" if result["precision"] == "float32" else "int8"
-            times[series, result["model"]][result["runtime"]] = result["milliseconds"]
+def host_ratios(rows: list[list[Any]]) -> Ratios:
     ratios: dict[str, dict[str, float]] = defaultdict(dict)
-    for (series, model), runtimes in times.items():
-        ratios[series][model] = runtimes.pop("tinsmith") / min(runtimes.values())
+    for model, precision, threads, ratio in rows:
+        if threads == 1 and model in {each.name for each in HEADLINE}:
+            ratios[precision.removeprefix("dynamic-")][model] = ratio
     return ratios
 
 
@@ -63,7 +59,7 @@ def main() -> None:
         left,
         "Latency on one x86-64 core, over the fastest of\n"
         "ExecuTorch, ONNX Runtime, OpenVINO, ncnn and MNN",
-        host_ratios(json.loads(arguments.host.read_text())["results"]),
+        host_ratios(json.loads(arguments.host.read_text())["ratios"]),
     )
     draw(
         right,

@@ -30,6 +30,8 @@ class Result:
     runtime: str
     threads: int
     milliseconds: float
+    """The median of the rounds."""
+    rounds: Sequence[float]
     sqnr_db: float
     compile_seconds: float | None
     """None where the converted model came from an earlier run."""
@@ -100,14 +102,15 @@ class Comparison(ExitStack):
             except Exception as error:
                 self.failures.append(f"{label}: {type(error).__name__}: {error}")
                 print(error.__cause__ or error, file=sys.stderr)
-        seconds = self._time(list(checks))
+        rounds = self._time(list(checks))
         return [
             Result(
                 case.model.name,
                 case.precision,
                 runtime.name,
                 threads,
-                1000 * seconds[runtime, threads],
+                statistics.median(rounds[runtime, threads]),
+                rounds[runtime, threads],
                 sqnr_db(expected[: len(check.outputs)], check.outputs),
                 compile_seconds[runtime],
                 check.arena_bytes,
@@ -121,10 +124,11 @@ class Comparison(ExitStack):
             return None
         return self._converters[runtime].call(tasks.convert, runtime, case, folder)
 
-    def _time(self, runs: Sequence[tuple[Runtime, int]]) -> dict[tuple[Runtime, int], float]:
-        """Takes turns, so that a slow spell of the machine falls on all alike."""
+    def _time(self, runs: Sequence[tuple[Runtime, int]]) -> dict[tuple[Runtime, int], list[float]]:
+        """Returns each round's milliseconds. By turns, a slow spell falls on all runtimes alike."""
         rounds: dict[tuple[Runtime, int], list[float]] = defaultdict(list)
         for _ in range(self.settings.rounds):
-            for run in runs:
-                rounds[run].append(self._runners[run].call(tasks.time_round, _ROUND_SECONDS))
-        return {run: statistics.median(times) for run, times in rounds.items()}
+            for run in sorted(runs, key=lambda run: run[1]):
+                seconds = self._runners[run].call(tasks.time_round, _ROUND_SECONDS, run[1])
+                rounds[run].append(1000 * seconds)
+        return rounds

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import product
+from operator import truediv
 
 from benchmarks.host.comparison import Result
 from benchmarks.host.peers import ExecuTorch
@@ -29,10 +30,15 @@ class Row:
 
     @property
     def ratio(self) -> float | None:
-        """Tinsmith's latency over the fastest peer's."""
+        """Tinsmith's latency over the fastest peer's, as the median of the ratios within rounds.
+
+        A machine that changes its speed can give two runtimes' own medians at different speeds.
+        """
         ours = self.results.get(Tinsmith.name)
-        peers = [result.milliseconds for result in self.results.values() if result is not ours]
-        return ours.milliseconds / min(peers) if ours and peers else None
+        peers = [result.rounds for result in self.results.values() if result is not ours]
+        if not (ours and peers):
+            return None
+        return max(statistics.median(map(truediv, ours.rounds, peer)) for peer in peers)
 
     def cells(self, runtimes: Sequence[str], field: str, digits: int) -> list[str]:
         return [figure(getattr(self.results.get(name), field, None), digits) for name in runtimes]
@@ -57,7 +63,10 @@ class Report:
 
     def to_json(self) -> str:
         summaries = list(map(asdict, self._summaries()))
-        return json.dumps(asdict(self) | {"summaries": summaries}, indent=1) + "\n"
+        ratios = [[row.model, row.precision, row.threads, row.ratio] for row in self._rows()]
+        return (
+            json.dumps(asdict(self) | {"ratios": ratios, "summaries": summaries}, indent=1) + "\n"
+        )
 
     def to_markdown(self) -> str:
         versions = ", ".join(f"{name} {version}" for name, version in self.versions.items())

@@ -1,6 +1,7 @@
 """What a worker process does. It holds one loaded model at a time."""
 
 import gc
+import os
 import shutil
 import statistics
 import time
@@ -50,9 +51,11 @@ def load(
     return Check(outputs, loaded.arena_bytes, loaded.arena_lower_bound)
 
 
-def time_round(seconds: float) -> float:
+def time_round(seconds: float, threads: int) -> float:
     """The median time of a call, over about this long."""
     (call,) = _calls
+    if threads == 1:  # Other tenants slow each core at other times, so all runtimes use the same.
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     call()  # Wakes the threads, and fills the caches.
     stamps = [time.perf_counter()]
     while len(stamps) <= _LEAST_CALLS or stamps[-1] - stamps[0] < seconds:
