@@ -145,12 +145,14 @@ def test_large_weights_keep_a_programs_branch_protection(large, tmp_path):
 def test_the_pool_and_the_runner_build_for_windows(tmp_path):
     """Their Windows halves meet <windows.h>, whose names the hooks must not take."""
     require_program("clang-22")
-    require(Path("/usr/x86_64-w64-mingw32/include/windows.h").exists(), "MinGW's headers")
+    headers = Path("/usr/x86_64-w64-mingw32/include")
+    require((headers / "windows.h").exists(), "MinGW's headers")
     graph = traced(lambda b, x: layer(b, Linear(), x, 8), tensor(2, 8))
     files = CExecutable(plan_graph(graph, cpu.PORTABLE, threads=2)).export("model")
     runner = resources.files("tinsmith.backends.c").joinpath("runner.c").read_bytes()
     write({**files, "runner.c": runner, "hooks.h": HOOKS}, tmp_path)
     command = ["clang-22", "--target=x86_64-w64-mingw32", *STRICT, "-include", "hooks.h", "-c"]
+    command += ["-idirafter", str(headers)]
     process.run([*command, "model.c", "model_pool.c", "runner.c"], folder=tmp_path)
     assert b"CreateThread" in (tmp_path / "model_pool.o").read_bytes()
     assert b"QueryPerformanceCounter" in (tmp_path / "runner.o").read_bytes()
