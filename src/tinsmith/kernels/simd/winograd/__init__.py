@@ -55,7 +55,7 @@ def convolution(machine: Machine, layer: LayerSpec) -> Kernel | None:
         return squares.convolution(min(on_both_axes, key=lambda design: design.cycles))
     upright = _turned(layer) if layer.axes[0].size == 1 else layer
     if is_float and _suits_bands(upright, lanes.count):
-        designs += BandDesign.candidates(machine, upright, direct)
+        designs += (d for d in BandDesign.candidates(machine, upright, direct) if d.has_room)
     if not designs:
         return None
     limit = _MARGIN * _direct_cycles(machine, layer, direct)

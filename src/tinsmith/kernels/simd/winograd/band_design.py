@@ -132,10 +132,19 @@ class BandDesign:
         cache = self.machine.target.cache_bytes
         if self.weight_bytes <= cache // 2:
             return 1
-        size = 4 * self.down.points * (len(self.columns) * self.inputs + self.length * self.panel)
         room = min(cache // 2, self.layer.headroom // self.machine.threads)
-        most = max(room // size, ceil_div(_LEAST_SHARED_OUTPUTS, self.down.size * self.length))
+        least = ceil_div(_LEAST_SHARED_OUTPUTS, self.down.size * self.length)
+        most = max(room // self._patch_bytes, least)
         return ceil_div(self.patches, ceil_div(self.patches, most))
+
+    @property
+    def _patch_bytes(self) -> int:
+        return 4 * self.down.points * (len(self.columns) * self.inputs + self.length * self.panel)
+
+    @property
+    def has_room(self) -> bool:
+        """Whether its scratch fits the headroom, or at least is smaller than a padded copy."""
+        return self.block * self._patch_bytes <= max(self.layer.headroom, 4 * self.layer.x.size)
 
     def reach(self, column: int) -> list[tuple[int, int]]:
         """Lists each tap and output of a patch's row that meet at this column of inputs."""
