@@ -19,7 +19,7 @@ from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.region import EVERYTHING, Count, NeededRegion, read_count
 from tinsmith.kernels.simd.dot import Dot
 from tinsmith.kernels.simd.matmul import pack_panel
-from tinsmith.kernels.simd.rows import FLOAT, Row, Term
+from tinsmith.kernels.simd.row_batches import FLOAT, Row, Term
 from tinsmith.kernels.simd.tile import RegisterTile
 from tinsmith.kernels.view import View
 

@@ -11,7 +11,7 @@ from tinsmith.kernels.code import Index, least, quotient, remainder, times, tota
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.simd.dot import Dot
-from tinsmith.kernels.simd.rows import FLOAT, Row
+from tinsmith.kernels.simd.row_batches import FLOAT, Row
 from tinsmith.kernels.simd.tile import RegisterTile
 from tinsmith.kernels.view import View
 

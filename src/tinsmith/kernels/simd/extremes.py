@@ -11,7 +11,7 @@ from tinsmith.kernels.lanes import Lanes
 from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import merge_axes
 from tinsmith.kernels.scalar import SCALAR
-from tinsmith.kernels.simd.rows import Row
+from tinsmith.kernels.simd.row_batches import Row
 from tinsmith.kernels.view import View
 
 _EXACT_AS_FLOAT = (Element.FLOAT32, Element.FLOAT16, Element.INT16, Element.INT8, Element.UINT8)

@@ -20,7 +20,7 @@ from tinsmith.kernels.region import EVERYTHING, NeededRegion
 from tinsmith.kernels.scalar import SCALAR
 from tinsmith.kernels.simd.bit_planes import BLOCK, GroupedWeights
 from tinsmith.kernels.simd.dot import Dot
-from tinsmith.kernels.simd.rows import FLOAT, Row
+from tinsmith.kernels.simd.row_batches import FLOAT, Row
 from tinsmith.kernels.simd.tile import RegisterTile
 from tinsmith.kernels.view import Array, View
 

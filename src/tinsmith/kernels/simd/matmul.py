@@ -22,7 +22,7 @@ from tinsmith.kernels.machine import Machine
 from tinsmith.kernels.map import elementwise
 from tinsmith.kernels.region import NeededRegion
 from tinsmith.kernels.simd.dot import Dot
-from tinsmith.kernels.simd.rows import FLOAT
+from tinsmith.kernels.simd.row_batches import FLOAT
 from tinsmith.kernels.simd.tile import RegisterTile
 from tinsmith.kernels.transposes import Transposition
 from tinsmith.kernels.view import View

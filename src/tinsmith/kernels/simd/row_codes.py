@@ -7,7 +7,7 @@ from tinsmith.kernels.element import Element
 from tinsmith.kernels.kernel import Kernel, KernelBuilder
 from tinsmith.kernels.region import NeededRegion
 from tinsmith.kernels.simd.dot import Dot
-from tinsmith.kernels.simd.rows import FLOAT, Batch, Row
+from tinsmith.kernels.simd.row_batches import FLOAT, Batch, Row
 from tinsmith.kernels.view import View
 
 _CHAINS = 2
